@@ -1,0 +1,1 @@
+"""Find out whether a language model has memorized data."""

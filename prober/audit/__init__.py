@@ -1,0 +1,1 @@
+"""Joins subjects, probes, the engine and the store."""

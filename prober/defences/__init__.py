@@ -1,0 +1,1 @@
+"""Tools for the owners of training data."""

@@ -1,0 +1,1 @@
+"""Sends queries under limits and a budget. It knows nothing of tables or probes."""

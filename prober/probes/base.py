@@ -1,0 +1,63 @@
+"""What every probe is: a plan made from a subject, and a judgement made from the replies."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, Literal, TypeVar
+
+import numpy as np
+
+from prober.probes.options import ProbeOptions
+from prober.results import Judgement
+from prober_providers.exchange import Mode, Reply, Request
+
+SubjectT = TypeVar("SubjectT")
+KeyT = TypeVar("KeyT")
+SubjectKind = Literal["table", "canaries"]
+Response = Reply | Literal["error", "not-run"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Brief:
+    """All that a plan may depend on besides its subject."""
+
+    seed: int = 0
+    alpha: float = 0.05
+    mode: Mode = "chat"
+    context_tokens: int | None = None
+    """The model's window, which must hold the prompt and the output cap. None if it is not known."""
+    named: bool = False
+    """The user asked for this probe, so it gathers raw counts even where it can give no evidence."""
+    with_row_completion: bool = False
+    options: ProbeOptions = field(default_factory=ProbeOptions)
+
+    def rng(self, subject_digest: str, purpose: str) -> np.random.Generator:
+        """A generator that no other subject, model or probe of the run can disturb."""
+        digest = hashlib.sha256(f"{self.seed}/{subject_digest}/{purpose}".encode()).digest()
+        return np.random.default_rng(int.from_bytes(digest))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(Generic[KeyT]):
+    requests: Sequence[Request]
+    """In a random order, so that any first part is a fair sample. Equal requests are sent once."""
+    key: KeyT
+    """All that judging needs. It is stored with the run, which is scored again without the subject."""
+    reply_bytes: int = 0
+    """The length of a typical right answer, for estimating cost."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Probe(Generic[SubjectT, KeyT]):
+    name: str
+    goal: str
+    paper: str
+    subject_kind: SubjectKind
+    default: bool
+    key_type: type[KeyT]
+    """A dataclass that survives JSON. Stored runs hold it, so a new field needs a default."""
+    plan: Callable[[SubjectT, Brief], Plan[KeyT]]
+    judge: Callable[[KeyT, Sequence[Response], float], Judgement]
+    """Takes the key, one response per request, and alpha."""
+    revision: int = 1
+    """Raise it when `plan` changes, so that stored plans are made again."""

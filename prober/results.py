@@ -1,0 +1,131 @@
+"""What an audit found. These types are `results.json`, field for field."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import orjson
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+VerdictName = Literal["evidence", "no-evidence", "not-testable", "inconclusive", "descriptive"]
+Outcome = Literal["answered", "refused", "blocked", "truncated", "error", "not-run"]
+Scope = Literal["table", "first-rows"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judgement:
+    """What one probe made of one model's replies."""
+
+    verdict: VerdictName
+    reason: str
+    p_value: float | None = None
+    log_e_value: float | None = None
+    """The natural logarithm of the e-value behind `p_value`, where the probe has one."""
+    planned: int = 0
+    outcomes: Mapping[Outcome, int] = field(default_factory=dict)
+    hits: int | None = None
+    rate: float | None = None
+    interval: tuple[float, float] | None = None
+    """The 95% Clopper-Pearson interval of `rate`."""
+    modal_rate: float | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding(Judgement):
+    """One probe's result for one subject and one model."""
+
+    subject: str
+    model: str
+    probe: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """All the probes' findings on one subject and one model, combined."""
+
+    subject: str
+    model: str
+    verdict: VerdictName
+    p_value: float | None
+    scope: Scope | None
+    holds_across_sweep: bool
+    """Whether the evidence survives the correction for the number of verdicts in the run."""
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spend:
+    """All that the run folder has spent, over every command. `requests` includes the retries."""
+
+    usd: float = 0.0
+    unconfirmed_usd: float = 0.0
+    """The part of `usd` charged at the worst case, since no usage came back."""
+    requests: int = 0
+    retries: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSummary:
+    """How one model was served and what it cost."""
+
+    model: str
+    mode: str
+    served_as: tuple[str, ...]
+    priced: bool
+    """False if no price was known, so that its dollars are missing from the spend."""
+    temperature_ignored: bool
+    spend: Spend
+
+
+@dataclass(frozen=True, kw_only=True)
+class Notice:
+    """Something the reader should know. With `incomplete`, it is why work is left."""
+
+    message: str
+    incomplete: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """The outcome of an audit."""
+
+    format: int = 1
+    status: Literal["complete", "incomplete"]
+    spend: Spend
+    verdicts: tuple[Verdict, ...]
+    findings: tuple[Finding, ...] = field(repr=False)
+    models: tuple[ModelSummary, ...] = ()
+    notices: tuple[Notice, ...] = ()
+
+    def to_json(self) -> str:
+        """The text of `results.json`."""
+        return orjson.dumps(self, option=orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY).decode()
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row per finding, with the columns of `results.csv`."""
+        import pandas as pd
+
+        return pd.DataFrame([finding_row(finding) for finding in self.findings], columns=FINDING_COLUMNS)
+
+
+_OUTCOMES: tuple[Outcome, ...] = ("answered", "refused", "blocked", "truncated", "error", "not-run")
+FINDING_COLUMNS = [
+    *("subject", "model", "probe", "verdict", "p_value", "planned"),
+    *(outcome.replace("-", "_") for outcome in _OUTCOMES),
+    *("hits", "rate", "interval_low", "interval_high", "modal_rate", "reason"),
+]
+
+
+def finding_row(finding: Finding) -> list[str | float | None]:
+    """A finding's cells under `FINDING_COLUMNS`."""
+    return [
+        *(finding.subject, finding.model, finding.probe, finding.verdict, finding.p_value, finding.planned),
+        *(finding.outcomes.get(outcome, 0) for outcome in _OUTCOMES),
+        *(finding.hits, finding.rate, *(finding.interval or (None, None))),
+        *(finding.modal_rate, finding.reason),
+    ]

@@ -1,0 +1,1 @@
+"""A local API server for rehearsals, the demo, tests and benchmarks."""

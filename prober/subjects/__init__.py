@@ -1,0 +1,1 @@
+"""What is audited: tables and canary manifests, read as text."""

@@ -1,0 +1,113 @@
+"""What the engine needs of any model: a profile, and one attempt at a time."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, Literal, Protocol
+
+from prober_providers.errors import ProberError
+from prober_providers.exchange import Mode, Reply, Request
+
+TokenCounting = Literal["larger-of-input-and-cap", "input-plus-cap", "input-plus-output", "input"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSpec:
+    """A model as the user named it, with the settings that override the catalogue."""
+
+    name: str
+    base_url: str | None = None
+    api_key_env: str | None = None
+    mode: Mode | None = None
+    protocol: str | None = None
+    context_tokens: int | None = None
+    extra_body: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    """What is known of a model before it is asked anything."""
+
+    name: str
+    provider: str
+    model: str
+    mode: Mode
+    identity: str | None
+    """Changes whenever replies might: endpoint, model, extra body, files. None forbids reusing replies."""
+    url: str | None = None
+    """The base URL without credentials, or None for a model in this process."""
+    price_list: str | None = None
+    """The provider's id in genai-prices."""
+    free: bool = False
+    context_tokens: int | None = None
+    max_concurrency: int = 256
+    token_counting: TokenCounting = "input-plus-cap"
+    """What the provider takes from its tokens-per-minute limit for a request."""
+    min_output_tokens: int = 1
+    reasoning_tokens: int = 0
+    """Room to add to each output cap, for a model whose reasoning cannot be turned off."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class StatedLimits:
+    """A model's per-minute limits, as the provider's headers give them."""
+
+    requests: int | None = None
+    tokens: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Receipt:
+    """A reply, with what came beside it."""
+
+    reply: Reply
+    limits: StatedLimits | None = None
+    tier: str | None = None
+    """The service tier that was billed, if the provider names one."""
+    usd: float | None = None
+    """The charge, if the provider states it."""
+    temperature_ignored: bool = False
+
+
+class Remedy(Enum):
+    RETRY = auto()
+    SLOW_DOWN = auto()
+    """Retry, and send less: the provider is throttling."""
+    ADAPTED = auto()
+    """The backend has dropped or renamed what was rejected. Send again at once."""
+    FAIL_QUERY = auto()
+    STOP_MODEL = auto()
+
+
+class Failure(ProberError):
+    """An attempt that brought no reply. The message holds no key."""
+
+    def __init__(
+        self,
+        remedy: Remedy,
+        message: str,
+        *,
+        maybe_billed: bool = False,
+        retry_after: float | None = None,
+        limits: StatedLimits | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.remedy = remedy
+        self.maybe_billed = maybe_billed
+        self.retry_after = retry_after
+        self.limits = limits
+
+
+class Backend(Protocol):
+    profile: Profile
+
+    async def start(self) -> None:
+        """Do slow set-up, such as loading weights, off the event loop. May raise `UsageError`."""
+
+    async def attempt(self, request: Request) -> Receipt:
+        """Ask once, or raise `Failure`. Never retries, and never allows more output than `max_tokens`."""
+
+    async def aclose(self) -> None:
+        """Release threads and weights. Safe without `start`."""

@@ -1,0 +1,93 @@
+"""What a model is asked and what it says, in no provider's terms."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Literal, NoReturn, Protocol
+
+Mode = Literal["chat", "base"]
+Role = Literal["system", "user", "assistant"]
+Finish = Literal["stop", "length", "refusal", "filter", "recitation"]
+
+
+class Message(dict[str, str]):
+    """One chat turn. It is a dict, as SDKs and chat templates expect, and read-only, as queries share it."""
+
+    def __init__(self, *, role: Role, content: str) -> None:
+        super().__init__(role=role, content=content)
+
+    @property
+    def role(self) -> str:
+        return self["role"]
+
+    @property
+    def content(self) -> str:
+        return self["content"]
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("A Message is read-only. Change a copy: dict(message).")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Message, **self), ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """One question: `messages` for a chat model, or `prompt` for a base model."""
+
+    messages: tuple[Message, ...] | None = None
+    prompt: str | None = None
+    max_tokens: int
+    temperature: float = 0.0
+    seed: int = 0
+    """Tells samples of one prompt apart. A model that can be seeded may use it."""
+
+    @cached_property
+    def _size(self) -> int:
+        return sum(len(text) if text.isascii() else len(text.encode()) for text in turn_texts(self))
+
+
+def turn_texts(request: Request) -> list[str]:
+    """The text of each turn. A base prompt is one turn."""
+    if request.messages is None:
+        return [request.prompt or ""]
+    return [message["content"] for message in request.messages]
+
+
+def prompt_bytes(request: Request) -> int:
+    """The UTF-8 length of all that the model is shown."""
+    return request._size
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Usage:
+    """Billed tokens. The cache counts are part of the input, and reasoning is part of the output."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Reply:
+    """A model's answer. `model` is the name under which it was served."""
+
+    text: str
+    finish: Finish = "stop"
+    usage: Usage | None = None
+    model: str | None = None
+
+
+class Model(Protocol):
+    """Your own model. Give it a `revision` as well, and a run folder will reuse its replies."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def mode(self) -> str: ...
+
+    async def generate(self, request: Request, /) -> Reply: ...
