@@ -29,7 +29,7 @@ class Message(dict[str, str]):
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Message, **self), ()
+        return partial(type(self), **dict[str, Any](self)), ()
 
 
 @dataclass(frozen=True, kw_only=True)
