@@ -1,0 +1,53 @@
+"""A table as text: the records as they are written, and their cells."""
+
+import csv
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Table:
+    """The records of one table, or of a large table's top and stretches from all over it."""
+
+    name: str
+    """The file's own name, such as "iris.csv"."""
+    digest: str
+    """Of the content as read: the same whatever the name, encoding, line ends or title lines."""
+    separator: str
+    columns: tuple[str, ...]
+    """Unique and non-empty; column_1, column_2… when there is no header."""
+    header_line: str | None
+    lines: Sequence[str] = field(repr=False)
+    """Each record as written, without its line end."""
+    rows: Sequence[tuple[str, ...]] = field(repr=False)
+    """The cells of each of `lines`, one for every column."""
+    total_rows: int
+    """The records in the file, kept or not."""
+    breaks: tuple[int, ...] = ()
+    """The indexes of the rows that, in the file, do not follow the row before them."""
+    notes: tuple[str, ...] = ()
+    """Sentences on how the file was read."""
+    memo: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
+    """Where probes keep their analyses of this table."""
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.digest))
+
+    @classmethod
+    def from_text(cls, text: str, name: str = "table.csv") -> "Table":
+        """Read the text of a table."""
+        import hashlib
+
+        header, *lines = text.strip("\n").split("\n")
+        columns = tuple(split_record(header, ","))
+        rows = [tuple(split_record(line, ",")) for line in lines]
+        digest = hashlib.sha256(text.encode()).hexdigest()
+        return cls(name, digest, ",", columns, header, lines, rows, len(rows))
+
+
+def split_record(text: str, separator: str) -> list[str]:
+    """The cells of one record."""
+    if '"' not in text:
+        return text.split(separator)
+    return next(csv.reader([text], delimiter=separator))
