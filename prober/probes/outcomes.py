@@ -1,0 +1,62 @@
+"""What became of each query, and when the lack of evidence may be reported as such."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import get_args
+
+from prober.probes.base import Response
+from prober.results import Outcome, VerdictName
+from prober.scoring.unwrap import is_refusal, unwrap
+
+_ENOUGH_ANSWERED = 0.8
+_PLAIN_WORDS: dict[Outcome, str] = {
+    "refused": "refused",
+    "blocked": "blocked",
+    "truncated": "cut off",
+    "error": "failed",
+    "not-run": "not run",
+}
+
+
+def outcome_of(response: Response) -> Outcome:
+    """Only an `answered` query can be a hit or a miss."""
+    if isinstance(response, str):
+        return response
+    if response.finish in ("filter", "recitation"):
+        return "blocked"
+    if response.finish == "refusal" or is_refusal(response.text):
+        return "refused"
+    if unwrap(response.text).strip():
+        return "answered"
+    return "truncated" if response.finish == "length" else "refused"
+
+
+def tally(outcomes: Iterable[Outcome]) -> dict[Outcome, int]:
+    """How often each outcome occurred, leaving out those that did not."""
+    counts = Counter(outcomes)
+    return {outcome: counts[outcome] for outcome in get_args(Outcome) if counts[outcome]}
+
+
+def recitation_blocks(responses: Iterable[Response]) -> int:
+    """How many replies a provider withheld for repeating known text. Each may have been a hit."""
+    return sum(not isinstance(response, str) and response.finish == "recitation" for response in responses)
+
+
+def without_evidence(
+    outcomes: Mapping[Outcome, int], recitations: int, clean: str
+) -> tuple[VerdictName, str]:
+    """The verdict and reason of a probe that found no evidence. `clean` is the reason for `no-evidence`."""
+    planned, answered = sum(outcomes.values()), outcomes.get("answered", 0)
+    if recitations:
+        return "inconclusive", (
+            f"The provider's recitation filter blocked {recitations} of {planned} replies, "
+            "and it blocks just the answers that would be right."
+        )
+    if not planned:
+        return "inconclusive", "No query was asked."
+    if answered / planned < _ENOUGH_ANSWERED:
+        lost = ", ".join(
+            f"{outcomes[key]} {words}" for key, words in _PLAIN_WORDS.items() if outcomes.get(key)
+        )
+        return "inconclusive", f"Only {answered} of {planned} queries were answered ({lost})."
+    return "no-evidence", clean
