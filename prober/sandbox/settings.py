@@ -1,0 +1,63 @@
+"""How the sandbox behaves: its delays, limits, faults and prices."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+from prober.errors import UsageError, unknown_name
+
+FAULTS = ("500", "503", "408", "429", "disconnect", "hang", "drip", "html", "empty-choices", "error-in-200")
+BILLED_FAULTS = frozenset({"disconnect", "hang", "drip"})
+"""The model did its work, and the reply was lost on the way."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SandboxSettings:
+    """Times are in seconds, and prices in dollars per million tokens. All models share the limits."""
+
+    latency: float = 0.0
+    jitter: float = 0.0
+    """Each reply waits up to this much longer, at random."""
+    requests_per_minute: int | None = None
+    tokens_per_minute: int | None = None
+    window: float = 60.0
+    """Any stretch of this length may hold `limit * window / 60` of each limit."""
+    rate_headers: bool = True
+    fault_rate: float = 0.0
+    faults: Sequence[str | int] = FAULTS
+    seed: int = 0
+    price_in: Decimal | float = 0
+    price_out: Decimal | float = 0
+
+    def __post_init__(self) -> None:
+        for name in ("latency", "jitter", "price_in", "price_out"):
+            value = getattr(self, name)
+            if not math.isfinite(value) or value < 0:
+                raise UsageError(f"The sandbox's {name} is {value}. Give a number that is 0 or more.")
+        self._check_limits()
+        self._check_faults()
+
+    def _check_limits(self) -> None:
+        if not 0 < self.window < math.inf:
+            raise UsageError(f"The sandbox's window is {self.window}. Give a number of seconds above 0.")
+        for unit, limit in (("requests", self.requests_per_minute), ("tokens", self.tokens_per_minute)):
+            if limit is not None and self.allowance(limit) < 1:
+                raise UsageError(
+                    f"A limit of {limit} {unit} a minute admits nothing in a window of {self.window:g} s. "
+                    "Raise the limit or lengthen the window."
+                )
+
+    def _check_faults(self) -> None:
+        if not 0 <= self.fault_rate <= 1:
+            raise UsageError(f"The fault rate is {self.fault_rate}. Give a share from 0 to 1, such as 0.1.")
+        for fault in self.faults:
+            if str(fault) not in FAULTS:
+                raise UsageError(unknown_name("fault", str(fault), FAULTS))
+        if self.fault_rate and not self.faults:
+            raise UsageError(f"A fault rate needs a kind of fault. Name one of: {', '.join(FAULTS)}.")
+
+    def allowance(self, per_minute: int) -> int:
+        """The part of a per-minute limit that one window holds."""
+        # Rounding first keeps a float that falls a hair short of a whole number from losing a request.
+        return math.floor(round(per_minute * self.window / 60, 6))

@@ -1,0 +1,34 @@
+"""The sandbox's own account of what it was asked and what that cost."""
+
+from dataclasses import asdict, dataclass
+from decimal import Decimal
+
+import orjson
+
+from prober.sandbox.settings import SandboxSettings
+from prober_providers.exchange import Usage
+
+
+@dataclass(slots=True)
+class SandboxStats:
+    """Running totals. A request is counted and billed when it arrives, whether or not its client waits."""
+
+    requests: int = 0
+    """Every call to a model endpoint, malformed ones included."""
+    answered: int = 0
+    throttled: int = 0
+    """Refused by a limit. A 429 drawn at random is among the `faults` instead."""
+    faults: int = 0
+    peak_in_flight: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    usd: Decimal = Decimal(0)
+
+    def bill(self, usage: Usage, settings: SandboxSettings) -> None:
+        self.input_tokens += usage.input_tokens
+        self.output_tokens += usage.output_tokens
+        price_in, price_out = Decimal(str(settings.price_in)), Decimal(str(settings.price_out))
+        self.usd += (usage.input_tokens * price_in + usage.output_tokens * price_out).scaleb(-6)
+
+    def to_json(self) -> bytes:
+        return orjson.dumps(asdict(self) | {"usd": orjson.Fragment(f"{self.usd:f}")})
