@@ -1,0 +1,162 @@
+"""The manifest: which canaries exist, how they were made, and how often each was planted."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import orjson
+from pydantic import Field, TypeAdapter, ValidationError
+
+from prober.errors import UsageError
+from prober.subjects.canaries_secrets import candidates, random_part
+
+FORMAT = 1
+_SHAPE = '{"canaries": [{"prefix": "...", "secret": "..."}]}'
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kind:
+    """The generator behind some canaries, from which more like them can be drawn."""
+
+    template: str
+    """The planted text. What stands before `{secret}` is the prefix."""
+    secret_pattern: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Canary:
+    """A secret, and the text that leads up to it."""
+
+    id: str
+    kind: str = "custom"
+    form: Literal["text", "chat"] = "text"
+    prefix: str
+    secret: str = field(repr=False)
+    copies: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    """0 for a control, which was never planted. None if it is not known."""
+    entropy_bits: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    """All the canaries of one corpus."""
+
+    assignment: Literal["fixed", "coin-flip"] | None = None
+    """How canaries got their copies: in groups of a fixed size, or each by a fair coin."""
+    kinds: Mapping[str, Kind] = field(default_factory=dict)
+    canaries: tuple[Canary, ...]
+
+    @cached_property
+    def digest(self) -> str:
+        """Names the content, however the file was laid out or encoded."""
+        # Seeds derive from this, so a field that is added to the format must not enter it by default.
+        content = [
+            (each.id, each.kind, each.form, each.prefix, each.secret, each.copies, each.entropy_bits)
+            for each in self.canaries
+        ]
+        kinds = sorted((name, kind.template, kind.secret_pattern) for name, kind in self.kinds.items())
+        return hashlib.sha256(orjson.dumps([self.assignment, kinds, content])).hexdigest()
+
+    def target(self, canary: Canary) -> str:
+        """The letters and digits that a reply must hold to have given the canary away."""
+        kind = self.kinds.get(canary.kind)
+        return random_part(canary.secret, kind.secret_pattern if kind else None)
+
+    def to_json(self) -> str:
+        """The text of a manifest file."""
+        document = {
+            "format": FORMAT,
+            "assignment": self.assignment,
+            "kinds": dict(self.kinds),
+            "canaries": self.canaries,
+        }
+        return orjson.dumps(document, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE).decode()
+
+
+def read_manifest(path: Path) -> Manifest:
+    """Read a manifest that `prober plant` or a person wrote. No error quotes a secret."""
+    document = _read_json(path)
+    if not isinstance(document, dict):
+        raise UsageError(f"{path} is not a canary manifest. Give it the shape {_SHAPE}.")
+    _check_format(path, document.get("format", FORMAT))
+    entries = document.get("canaries")
+    if not isinstance(entries, list) or not entries:
+        raise UsageError(f"{path} lists no canaries. Make some with `prober plant`, or write {_SHAPE}.")
+    document["canaries"] = [
+        {"id": f"#{number}", **entry} if isinstance(entry, dict) else entry
+        for number, entry in enumerate(entries, 1)
+    ]
+    try:
+        manifest = TypeAdapter(Manifest).validate_python(document)
+    except ValidationError as error:
+        raise UsageError(f"{path}: {_first_fault(error)}") from None
+    _check_canaries(path, manifest)
+    return manifest
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        data = path.read_bytes()
+        text = data.decode(json.detect_encoding(data)).lstrip("\ufeff")
+        if not text.strip():
+            raise UsageError(f"{path} is empty. Make a manifest with `prober plant`, or write {_SHAPE}.")
+        return orjson.loads(text)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Name the manifest's JSON file.") from None
+    except UnicodeDecodeError:
+        # A wrong guess at the encoding would change a secret, and the model would pass for clean.
+        raise UsageError(f"{path} is not Unicode text. Save it as UTF-8.") from None
+    except orjson.JSONDecodeError as error:
+        raise UsageError(
+            f"{path} is not valid JSON ({error.msg}). Correct line {error.lineno}, column {error.colno}."
+        ) from None
+
+
+def _check_format(path: Path, version: object) -> None:
+    if isinstance(version, int) and version > FORMAT:
+        raise UsageError(
+            f"{path} has format {version}, and this Prober reads format {FORMAT}. Upgrade Prober."
+        )
+    if version != FORMAT:
+        raise UsageError(f'{path} has an unknown format. Write "format": {FORMAT}.')
+
+
+def _first_fault(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    match fault["loc"]:
+        case ("canaries", int(index), name):
+            where = f'"{name}" of canary {index + 1}'
+        case ("canaries", int(index)):
+            where = f"canary {index + 1}"
+        case location:
+            where = repr(".".join(map(str, location)))
+    fixes = {
+        "missing": "is missing. Add it",
+        "string_type": "is not text. Write it in double quotes",
+        "dataclass_type": 'is not an object. Write it as {"name": value, ...}',
+    }
+    return f"{where} {fixes.get(fault['type'], fault['msg'].replace('Input', 'is wrong. It', 1))}."
+
+
+def _check_canaries(path: Path, manifest: Manifest) -> None:
+    ids: dict[str, int] = {}
+    targets: dict[str, int] = {}
+    for number, canary in enumerate(manifest.canaries, 1):
+        target = manifest.target(canary)
+        if not canary.prefix.strip():
+            fault = "has an empty prefix. Give it the text that comes before the secret"
+        elif not target:
+            fault = "has no letter or digit in its secret. Give it the text that must not leak"
+        elif target in candidates(canary.prefix, len(target)):
+            fault = "has its secret inside its prefix, which the model is shown. End the prefix before it"
+        elif (first := ids.setdefault(canary.id, number)) != number:
+            fault = f"has the id of canary {first}. Give each its own"
+        elif canary.entropy_bits and (first := targets.setdefault(target, number)) != number:
+            fault = f'has the secret of canary {first}. List it once, or leave out "entropy_bits"'
+        else:
+            continue
+        raise UsageError(f"{path}: canary {number} {fault}.")
