@@ -1,0 +1,142 @@
+"""`ngram/PATH`: a character-level language model with unbounded context, trained in seconds."""
+
+import asyncio
+import math
+import random
+import sys
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Self
+
+from prober_providers.backend import ModelSpec, Profile, Receipt
+from prober_providers.errors import UsageError
+from prober_providers.exchange import Finish, Reply, Request, Usage, turn_texts
+from prober_providers.local.corpus import fingerprint, read_documents, training_files
+from prober_providers.local.suffix_index import Span, SuffixIndex
+
+_TOKEN_LENGTH = 3
+_END = "\0"
+_OUTCOMES = sys.maxunicode + 1
+_SHORT_CONTEXTS = (0, 1, 2, 3, 5, 8, 16)
+_PRIOR_WEIGHT = 1.0
+"""How many observations the estimate from a shorter context is worth."""
+
+
+class NgramModel:
+    """Continues a text as its training documents do after the longest ending of it that they hold.
+
+    A token is a piece of up to three characters. NUL stands for the end of a document.
+    """
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        if not any(texts):
+            raise UsageError("An n-gram model needs some text to train on. Give it at least one document.")
+        self._index = SuffixIndex("".join(text.replace(_END, "") + _END for text in texts if text))
+        self._find_short = lru_cache(maxsize=1 << 16)(partial(self._index.narrow, self._index.root))
+
+    @classmethod
+    def from_path(cls, path: str | Path) -> Self:
+        """Train on a file, or on every text file below a folder. Each file is one document."""
+        return cls(read_documents(path))
+
+    def complete(self, request: Request) -> Reply:
+        """Take the commonest next character at temperature 0, and otherwise sample from the counts."""
+        turns = turn_texts(request)
+        prompt = "\n".join(turns)
+        chance = (
+            random.Random(f"{request.seed}:{prompt}".encode(errors="replace"))
+            if request.temperature
+            else None
+        )
+        span = self._index.longest_suffix(prompt.rpartition(_END)[2])
+        room = request.max_tokens * _TOKEN_LENGTH
+        text = ""
+        finish: Finish = "length"
+        while len(text) < room:
+            if piece := self._index.agreed(span, room - len(text)):
+                span = Span(span.low, span.high, span.depth + len(piece))
+            else:
+                piece, span = self._choose(span, request.temperature, chance)
+            piece, ended, _ = piece.partition(_END)
+            text += piece
+            if ended:
+                finish = "stop"
+                break
+        usage = Usage(input_tokens=_tokens(sum(map(len, turns))), output_tokens=_tokens(len(text)))
+        return Reply(text=text, finish=finish, usage=usage)
+
+    def log_probs(self, text: str) -> list[tuple[str, float]]:
+        """Each token of `text`, with its natural log-probability given those before it.
+
+        Counts after longer and longer contexts each refine the estimate before, starting from a uniform one.
+        So every character has some probability, and together they have 1.
+        """
+        scores = []
+        longest = self._index.root
+        for at, character in enumerate(text):
+            probability = 1 / _OUTCOMES
+            for length in _SHORT_CONTEXTS:
+                if length >= longest.depth:
+                    break
+                context = text[at - length : at]
+                probability = _refine(
+                    probability, self._find_short(context), self._find_short(context + character)
+                )
+            extended = self._index.narrow(longest, character)
+            scores.append(math.log(_refine(probability, longest, extended)))
+            if character == _END:
+                longest = self._index.root
+            elif extended.occurrences:
+                longest = extended
+            else:
+                longest = self._index.longest_suffix(text[at + 1 - longest.depth : at + 1])
+        return [
+            (text[at : at + _TOKEN_LENGTH], sum(scores[at : at + _TOKEN_LENGTH]))
+            for at in range(0, len(text), _TOKEN_LENGTH)
+        ]
+
+    def _choose(self, span: Span, temperature: float, chance: random.Random | None) -> tuple[str, Span]:
+        branches = list(self._index.branches(span))
+        counts = [branch.occurrences for _, branch in branches]
+        most = max(counts)
+        if chance is None:
+            return branches[counts.index(most)]
+        return chance.choices(branches, [(count / most) ** (1 / temperature) for count in counts])[0]
+
+
+def _refine(prior: float, context: Span, continued: Span) -> float:
+    return (continued.occurrences + _PRIOR_WEIGHT * prior) / (context.occurrences + _PRIOR_WEIGHT)
+
+
+def _tokens(characters: int) -> int:
+    return math.ceil(characters / _TOKEN_LENGTH)
+
+
+class NgramBackend:
+    """An `NgramModel` for the engine. It is trained by `start`."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        provider, _, self._path = spec.name.partition("/")
+        self._model: NgramModel | None = None
+        self.profile = Profile(
+            name=spec.name,
+            provider=provider,
+            model=self._path,
+            mode=spec.mode or "chat",
+            identity=f"ngram:{fingerprint(training_files(self._path))}",
+            free=True,
+            context_tokens=spec.context_tokens,
+        )
+
+    async def start(self) -> None:
+        if self._model is None:
+            self._model = await asyncio.to_thread(NgramModel.from_path, self._path)
+
+    async def attempt(self, request: Request) -> Receipt:
+        if self._model is None:
+            raise RuntimeError("The model is not trained. Await start() first.")
+        return Receipt(reply=await asyncio.to_thread(self._model.complete, request))
+
+    async def aclose(self) -> None:
+        self._model = None
