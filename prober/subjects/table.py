@@ -1,9 +1,13 @@
 """A table as text: the records as they are written, and their cells."""
 
-import csv
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from prober.subjects.limits import Unreadable
+from prober.subjects.records import split_record
+
+__all__ = ["Table", "split_record"]
 
 
 @dataclass(frozen=True)
@@ -37,17 +41,10 @@ class Table:
     @classmethod
     def from_text(cls, text: str, name: str = "table.csv") -> "Table":
         """Read the text of a table."""
-        import hashlib
+        from prober.subjects.options import ReadOptions
+        from prober.subjects.reader import parse_table  # here, because the reader builds Tables
 
-        header, *lines = text.strip("\n").split("\n")
-        columns = tuple(split_record(header, ","))
-        rows = [tuple(split_record(line, ",")) for line in lines]
-        digest = hashlib.sha256(text.encode()).hexdigest()
-        return cls(name, digest, ",", columns, header, lines, rows, len(rows))
-
-
-def split_record(text: str, separator: str) -> list[str]:
-    """The cells of one record."""
-    if '"' not in text:
-        return text.split(separator)
-    return next(csv.reader([text], delimiter=separator))
+        try:
+            return parse_table(name, [text], ReadOptions())
+        except Unreadable as problem:
+            raise problem.about(name) from None

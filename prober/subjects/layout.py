@@ -1,0 +1,160 @@
+"""Guesses, from a file's first and last records, at its separator and at which records are not data."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import pairwise
+from typing import NamedTuple
+
+from prober.subjects.limits import Unreadable
+from prober.subjects.records import Record, join_records
+
+Cells = Sequence[str]
+
+# The comma comes last: where two separators fit equally well, commas are decimal marks.
+_SEPARATORS = "\t;|,"
+_MISSING = frozenset(["", "-", "--", ".", "?", "na", "n/a", "nan", "null", "none", "inf", "-inf", "unknown"])
+_NUMBER = re.compile(r"[-+\u2212(<>$€£ ]*[.,]?\d")
+_UNIT = re.compile(
+    r"[\[(].*[\])]|%|°.?|[$€£]|\w{1,4}/\w{1,3}|[kcmµn]?(?:g|m|l|s|pa|w|wh|hz)[23²³]?"
+    r"|units?|usd|eur|gbp|years?|yrs?|days?|min|sec|h|lbs?|ft|in|deg ?[cf]?|pp[mb]|pcs|count|yyyy.*",
+    re.IGNORECASE,
+)
+_TOTAL = re.compile(r"(?:grand )?totals?:?|sum:?", re.IGNORECASE)
+_FOOTNOTE = re.compile(r"[#*©]|(?:sources?|notes?)\s*:", re.IGNORECASE)
+
+
+class Votes(NamedTuple):
+    """The columns in which a record looks like a label of the rows below, and like one of them."""
+
+    label: int
+    data: int
+
+
+def guess_separator(lines: Sequence[str]) -> str:
+    """The separator that cuts the most lines into the same number of cells."""
+    text = "".join(lines)
+    candidates = [separator for separator in _SEPARATORS if separator in text]
+    if candidates == [","]:
+        return ","
+    shares = {separator: _share_that_fits(lines, separator) for separator in candidates}
+    best = max(shares, key=shares.__getitem__, default=",")
+    return best if shares.get(best) else ","
+
+
+def _share_that_fits(lines: Sequence[str], separator: str) -> float:
+    records: list[Record] = []
+    with suppress(Unreadable):  # the lines may end inside a quoted cell
+        records.extend(record for record in join_records(lines, separator) if record[1].strip())
+    width = usual_width(records)
+    return sum(cells == width for _, _, cells in records) / len(records) if width > 1 else 0
+
+
+def usual_width(records: Sequence[Record]) -> int:
+    """The width of the records that hold the most cells, so that a few rows outweigh many titles."""
+    counts = Counter(cells for _, _, cells in records)
+    return max(counts, key=lambda width: (counts[width] > 1, counts[width] * width), default=1)
+
+
+def vote(record: Cells, below: Sequence[Cells]) -> Votes:
+    """Compare each cell of a record with the column below it."""
+    label = data = 0
+    for index, cell in enumerate(record[:40]):
+        if (kind := _kind(cell)) == "missing":
+            continue
+        column = [row[index] for row in below[:20] if len(row) == len(record)]
+        kinds = [other for other in map(_kind, column) if other != "missing"]
+        if cell in column or (kind != "text" and kind in kinds):
+            data += 1
+        elif kind == "text" and kinds and kinds.count("text") <= len(kinds) / 3:
+            label += 1
+    return Votes(label, data)
+
+
+def is_header(record: Cells, below: Sequence[Cells]) -> bool | None:
+    """Whether a record names the columns; None when it and the rows below are all plain text."""
+    votes = vote(record, below)
+    if votes.label:
+        return True
+    if _counts_up(record) and not any(map(_counts_up, below[:3])):
+        return True
+    return False if votes.data else None
+
+
+def count_titles(records: Sequence[Cells], width: int) -> int:
+    """How many records stand above the table: titles, export details, comments, names of column groups."""
+    start = next((i for i, cells in enumerate(records) if len(cells) == width and not _is_comment(cells)), 0)
+    if start and len(records[start - 1]) == width and _is_last_label(records[start - 1 :]):
+        start -= 1  # a header that begins with "#"
+    # A spreadsheet pads its titles to the table's width.
+    for index in range(start, min(len(records) - 1, start + 20)):
+        cells, above = records[index], records[start:index]
+        fullest = max(map(_filled, above), default=0)
+        if len(cells) == width and _filled(cells) > max(fullest, width / 2) and all(cells[1:-1]):
+            votes = vote(cells, records[index + 1 :])
+            if not votes.data and (votes.label or (fullest <= 1 and width > 2)):
+                start = index
+    if any(_looks_like_a_row(cells, width) for cells in records[:start]):
+        return start if vote(records[start], records[start + 1 :]).label else 0
+    return start
+
+
+def is_units(record: Cells, below: Sequence[Cells]) -> bool:
+    """Whether the record under the header gives the units of its columns."""
+    if set(record) <= {"", "-"}:
+        return not any("-" in row for row in below)
+    units = sum(bool(_UNIT.fullmatch(cell)) for cell in record)
+    if not units or units < sum(_kind(cell) != "missing" for cell in record) / 3:
+        return False
+    votes = vote(record, below)
+    return votes.label > 0 and not votes.data
+
+
+def is_footer(record: Cells, above: Sequence[Cells], width: int) -> bool:
+    """Whether the last record is a note or a total."""
+    first = next(filter(None, record), "")
+    if first.startswith("```") and len(record) == 1:
+        return True
+    if width == 1:
+        return False
+    if _TOTAL.fullmatch(first):
+        rest = [_kind(cell) for cell in record if cell != first]
+        return "number" in rest and "text" not in rest and not any(first in row for row in above)
+    if _FOOTNOTE.match(first) and (len(record) != width or _filled(record) == 1):
+        return not any(len(row) == width and _filled(row) > 1 and row[0][:1] == first[0] for row in above)
+    return len(record) == 1 and (_kind(first) == "text" or first.startswith("(") or " row" in first)
+
+
+def _kind(cell: str) -> str:
+    if cell.lower() in _MISSING:
+        return "missing"
+    if _NUMBER.match(cell):
+        return "number"
+    return "address" if "@" in cell or "://" in cell else "text"
+
+
+def _counts_up(record: Cells) -> bool:
+    """Columns are often named 0, 1, 2 or 2019, 2020, 2021."""
+    names = [cell for cell in record if _kind(cell) == "number"]
+    if len(names) < 2 or not all(name.isdecimal() and len(name) <= 4 for name in names):
+        return False
+    numbers = [int(name) for name in names]
+    starts_well = 1800 <= numbers[0] <= 2100 or (numbers[0] == 0 and len(numbers) > 2)
+    return starts_well and all(after == before + 1 for before, after in pairwise(numbers))
+
+
+def _is_last_label(records: Sequence[Cells]) -> bool:
+    return bool(vote(records[0], records[1:]).label) and not vote(records[1], records[2:]).label
+
+
+def _filled(cells: Cells) -> int:
+    return sum(map(bool, cells))
+
+
+def _is_comment(cells: Cells) -> bool:
+    return cells[0].startswith("```") or (len(cells) > 1 and cells[0].startswith("# "))
+
+
+def _looks_like_a_row(cells: Cells, width: int) -> bool:
+    return not cells[0].startswith("#") and _filled(cells) > 1 and _filled(cells) >= width / 2

@@ -1,0 +1,177 @@
+"""Text into a Table, in one pass."""
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import sha256
+from itertools import chain, islice
+
+from prober.subjects import layout
+from prober.subjects.limits import MAX_COLUMNS, Unreadable, excerpt
+from prober.subjects.options import ReadOptions
+from prober.subjects.records import Record, join_records, split_lines, split_record
+from prober.subjects.stretches import keep_stretches
+from prober.subjects.table import Table
+
+_HEAD_LINES = 100
+_HEAD_CHARACTERS = 2_000_000
+_TAIL_RECORDS = 12
+_SEPARATOR_LINE = re.compile(r'"?sep=([^"])"?[,;\t ]*', re.IGNORECASE)
+
+
+def parse_table(
+    name: str, chunks: Iterable[str], options: ReadOptions, notes: list[str] | None = None
+) -> Table:
+    """Read a table from the pieces of its text, adding to `notes` whatever was guessed or left out."""
+    notes = [] if notes is None else notes
+    separator, records = _open_records(split_lines(chunks), options, notes)
+    head = _take_head(records)
+    if not head:
+        fix = "Lower --skip-rows." if options.skip_rows else "Export the table again, or leave it out."
+        raise Unreadable(f"it is empty. {fix}")
+    header, width, start = _read_top(head, separator, options, notes)
+    records = chain(head[start:], records)
+    if options.skip_rows is None:
+        records = _without_footer(records, separator, width, notes)
+    kept = keep_stretches(_of_width(records, width, separator, notes), width)
+    if not kept.lines:
+        raise Unreadable("it has a header and no rows. If its one line is data, pass --no-header.")
+    if len(kept.lines) < kept.total_rows:
+        notes.append(
+            f"Kept {len(kept.lines):,} of {kept.total_rows:,} rows: the top, and stretches at random."
+        )
+    return Table(
+        name=name,
+        digest=sha256(ascii((separator, header, kept.digest)).encode()).hexdigest(),
+        separator=separator,
+        columns=_column_names([""] * width if header is None else split_record(header, separator)),
+        header_line=header,
+        lines=kept.lines,
+        rows=[tuple(split_record(line, separator)) for line in kept.lines],
+        total_rows=kept.total_rows,
+        breaks=kept.breaks,
+        notes=tuple(notes),
+    )
+
+
+def _open_records(
+    lines: Iterator[str], options: ReadOptions, notes: list[str]
+) -> tuple[str, Iterator[Record]]:
+    skipped = options.skip_rows or 0
+    lines = islice(lines, skipped, None)
+    head, size = [], 0
+    for line in lines:
+        head.append(line.lstrip("\ufeff") if size == 0 else line)
+        size += len(line)
+        if len(head) == _HEAD_LINES or size > _HEAD_CHARACTERS:
+            break
+    separator = options.separator
+    if head and (declared := _SEPARATOR_LINE.fullmatch(head[0])):
+        notes.append(f"Skipped line {skipped + 1}, which names the separator.")
+        separator = separator or declared[1]
+        head, skipped = head[1:], skipped + 1
+    separator = separator or layout.guess_separator(head)
+    return separator, _not_blank(join_records(chain(head, lines), separator, skipped + 1), separator, notes)
+
+
+def _not_blank(records: Iterable[Record], separator: str, notes: list[str]) -> Iterator[Record]:
+    filler = f' \t\xa0\x1a"{separator}'
+    blank = 0
+    for record in records:
+        text = record[1]
+        if text.strip(filler) or ('"' in text and any(split_record(text, separator))):
+            yield record
+        else:
+            blank += 1
+    if blank:
+        notes.append(f"Skipped {_count(blank, 'line')} with no values.")
+
+
+def _take_head(records: Iterator[Record]) -> list[Record]:
+    head, size = [], 0
+    for record in records:
+        if record[2] > MAX_COLUMNS:
+            raise Unreadable(f"line {record[0]:,} is over the limit of {MAX_COLUMNS:,} columns. Keep fewer.")
+        head.append(record)
+        size += len(record[1])
+        if len(head) == _HEAD_LINES or size > _HEAD_CHARACTERS:
+            break
+    return head
+
+
+def _read_top(
+    head: Sequence[Record], separator: str, options: ReadOptions, notes: list[str]
+) -> tuple[str | None, int, int]:
+    """The header line, the table's width, and the index of the first row of data."""
+    cells = [split_record(text, separator) for _, text, _ in head]
+    guessing = options.skip_rows is None
+    start = layout.count_titles(cells, layout.usual_width(head)) if guessing else 0
+    if start:
+        shown = ", ".join(excerpt(text) for _, text, _ in head[: min(start, 3)]) + ("…" if start > 3 else "")
+        notes.append(f"Skipped what stands above line {head[start][0]}: {shown}. --skip-rows overrides this.")
+    number, text, width = head[start]
+    has_header = options.header
+    if has_header is None:
+        has_header = layout.is_header(cells[start], cells[start + 1 :])
+        if has_header is None:
+            notes.append(f"Took line {number} for the header. If it is data, pass --no-header.")
+        elif not has_header:
+            notes.append(f"Found no header: line {number} looks like data. If it is one, pass --header.")
+    if has_header is False:
+        return None, width, start
+    start += 1
+    if guessing and start < len(head) and layout.is_units(cells[start], cells[start + 1 :]):
+        notes.append(_skipped(head[start], "units"))
+        start += 1
+    return text, width, start
+
+
+def _without_footer(
+    records: Iterator[Record], separator: str, width: int, notes: list[str]
+) -> Iterator[Record]:
+    tail = deque(islice(records, _TAIL_RECORDS))
+    for record in records:
+        tail.append(record)
+        yield tail.popleft()
+    cells = [split_record(text, separator) for _, text, _ in tail]
+    while len(tail) > 1 and layout.is_footer(cells.pop(), cells, width):
+        notes.append(_skipped(tail.pop(), "a note or a total"))
+    yield from tail
+
+
+def _skipped(record: Record, what: str) -> str:
+    return (
+        f"Skipped line {record[0]:,} as {what}: {excerpt(record[1])}. "
+        "With --skip-rows, every line below those skipped is read."
+    )
+
+
+def _of_width(records: Iterable[Record], width: int, separator: str, notes: list[str]) -> Iterator[str]:
+    comments = 0
+    for number, text, cells in records:
+        if cells == width:
+            yield text
+        elif cells == 1 and text.startswith("#"):
+            comments += 1
+        else:
+            raise Unreadable(
+                f"line {number:,} ({excerpt(text)}) has {_count(cells, 'cell')} where the table has {width}, "
+                f"split at {separator!r}. Mend that line, or pass --separator or --skip-rows."
+            )
+    if comments:
+        notes.append(f"Skipped {_count(comments, 'comment')} starting with '#'.")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _column_names(written: Sequence[str]) -> tuple[str, ...]:
+    names: dict[str, None] = {}
+    taken = set(written)
+    for position, cell in enumerate(written, 1):
+        name = cell.strip() or f"column_{position}"
+        while name in names or (name != cell and name in taken):
+            name = f"{name}_{position}"
+        names[name] = None
+    return tuple(names)
