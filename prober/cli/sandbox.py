@@ -105,5 +105,6 @@ def _bill(stats: "SandboxStats") -> str:
     return (
         f"Requests: {stats.requests:,} ({stats.answered:,} answered, {stats.throttled:,} throttled, "
         f"{stats.faults:,} failed on purpose), at most {stats.peak_in_flight:,} at once.\n"
-        f"Bill: ${stats.usd.normalize():f} for {stats.input_tokens:,} tokens in and {stats.output_tokens:,} out."
+        f"Bill: ${stats.usd.normalize():f} "
+        f"for {stats.input_tokens:,} tokens in and {stats.output_tokens:,} out."
     )
