@@ -1,0 +1,165 @@
+"""What a server meant by an error, whose status alone often misleads."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from prober_providers.backend import Remedy
+from prober_providers.exchange import Finish
+from prober_providers.http import Response
+from prober_providers.wire.common import Json, as_object, parse_json
+
+_NO_CREDIT = re.compile(
+    "insufficient_quota|credit_balance_exhausted|spend_limit_(exceeded|reached)|usage_limit_exceeded"
+    "|billing_(hard_limit_reached|not_active|error)|reached your specified|credit balance"
+)
+_OVERFLOW = re.compile(
+    "context_length_exceeded|exceed_context_size|maximum context length|prompt is too long"
+    "|exceeds? the maximum number of tokens|longer than the context length|exceeds? context limit"
+    "|exceeds the (available )?context|`inputs` tokens \\+ `max_new_tokens`"
+)
+_BAD_KEY = re.compile("invalid_api_key|authentication_error|api_key_invalid|api key not valid")
+_NO_MODEL = re.compile("model_not_found|deploymentnotfound|invalid model|unknown model|not a valid model")
+_REJECTION = re.compile(
+    "unsupported|not support|unrecognized|unknown|unexpected|not permitted|not allowed|extra_forbidden"
+    "|deprecated|not accepted|no longer|only the default|may only be|not a valid|not available|removed"
+    "|only \\S+ is allowed|cannot be (used|set)"
+)
+_OUT_OF_RANGE = re.compile("too large|above_max|below_min|less than|greater than|at most|at least|range")
+_FILTER_CODES = {"content_filter", "content_policy_violation", "invalid_prompt", "bio_policy"}
+_PARAMETER_STATUSES = (400, 422)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Complaint:
+    """An error body, in any provider's shape."""
+
+    status: int
+    message: str
+    codes: frozenset[str]
+    parameter: str | None
+
+    @property
+    def words(self) -> str:
+        return " ".join([*self.codes, self.message.lower()])
+
+
+class Ruling(NamedTuple):
+    remedy: Remedy
+    problem: str
+    fix: str = ""
+    """May hold `{key}`, for the variable that the key is read from."""
+
+
+def read_complaint(response: Response) -> Complaint:
+    body = parse_json(response.body)
+    outer = as_object(body[0] if isinstance(body, list) and body else body)
+    error = as_object(outer.get("error")) or outer
+    codes = (
+        error.get("code"),
+        error.get("type"),
+        as_object(error.get("details")).get("error_code"),
+        as_object(error.get("metadata")).get("limit_source"),
+    )
+    parameter = error.get("param")
+    return Complaint(
+        status=response.status,
+        message=_message(error) or response.body.decode(errors="replace"),
+        codes=frozenset(code.lower() for code in codes if isinstance(code, str)),
+        parameter=parameter if isinstance(parameter, str) else None,
+    )
+
+
+def _message(error: Json) -> str:
+    said = error.get("message") or error.get("error") or error.get("detail")
+    if isinstance(said, list):
+        # A validation error also echoes its input, and a prompt can hold any word.
+        return "; ".join(f"{item.get('loc')}: {item.get('msg')}" for item in map(as_object, said))
+    return said if isinstance(said, str) else ""
+
+
+def outcome(complaint: Complaint) -> Finish | None:
+    """How the reply ended, when an error is really the provider's answer to this prompt."""
+    if complaint.status not in (400, 403):
+        return None
+    words = complaint.words
+    if "output blocked by content filtering" in words:
+        return "recitation"
+    if complaint.codes & _FILTER_CODES or ("moderation" in words and "flagged" in words):
+        return "filter"
+    return "length" if "model output limit was reached" in words else None
+
+
+def rejects(complaint: Complaint, name: str) -> bool:
+    """Whether the model refuses the field or header `name` as such, and not merely its size."""
+    words = complaint.words
+    if complaint.status not in _PARAMETER_STATUSES or _OVERFLOW.search(words) or _OUT_OF_RANGE.search(words):
+        return False
+    named = re.search(rf"\b{re.escape(name.lower())}\b", complaint.parameter or words)
+    return bool(named and _REJECTION.search(words))
+
+
+def maybe_billed(status: int) -> bool:
+    """Whether the model may have done the work, because only something in front of it gave up."""
+    return status in (408, 502, 504) or 520 <= status < 529
+
+
+def rule(complaint: Complaint, should_retry: str | None) -> Ruling:
+    """What to do about `complaint`. `should_retry` is the server's x-should-retry header."""
+    if ruling := _by_words(complaint):
+        return ruling
+    ruling = _by_status(complaint.status)
+    retries = ruling.remedy in (Remedy.RETRY, Remedy.SLOW_DOWN)
+    if should_retry == "false" and retries:
+        return ruling._replace(remedy=Remedy.FAIL_QUERY)
+    if should_retry == "true" and not retries:
+        return ruling._replace(remedy=Remedy.RETRY)
+    return ruling
+
+
+_CREDIT = Ruling(Remedy.STOP_MODEL, "is out of credit", "Add credit or raise the limit, then run again.")
+_KEY = Ruling(Remedy.STOP_MODEL, "refused the key", "Check {key}, and that it may use this model.")
+_MODEL = Ruling(Remedy.STOP_MODEL, "has no such model or path", "Check the model's name and the base URL.")
+_SIZE = Ruling(Remedy.FAIL_QUERY, "found the prompt too long", "Set context_tokens for this model.")
+_THROTTLED = Ruling(Remedy.SLOW_DOWN, "is throttling")
+
+
+def _by_words(complaint: Complaint) -> Ruling | None:
+    words, status = complaint.words, complaint.status
+    if _NO_CREDIT.search(words):
+        return _CREDIT
+    if _OVERFLOW.search(words):
+        return _SIZE
+    if status == 429 and "request too large" in words:
+        fix = "Ask the provider for a higher limit, or lower context_tokens for this model."
+        return Ruling(Remedy.FAIL_QUERY, "allows fewer tokens a minute than this one request needs", fix)
+    if status == 402 and "openrouter_in_flight_budget" in complaint.codes:
+        return _THROTTLED
+    if status in _PARAMETER_STATUSES and _BAD_KEY.search(words):
+        return _KEY
+    if status in _PARAMETER_STATUSES and _NO_MODEL.search(words):
+        return _MODEL
+    return None
+
+
+_BY_STATUS = {
+    401: _KEY,
+    402: _CREDIT,
+    403: _KEY,
+    404: _MODEL,
+    405: _MODEL,
+    407: Ruling(Remedy.STOP_MODEL, "is behind a proxy that wants a login", "Put it in HTTP_PROXY."),
+    410: _MODEL,
+    413: _SIZE,
+    429: _THROTTLED,
+}
+
+
+def _by_status(status: int) -> Ruling:
+    if status in _BY_STATUS:
+        return _BY_STATUS[status]
+    if status in (408, 409, 425) or status >= 500:
+        return Ruling(Remedy.RETRY, "failed")
+    if 300 <= status < 400:
+        return Ruling(Remedy.STOP_MODEL, "redirects elsewhere", "Give the final address as the base URL.")
+    return Ruling(Remedy.FAIL_QUERY, "refused the request")

@@ -1,0 +1,76 @@
+"""Where a remote model is, and how to log in to it."""
+
+from base64 import b64encode
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from prober_providers.backend import ModelSpec
+from prober_providers.catalog import Vendor
+from prober_providers.errors import UsageError
+from prober_providers.text import public_url
+from prober_providers.transports.environment import is_http_url
+
+_SHORTEST_SECRET = 4  # Hiding a placeholder such as "x" would garble every message.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Endpoint:
+    base_url: str
+    """Without credentials or query, so it may be shown."""
+    key_variable: str
+    query: str = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    secrets: tuple[str, ...] = field(repr=False)
+
+    def url(self, path: str) -> str:
+        return self.base_url + path + (f"?{self.query}" if self.query else "")
+
+
+def find_endpoint(spec: ModelSpec, vendor: Vendor, environ: Mapping[str, str], *, need_key: bool) -> Endpoint:
+    url = _base_url(spec, vendor, environ)
+    parts = urlsplit(url)
+    variable = spec.api_key_env or vendor.key_variable
+    required = need_key and (not vendor.key_optional or spec.api_key_env is not None)
+    key = _header_value(variable, environ)
+    if required and not key:
+        if not (variable.isidentifier() and (variable.isupper() or len(variable) < 20)):
+            raise UsageError(f"api_key_env of {spec.name} must name a variable that is set, not hold a key.")
+        raise UsageError(f"{spec.name} needs an API key. Set {variable}.")
+
+    headers = {name: _header_value(source, environ) for name, source in vendor.header_variables.items()}
+    headers[vendor.auth_header] = key and vendor.auth_prefix + key
+    password, login = unquote(parts.password or ""), ""
+    if parts.username or password:
+        if headers.get("authorization"):
+            raise UsageError(f"{spec.name} has both a login in its URL and a key in {variable}. Remove one.")
+        login = b64encode(f"{unquote(parts.username or '')}:{password}".encode()).decode()
+        headers["authorization"] = f"Basic {login}"
+    secrets = {key, password, login, *(value for _, value in parse_qsl(parts.query))}
+    return Endpoint(
+        base_url=public_url(url).rstrip("/"),
+        key_variable=variable,
+        query=parts.query,
+        headers={name: value for name, value in headers.items() if value},
+        secrets=tuple(sorted((s for s in secrets if len(s) >= _SHORTEST_SECRET), key=len, reverse=True)),
+    )
+
+
+def _base_url(spec: ModelSpec, vendor: Vendor, environ: Mapping[str, str]) -> str:
+    from_environment = environ.get(vendor.url_variable, "").strip()
+    url = (spec.base_url or from_environment or vendor.url or "").strip()
+    example = "such as http://localhost:8000/v1"
+    if not url:
+        raise UsageError(f"{spec.name} needs its server's address. Give --base-url, {example}.")
+    if not is_http_url(url):
+        # The URL is not quoted, since there is no telling which part of a broken one is the password.
+        source = f"The base URL of {spec.name}" if spec.base_url else vendor.url_variable
+        raise UsageError(f"{source} is not a valid http:// or https:// address. Write it in full, {example}.")
+    return url
+
+
+def _header_value(variable: str, environ: Mapping[str, str]) -> str:
+    value = environ.get(variable, "").strip()
+    if not (value.isascii() and value.isprintable()):
+        raise UsageError(f"{variable} holds a line break or a character that is not ASCII. Copy it again.")
+    return value

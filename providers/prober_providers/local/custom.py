@@ -1,0 +1,72 @@
+"""A user's own model object, as a backend."""
+
+from dataclasses import astuple
+from inspect import isawaitable
+
+from prober_providers.backend import Failure, Profile, Receipt, Remedy
+from prober_providers.errors import UsageError
+from prober_providers.exchange import Model, Reply, Request, Usage
+from prober_providers.identity import fingerprint
+from prober_providers.text import excerpt, well_formed
+from prober_providers.wire.common import are_counts, as_finish, as_name
+
+_SHAPE = "Write it as `async def generate(self, request)`, returning prober.Reply(text=...)."
+
+
+class CustomBackend:
+    def __init__(self, model: Model) -> None:
+        name, mode = as_name(getattr(model, "name", None)), getattr(model, "mode", None)
+        if name is None or not callable(getattr(model, "generate", None)):
+            raise UsageError(
+                f"An object of type {type(model).__name__} is not a model. "
+                "Give it a `name`, a `mode` and an async `generate(request)`."
+            )
+        if mode not in ("chat", "base"):
+            raise UsageError(f"The mode of {name} is {mode!r}. Set it to 'chat' or 'base'.")
+        revision = getattr(model, "revision", None)
+        if callable(revision):
+            raise UsageError(f"The revision of {name} is a function. Make it a string or a property.")
+        self._model = model
+        self.profile = Profile(
+            name=name,
+            provider="custom",
+            model=name,
+            mode="chat" if mode == "chat" else "base",
+            identity=None if revision in (None, "") else fingerprint(name, mode, ascii(revision)),
+            max_concurrency=16,
+        )
+
+    async def start(self) -> None:
+        """The object is its owner's to set up."""
+
+    async def aclose(self) -> None:
+        """The object is its owner's to close."""
+
+    async def attempt(self, request: Request) -> Receipt:
+        try:
+            pending: object = self._model.generate(request)
+            reply = await pending if isawaitable(pending) else None
+        except (TypeError, AttributeError, NotImplementedError) as error:
+            raise self._failure(Remedy.STOP_MODEL, f"{_raised(error)}. Fix it, then run again.") from error
+        except Exception as error:
+            raise self._failure(Remedy.RETRY, _raised(error)) from error
+        if not isawaitable(pending):
+            raise self._failure(Remedy.STOP_MODEL, f"is not async. {_SHAPE}")
+        if not isinstance(reply, Reply) or not isinstance(reply.text, str):
+            raise self._failure(Remedy.STOP_MODEL, f"returned no Reply with text. {_SHAPE}")
+        usage = reply.usage
+        return Receipt(
+            reply=Reply(
+                text=well_formed(reply.text),
+                finish=as_finish(reply.finish),
+                usage=usage if isinstance(usage, Usage) and are_counts(*astuple(usage)) else None,
+                model=as_name(reply.model),
+            )
+        )
+
+    def _failure(self, remedy: Remedy, problem: str) -> Failure:
+        return Failure(remedy, f"generate() of {self.profile.name} {problem}", maybe_billed=True)
+
+
+def _raised(error: Exception) -> str:
+    return f"raised {type(error).__name__}: {excerpt(str(error))}".removesuffix(": ")

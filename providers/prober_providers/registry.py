@@ -1,0 +1,78 @@
+"""From a model's name, or a user's object, to its backend."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from importlib.metadata import EntryPoint, entry_points
+from typing import cast
+
+from prober_providers.backend import Backend, ModelSpec
+from prober_providers.catalog import load_vendors
+from prober_providers.errors import ProberError, UsageError, unknown_name
+from prober_providers.exchange import Model
+from prober_providers.http import Http
+from prober_providers.local.custom import CustomBackend
+from prober_providers.text import excerpt
+from prober_providers.vendors import open_remote
+
+_GROUP = "prober.providers"
+_BUILT_IN = (EntryPoint("ngram", "prober_providers.local.ngram:NgramBackend", _GROUP),)
+
+
+def provider_names() -> list[str]:
+    return sorted({*load_vendors(), *_local_kinds()})
+
+
+def open_model(
+    model: ModelSpec | Model, *, http: Http, environ: Mapping[str, str], need_key: bool = True
+) -> Backend:
+    """The backend for `model`, or a `UsageError`. It reads files and imports code, but sends nothing."""
+    if not isinstance(model, ModelSpec):
+        return CustomBackend(model)
+    provider, _, name = model.name.partition("/")
+    if not provider or not name.strip():
+        raise UsageError(
+            f"The model {model.name!r} must be written PROVIDER/NAME, "
+            f"where the provider is one of: {', '.join(provider_names())}."
+        )
+    if vendor := load_vendors().get(provider):
+        return open_remote(model, vendor, http=http, environ=environ, need_key=need_key)
+    if open_local := _local_kinds().get(provider):
+        return open_local(model)
+    raise UsageError(unknown_name("provider", provider, provider_names()))
+
+
+def _local_kinds() -> dict[str, Callable[[ModelSpec], Backend]]:
+    """Built-in kinds come last, so that no package can take over their names."""
+    return {entry.name: partial(_open_local, entry) for entry in (*entry_points(group=_GROUP), *_BUILT_IN)}
+
+
+def _open_local(entry: EntryPoint, spec: ModelSpec) -> Backend:
+    if entry in _BUILT_IN:
+        return cast(Backend, entry.load()(spec))
+    name = spec.name.partition("/")[2]
+    try:
+        opened = entry.load()(name)
+    except ProberError:
+        raise
+    except Exception as error:
+        raise UsageError(
+            f"{entry.value} could not open {spec.name} ({type(error).__name__}: {excerpt(str(error))}). "
+            "Check the model's name, and the package that provides it."
+        ) from error
+    backend: Backend
+    if hasattr(opened, "attempt") and hasattr(opened, "profile"):
+        backend = opened
+    else:
+        backend = CustomBackend(opened)
+        backend.profile = replace(
+            backend.profile,
+            name=spec.name,
+            provider=entry.name,
+            model=name,
+            identity=backend.profile.identity and f"{spec.name}:{backend.profile.identity}",
+            context_tokens=spec.context_tokens,
+        )
+    if spec.mode not in (None, backend.profile.mode):
+        raise UsageError(f"{spec.name} has no {spec.mode} mode. Use --mode {backend.profile.mode}.")
+    return backend

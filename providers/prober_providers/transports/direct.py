@@ -1,0 +1,138 @@
+"""HTTP over aiohttp, with as little work per request as it allows."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
+
+from prober_providers.backend import Failure, Remedy
+from prober_providers.transports.common import (
+    CONNECT_SECONDS,
+    Response,
+    broke_off,
+    not_connected,
+    read_bounded,
+)
+from prober_providers.transports.environment import proxy_for, trusted_certificates
+
+if TYPE_CHECKING:
+    from aiohttp import ClientSession
+    from aiohttp.abc import AbstractResolver, ResolveResult
+    from yarl import URL
+
+T = TypeVar("T")
+
+# Many servers drop an idle connection after 5 s, and a request that races the drop counts as billed.
+_KEEP_ALIVE_SECONDS = 4.0
+
+
+class _Route(NamedTuple):
+    url: "URL"
+    proxy: "URL | None"
+    tls: ssl.SSLContext | bool
+
+
+class DirectHttp:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._environ = environ
+        self._routes: dict[str, _Route] = {}
+        self._planning = asyncio.Lock()
+        self._tls: ssl.SSLContext | None = None
+        self._session: ClientSession | None = None
+
+    async def send(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None) -> Response:
+        route = self._routes.get(url) or await self._route(url)
+        if self._session is None:
+            self._session = _new_session()
+        try:
+            async with self._session.request(
+                method,
+                route.url,
+                headers=headers,
+                data=body,
+                proxy=route.proxy,
+                ssl=route.tls,
+                allow_redirects=False,
+            ) as response:
+                content = await read_bounded(response.content.iter_any(), url)
+        except Failure:
+            raise
+        except Exception as error:  # aiohttp lets errors of its parser and of the socket through.
+            raise _translate(error, url, route) from None
+        return Response(response.status, response.headers, content)
+
+    async def aclose(self) -> None:
+        session, self._session = self._session, None
+        if session is not None:
+            await session.close()
+
+    async def _route(self, url: str) -> _Route:
+        async with self._planning:
+            if url not in self._routes:
+                self._routes[url] = await _in_thread(lambda: self._plan(url))
+        return self._routes[url]
+
+    def _plan(self, url: str) -> _Route:
+        import_module("aiohttp")  # Slow, so it is done here, off the loop.
+        from yarl import URL
+
+        address = proxy_for(url, self._environ)
+        target, proxy = URL(url), URL(address) if address else None
+        if target.scheme == "http" and (proxy is None or proxy.scheme == "http"):
+            return _Route(target, proxy, True)
+        self._tls = self._tls or trusted_certificates(self._environ)
+        return _Route(target, proxy, self._tls)
+
+
+class _Resolver:
+    """Looks names up without the loop's shared executor, whose threads would outlive the client."""
+
+    async def resolve(self, host: str, port: int = 0, family: int = 0) -> "list[ResolveResult]":
+        found = await _in_thread(lambda: socket.getaddrinfo(host, port, family, socket.SOCK_STREAM))
+        numeric = socket.AI_NUMERICHOST | socket.AI_NUMERICSERV
+        return [
+            {
+                "hostname": host,
+                "host": str(address[0]),
+                "port": port,
+                "family": address_family,
+                "proto": protocol,
+                "flags": numeric,
+            }
+            for address_family, _, protocol, _, address in found
+        ]
+
+
+async def _in_thread(work: Callable[[], T]) -> T:
+    """Run `work` in a thread that ends with it."""
+    executor = ThreadPoolExecutor(1, thread_name_prefix="prober-http")
+    future = executor.submit(work)
+    try:
+        return await asyncio.wrap_future(future)
+    finally:
+        executor.shutdown(wait=future.done())
+
+
+def _new_session() -> "ClientSession":
+    import aiohttp
+
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(
+            limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, resolver=cast("AbstractResolver", _Resolver())
+        ),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS),
+    )
+
+
+def _translate(error: Exception, url: str, route: _Route) -> Failure:
+    import aiohttp
+
+    proxy = str(route.proxy) if route.proxy else None
+    if isinstance(error, aiohttp.ClientHttpProxyError) and error.status == 407:
+        return Failure(Remedy.STOP_MODEL, "The proxy wants a login. Put user:password@ in HTTPS_PROXY.")
+    never_sent = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
+    return not_connected(url, error, proxy) if isinstance(error, never_sent) else broke_off(url, error)

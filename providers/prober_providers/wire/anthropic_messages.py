@@ -1,0 +1,69 @@
+"""Anthropic's messages."""
+
+from prober_providers.exchange import Reply, Request, Usage
+from prober_providers.text import well_formed
+from prober_providers.wire.common import (
+    Dialect,
+    Json,
+    NoReplyError,
+    Wire,
+    are_counts,
+    as_finish,
+    as_name,
+    as_object,
+    credible,
+    join_text,
+    sampling,
+)
+
+
+def encode(model: str, request: Request, dialect: Dialect) -> Json:
+    messages = request.messages or ()
+    turns = [message for message in messages if message["role"] != "system"]
+    body = {"model": model, "messages": turns, **sampling(request, dialect)}
+    if system := "\n\n".join(message["content"] for message in messages if message["role"] == "system"):
+        body["system"] = system
+    return body
+
+
+def decode(body: Json) -> Reply:
+    content = body.get("content")
+    if body.get("error") or not isinstance(content, list):
+        raise NoReplyError
+    finish = as_finish(body.get("stop_reason"))
+    # Anthropic asks that what came before a refusal be discarded.
+    text = "" if finish == "refusal" else well_formed(join_text(content))
+    usage = _usage(as_object(body.get("usage")), text)
+    return Reply(text=text, finish=finish, usage=usage, model=as_name(body.get("model")))
+
+
+def tier(body: Json) -> str | None:
+    return as_name(as_object(body.get("usage")).get("service_tier"))
+
+
+def _usage(usage: Json, text: str) -> Usage | None:
+    uncached, output = usage.get("input_tokens", -1), usage.get("output_tokens", -1)
+    read, written = usage.get("cache_read_input_tokens") or 0, usage.get("cache_creation_input_tokens") or 0
+    thinking = as_object(usage.get("output_tokens_details")).get("thinking_tokens") or 0
+    if not are_counts(uncached, output, read, written, thinking):
+        return None
+    counted = Usage(
+        input_tokens=uncached + read + written,
+        output_tokens=output + thinking if thinking > output else output,
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        reasoning_tokens=thinking,
+    )
+    return credible(counted, text)
+
+
+WIRE = Wire(
+    mode="chat",
+    path="/v1/messages",
+    cap_fields=("max_tokens",),
+    encode=encode,
+    decode=decode,
+    tier=tier,
+    version_header="anthropic-version",
+    versions={"2023-06-01": True, "2026-10-21": False},
+)

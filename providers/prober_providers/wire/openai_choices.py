@@ -1,0 +1,63 @@
+"""The envelope that OpenAI's chat and completions protocols share."""
+
+from prober_providers.exchange import Finish, Reply, Usage
+from prober_providers.text import well_formed
+from prober_providers.wire.common import (
+    Json,
+    NoReplyError,
+    are_counts,
+    as_finish,
+    as_name,
+    as_object,
+    credible,
+)
+
+
+def first_choice(body: Json) -> Json:
+    choices = body.get("choices")
+    if body.get("error") or not choices or not isinstance(choices, list):
+        raise NoReplyError
+    choice = as_object(choices[0])
+    if choice.get("error") or choice.get("finish_reason") in ("error", "abort"):
+        raise NoReplyError
+    return choice
+
+
+def finish_of(choice: Json) -> Finish:
+    finish = as_finish(choice.get("finish_reason"))
+    if finish == "filter":
+        for name, result in as_object(choice.get("content_filter_results")).items():
+            if name.startswith("protected_material") and as_object(result).get("filtered"):
+                return "recitation"
+    return finish
+
+
+def reply_of(body: Json, text: str, finish: Finish) -> Reply:
+    usage = _usage(as_object(body.get("usage")), text)
+    return Reply(text=well_formed(text), finish=finish, usage=usage, model=as_name(body.get("model")))
+
+
+def tier(body: Json) -> str | None:
+    return as_name(body.get("service_tier"))
+
+
+def _usage(usage: Json, text: str) -> Usage | None:
+    prompt, output = usage.get("prompt_tokens", -1), usage.get("completion_tokens", -1)
+    total = usage.get("total_tokens") or 0
+    cache = as_object(usage.get("prompt_tokens_details"))
+    read, written = cache.get("cached_tokens") or 0, cache.get("cache_write_tokens") or 0
+    details = as_object(usage.get("completion_tokens_details"))
+    reasoning = details.get("reasoning_tokens") or usage.get("reasoning_tokens") or 0
+    if not are_counts(prompt, output, total, read, written, reasoning):
+        return None
+    # OpenAI counts reasoning within the completion. Others count it apart, or only in the total.
+    if reasoning > output:
+        output += reasoning
+    counted = Usage(
+        input_tokens=prompt,
+        output_tokens=max(output, total - prompt),
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        reasoning_tokens=reasoning,
+    )
+    return credible(counted, text)
