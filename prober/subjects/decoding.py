@@ -10,7 +10,8 @@ from pathlib import Path
 from prober.subjects import limits
 from prober.subjects.limits import Unreadable
 
-_CHUNK_BYTES = 1 << 17
+# Frequent small reads would keep restarting the wait of a thread that wants the GIL.
+_CHUNK_BYTES = 1 << 20
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",

@@ -43,7 +43,7 @@ def test_every_way_of_saving_gives_the_same_table(tmp_path, encoding, end, pack)
     ],
 )
 def test_an_encoding_is_found_even_far_into_a_file(tmp_path, encoding, words):
-    text = "id,name\n" + "1,plain words\n" * 12_000 + f"2,{words}\n" * 3
+    text = "id,name\n" + ("1," + "plain " * 20 + "\n") * 12_000 + f"2,{words}\n" * 3
     table = read(write(tmp_path / "t.csv", text.encode(encoding)))
     assert (table.total_rows, table.rows[-1][1]) == (12_003, words)
     assert "--encoding" in table.notes[0]
