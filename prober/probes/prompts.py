@@ -1,0 +1,61 @@
+"""Builds requests to continue a text, with as many worked examples as the model has room for."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+
+from prober.probes.base import Brief
+from prober_providers.exchange import Message, Request
+
+NO_ROOM = "The rows are too long for the model's context, even with no examples."
+_DEFAULT_PROMPT_SIZE = 24_000
+_TURN_TOKENS = 8
+
+
+def token_bound(text: str) -> int:
+    """The most tokens that a text can take. Digits and separators come close to one token a byte."""
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
+class Prompter:
+    """Its requests share their system turn and examples. A base model is shown the bare text."""
+
+    def __init__(
+        self, brief: Brief, instruction: str, examples: Sequence[tuple[str, str]], seed: int
+    ) -> None:
+        own = brief.options.system_prompt
+        self._chat = brief.mode == "chat"
+        self._context = brief.context_tokens
+        self._temperature = brief.options.temperature or 0.0
+        self._seed = seed
+        system = instruction if own is None else own
+        self._lead = f"{own}\n\n" if own else ""
+        self._system = (Message(role="system", content=system),) if system else ()
+        self._turns = tuple(
+            turn
+            for text, answer in examples
+            for turn in (Message(role="user", content=text), Message(role="assistant", content=answer))
+        )
+        self._overhead = token_bound(system) + 3 * _TURN_TOKENS if self._chat else token_bound(self._lead) + 1
+        self._example_sizes = list(accumulate(token_bound(q + a) + 2 * _TURN_TOKENS for q, a in examples))
+
+    def room(self, text: str, max_tokens: int) -> int:
+        """The tokens left for examples; negative if the text itself does not fit."""
+        limit = _DEFAULT_PROMPT_SIZE if self._context is None else self._context - max_tokens
+        return limit - self._overhead - token_bound(text)
+
+    def request(self, text: str, max_tokens: int, *, number: int, most_examples: int) -> Request:
+        """`number` tells this query from the plan's others."""
+        seed = self._seed + number if self._temperature else 0
+        if not self._chat:
+            return Request(
+                prompt=self._lead + text, max_tokens=max_tokens, temperature=self._temperature, seed=seed
+            )
+        examples = min(most_examples, bisect_right(self._example_sizes, self.room(text, max_tokens)))
+        messages = (*self._system, *self._turns[: 2 * examples], Message(role="user", content=text))
+        return Request(messages=messages, max_tokens=max_tokens, temperature=self._temperature, seed=seed)
+
+
+def first_seed(brief: Brief, subject_digest: str) -> int:
+    """The seed from which a plan's samples count. They stay below 2**31, which every provider accepts."""
+    return int(brief.rng(subject_digest, "sampling").integers(1, 2**30))

@@ -1,0 +1,45 @@
+"""A column as integers in natural sort order, so that guessing it is array arithmetic."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prober.scoring.cells import NUMBER, canonical
+
+Integers = NDArray[np.int64]
+_DIGITS = re.compile(r"([0-9]{1,18})")
+
+
+@dataclass(frozen=True)
+class Column:
+    values: list[str]
+    """The distinct canonical cells in order: numbers, then text, then the empty cell."""
+    numbers: NDArray[np.float64]
+    """The leading `values` that are numbers."""
+    codes: Integers
+    """Each row's index into `values`."""
+
+    def cells(self, codes: Integers) -> list[str]:
+        values = self.values
+        return [values[code] for code in codes.tolist()]
+
+
+def encode(cells: Sequence[str]) -> Column:
+    spellings = {cell: canonical(cell) for cell in set(cells)}
+    distinct = set(spellings.values())
+    numbers = sorted(filter(NUMBER.fullmatch, distinct))
+    numbers.sort(key=float)  # Stable, so that long ids which share a float keep one order.
+    values = [*numbers, *sorted(distinct.difference(numbers, [""]), key=_natural), ""]
+    code_of = dict(zip(values, range(len(values)), strict=True))
+    codes = np.fromiter(map(code_of.__getitem__, map(spellings.__getitem__, cells)), np.int64, len(cells))
+    return Column(values, np.fromiter(map(float, numbers), np.float64, len(numbers)), codes)
+
+
+def _natural(text: str) -> tuple[str, str]:
+    """Sorts `a2` before `a10`."""
+    parts = _DIGITS.split(text.casefold())
+    parts[1::2] = [digits.zfill(18) for digits in parts[1::2]]
+    return "".join(parts), text

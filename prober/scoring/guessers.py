@@ -1,0 +1,53 @@
+"""Blind guessers: what can be said of a row from the rows before it, with no memory of the file."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from prober.scoring.columns import Column, Integers
+
+NO_GUESS = -2
+STEP = "repeating the last step"
+SUCCESSOR = "repeating what followed last time"
+_LONGEST_LAG = 25
+
+
+def pattern_guesses(values: Integers) -> Iterator[tuple[str, Integers]]:
+    """Each guesser that needs only to tell values apart, by name, with its guess for every row."""
+    padded = np.concatenate([np.full(_LONGEST_LAG, NO_GUESS), values])
+    for lag in range(1, _LONGEST_LAG + 1):
+        yield (
+            "copying the last row" if lag == 1 else f"copying from {lag} rows back",
+            padded[_LONGEST_LAG - lag : -lag],
+        )
+    yield SUCCESSOR, successor_guesses(values)
+
+
+def successor_guesses(values: Integers) -> Integers:
+    """What followed the previous row's value when it last occurred."""
+    order = np.argsort(values[:-1], kind="stable")
+    earlier, later = order[:-1], order[1:]
+    recurs = values[earlier] == values[later]
+    guesses = np.full(len(values), NO_GUESS)
+    guesses[later[recurs] + 1] = values[earlier[recurs] + 1]
+    return guesses
+
+
+def step_guesses(column: Column) -> Integers:
+    """The previous number plus the step that led to it, where the column holds such a number."""
+    codes, numbers = column.codes, column.numbers
+    guesses = np.full(len(codes), NO_GUESS)
+    if len(numbers) and len(codes) > 2:
+        series = np.append(numbers, np.nan).take(codes, mode="clip")
+        with np.errstate(invalid="ignore", over="ignore"):
+            expected = 2 * series[1:-1] - series[:-2]
+            rounding = 1e-14 * (np.abs(series[1:-1]) + np.abs(series[:-2]))
+            nearest = np.searchsorted(numbers, expected - rounding).clip(max=len(numbers) - 1)
+            guesses[2:] = np.where(np.abs(numbers[nearest] - expected) <= rounding, nearest, NO_GUESS)
+    return guesses
+
+
+def or_previous(guesses: Integers, codes: Integers) -> Integers:
+    """Fill the gaps in a column's guesses with the previous row's value, so that they make whole rows."""
+    previous = np.concatenate([codes[:1], codes[:-1]])
+    return np.where(guesses == NO_GUESS, previous, guesses)
