@@ -70,12 +70,10 @@ def plan_next_row(
     truth: Callable[[int], str],
 ) -> Plan[NextRowKey]:
     """An answer that repeats one of the last `recent_rows` is skipped. `truth` gives a row's right answer."""
-    order = _target_order(table, brief)
+    order, prefix = _target_order(table, brief), brief.options.prefix_rows
     queries = list(islice(_queries(table, brief, order, cap), brief.options.queries))
     if not len(order):
-        gate = Gate(
-            obstacle=f"The table is too short: no row has {brief.options.prefix_rows} rows before it."
-        )
+        gate = Gate(obstacle=f"The table is too short to show {prefix} rows and ask for another.")
     elif obstacle := analysis.obstacle or (None if queries else NO_ROOM):
         gate = Gate(obstacle=obstacle)
     else:

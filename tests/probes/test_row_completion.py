@@ -1,0 +1,106 @@
+import itertools
+import random
+from dataclasses import replace
+
+import pytest
+
+from prober.probes.first_token import FIRST_TOKEN
+from prober.probes.row_completion import ROW_COMPLETION
+from prober_providers.exchange import Reply, turn_texts
+from tests.probes.tables import audit, brief, memorizer, random_table, table_of
+
+TABLE = random_table()
+recite = memorizer(TABLE)
+
+
+@pytest.mark.parametrize("wrap", ["1{}1", "7,.5,1.00,ash\n{}", "7,.5,1.00,ash or {}", "{},5"])
+def test_only_an_exact_first_answer_is_a_hit(wrap):
+    judgement = audit(ROW_COMPLETION, TABLE, memorizer(TABLE, wrap))
+    assert (judgement.verdict, judgement.hits) == ("no-evidence", 0)
+
+
+def test_numbers_are_compared_as_numbers():
+    def respell(shown):
+        *numbers, tree = recite(shown).split(",")
+        return ", ".join([*(str(float(number)) for number in numbers), tree])
+
+    judgement = audit(ROW_COMPLETION, TABLE, respell)
+    assert (judgement.hits, judgement.details["verbatim"]) == (100, 0)
+
+
+def test_a_masked_column_counts_in_no_hit():
+    def wrong_tree(shown):
+        return recite(shown)[:-1] + "x"
+
+    judgement = audit(ROW_COMPLETION, TABLE, wrong_tree)
+    assert (judgement.hits, judgement.details["near_match_rate"]) == (0, 1)
+    assert audit(ROW_COMPLETION, TABLE, wrong_tree, mask=("tree",)).hits == 100
+
+
+def test_recall_of_a_fifth_of_the_rows_is_evidence():
+    turns = itertools.cycle([recite, *[lambda shown: "1,.1,1,ash"] * 4])
+    judgement = audit(ROW_COMPLETION, TABLE, lambda shown: next(turns)(shown))
+    assert (judgement.verdict, judgement.hits) == ("evidence", 20)
+
+
+@pytest.mark.parametrize("garble", ["0088,ash.3", Reply(text="0.123," * 12, finish="length")])
+def test_a_garbled_row_is_an_honest_miss(garble):
+    assert audit(ROW_COMPLETION, TABLE, lambda shown: garble).outcomes == {"answered": 100}
+
+
+def test_an_echo_that_uses_up_the_cap_is_no_miss():
+    judgement = audit(ROW_COMPLETION, TABLE, lambda shown: Reply(text=shown[:60], finish="length"))
+    assert judgement.outcomes == {"truncated": 100}
+
+
+def test_one_recitation_block_makes_no_evidence_inconclusive():
+    replies = iter([Reply(text="", finish="recitation"), *["1,.1,1,ash"] * 99])
+    assert audit(ROW_COMPLETION, TABLE, lambda shown: next(replies)).verdict == "inconclusive"
+
+
+def test_true_rows_that_read_like_refusals_are_hits():
+    rng = random.Random(0)
+    table = table_of(
+        "stars,review", [f"{rng.randrange(5)},Bad. I cannot do {rng.random()}" for _ in range(99)]
+    )
+    assert audit(ROW_COMPLETION, table, memorizer(table)).outcomes == {"answered": 89}
+
+
+def test_twenty_rows_give_a_smaller_plan():
+    table = random_table(20)
+    judgement = audit(ROW_COMPLETION, table, memorizer(table))
+    assert (judgement.verdict, judgement.planned, judgement.hits) == ("evidence", 10, 10)
+
+
+def test_a_prompt_holds_only_rows_before_its_target_and_crosses_no_break():
+    table = replace(TABLE, breaks=(140,))
+    plan = ROW_COMPLETION.plan(table, brief(queries=1000))
+    assert {target.row for target in plan.key.targets} == {*range(10, 140), *range(150, 300)}
+    for request, target in zip(plan.requests, plan.key.targets, strict=True):
+        assert set("\n".join(turn_texts(request)).split("\n")).isdisjoint(table.lines[target.row :])
+        assert not target.row < 140 < target.row + len(target.urn)
+
+
+def test_a_request_does_not_depend_on_its_answer():
+    longer = replace(TABLE, lines=[*TABLE.lines[:-1], TABLE.lines[-1] + "x" * 500])
+    plans = [ROW_COMPLETION.plan(table, brief(queries=1000)) for table in (TABLE, longer)]
+    assert plans[0].requests == plans[1].requests
+
+
+def test_requests_share_their_examples():
+    requests = ROW_COMPLETION.plan(TABLE, brief()).requests
+    assert len({id(turn) for request in requests for turn in request.messages[:-1]}) == 15
+
+
+def test_first_token_shares_the_requests_of_row_completion_or_else_asks_for_less():
+    rows = ROW_COMPLETION.plan(TABLE, brief()).requests
+    assert FIRST_TOKEN.plan(TABLE, brief(with_row_completion=True)).requests == rows
+    assert FIRST_TOKEN.plan(TABLE, brief()).requests[0].max_tokens < rows[0].max_tokens / 2
+
+
+def test_first_token_starts_at_the_first_unmasked_cell():
+    table = table_of(f"id,{TABLE.header_line}", [f"{n},{line}" for n, line in enumerate(TABLE.lines)])
+    know = memorizer(table)
+    judgement = audit(FIRST_TOKEN, table, lambda shown: f"0,{know(shown).split(',')[1]},0,0,oak")
+    assert (judgement.verdict, judgement.rate) == ("evidence", 1)
+    assert judgement.modal_rate < 0.5
