@@ -69,7 +69,7 @@ def plan_next_row(
     recent_rows: int,
     truth: Callable[[int], str],
 ) -> Plan[NextRowKey]:
-    """An answer that repeats one of the last `recent_rows` is skipped. `truth` gives a row's right answer."""
+    """An answer that repeats one of the last `recent_rows` is skipped. `truth` gives a row's answer."""
     order, prefix = _target_order(table, brief), brief.options.prefix_rows
     queries = list(islice(_queries(table, brief, order, cap), brief.options.queries))
     if not len(order):
@@ -100,7 +100,7 @@ def _example_count(brief: Brief) -> int:
 
 
 def _target_order(table: Table, brief: Brief) -> Integers:
-    """Every row with a whole prefix, shuffled. Rows among the examples come last, as they get fewer of them."""
+    """Every row with a whole prefix, shuffled. Those near the top come last, as they get fewer examples."""
     prefix = brief.options.prefix_rows
     stretches = pairwise([0, *table.breaks, len(table.lines)])
     rows = np.concatenate([np.arange(min(start + prefix, stop), stop) for start, stop in stretches])
