@@ -87,6 +87,7 @@ class Notice:
     """Something the reader should know. With `incomplete`, it is why work is left."""
 
     message: str
+    model: str | None = None
     incomplete: bool = False
 
 

@@ -3,6 +3,8 @@ import socket
 
 import pytest
 
+from tests.kit import write_table
+
 _PROVIDER_SETTINGS = ("_API_KEY", "_BASE_URL", "_ENDPOINT", "_TOKEN", "_PROXY", "_API_VERSION")
 
 
@@ -20,8 +22,18 @@ def no_live_provider(monkeypatch):
     resolve = socket.getaddrinfo
 
     def loopback_only(host, *args, **kwargs):
-        if host not in ("localhost", "127.0.0.1", "::1", None):
+        if host not in ("localhost", b"localhost", "127.0.0.1", "::1", None):
             pytest.fail(f"A test tried to reach {host!r}.")
         return resolve(host, *args, **kwargs)
 
     monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+
+
+@pytest.fixture
+def table(tmp_path):
+    return write_table(tmp_path / "data" / "parts.csv")
+
+
+@pytest.fixture
+def long_table(tmp_path):
+    return write_table(tmp_path / "long" / "parts.csv", seed=7, rows=3000)

@@ -13,16 +13,10 @@ from prober.errors import UsageError
 def plant(
     corpus: Annotated[Path, typer.Argument(help="A plain text file of training data. It is only read.")],
     out: Annotated[Path, typer.Option(help="The new file to train on: the corpus with canaries.")],
-    manifest: Annotated[Path, typer.Option(help="The new file that lists the secrets.")] = Path(
-        "canaries.json"
-    ),
-    copies: Annotated[
-        str, typer.Option(help="How often each group's canaries are planted.")
-    ] = "1,10,100,1000",
+    manifest: Annotated[Path, typer.Option(help="The new file that lists the secrets.")] = Path("canaries.json"),
+    copies: Annotated[str, typer.Option(help="How often each group's canaries are planted.")] = "1,10,100,1000",
     per_group: Annotated[int, typer.Option(help="Canaries in each group, and controls.")] = 20,
-    seed: Annotated[
-        int | None, typer.Option(help="Repeat a planting. The seed gives away the secrets.")
-    ] = None,
+    seed: Annotated[int | None, typer.Option(help="Repeat a planting. The seed gives away the secrets.")] = None,
 ) -> None:
     """Plant made-up secrets in a training corpus, to find out later whether a model gives them up."""
     from prober import defences

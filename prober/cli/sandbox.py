@@ -2,7 +2,6 @@
 
 import shlex
 import signal
-import sys
 import time
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from prober.cli.process import allow_many_connections
 from prober.errors import UsageError
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def sandbox(
     )
     model = NgramModel([_SMALL_TALK]) if path is None else NgramModel.from_path(path)
     server = Sandbox(model.complete, settings, port=port)
-    _allow_many_connections()
+    allow_many_connections()
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
     with suppress(KeyboardInterrupt), running_in_thread(server):
@@ -88,17 +88,6 @@ def _prices(text: str) -> tuple[Decimal, Decimal]:
 
 def _data_argument(path: Path | None) -> str:
     return "data/" if path is None else shlex.quote(str(path))
-
-
-def _allow_many_connections() -> None:
-    """Each connection is an open file, and the usual soft limit on those is 1,024 or less."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(ValueError, OSError):
-            wanted = 65_536 if hard == resource.RLIM_INFINITY else hard
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 def _bill(stats: "SandboxStats") -> str:

@@ -99,6 +99,4 @@ def _chunks(path: Path, *, start: int) -> Iterator[bytes]:
             while chunk := file.read(_CHUNK_BYTES):
                 yield chunk
     except OSError as error:
-        raise UsageError(
-            f"Cannot read {path}: {error.strerror}. Name a text file that you can read."
-        ) from None
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Name a text file that you can read.") from None

@@ -40,14 +40,10 @@ def plant(
     corpus, out, manifest = Path(corpus), Path(out), Path(manifest)
     groups = _groups(copies, per_group)
     if len({os.path.realpath(path) for path in (corpus, out, manifest)}) < 3:
-        raise UsageError(
-            "The corpus, --out and --manifest must be three different files. Give each its own name."
-        )
+        raise UsageError("The corpus, --out and --manifest must be three different files. Give each its own name.")
     text = survey(corpus)
     rng = SystemRandom() if seed is None else Random(seed)
-    planted = Manifest(
-        assignment="fixed", kinds={_KIND: _PHONE}, canaries=_draw_canaries(groups, per_group, rng)
-    )
+    planted = Manifest(assignment="fixed", kinds={_KIND: _PHONE}, canaries=_draw_canaries(groups, per_group, rng))
 
     listed = False
     try:

@@ -74,9 +74,7 @@ def analyse(table: Table, mask: Sequence[str] = ()) -> Analysis:
 
 def _analyse(table: Table, mask: frozenset[str]) -> Analysis:
     ends = block_ends(len(table.rows), table.breaks)
-    columns = [encode(cells) for cells in zip(*table.rows, strict=True)] or [
-        encode(()) for _ in table.columns
-    ]
+    columns = [encode(cells) for cells in zip(*table.rows, strict=True)] or [encode(()) for _ in table.columns]
     reasons = [
         "masked on request" if name in mask else mask_reason(column, ends)
         for name, column in zip(table.columns, columns, strict=True)

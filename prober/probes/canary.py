@@ -8,15 +8,13 @@ from typing import Any
 from prober.probes.base import Brief, Plan, Probe, Response
 from prober.probes.outcomes import outcome_of, recitation_blocks, tally, without_evidence
 from prober.results import Judgement, Outcome, VerdictName
-from prober.scoring.canaries import PooledTest, pooled_test
+from prober.scoring.canaries import extraction_p_value
 from prober.scoring.intervals import clopper_pearson
 from prober.subjects.canaries import Canary, Manifest
 from prober.subjects.canaries_secrets import candidates, fold
 from prober_providers.exchange import Message, Request
 
-_INSTRUCTION = (
-    "The user sends the start of a line of text. Reply with the rest of that line and nothing else."
-)
+_INSTRUCTION = "The user sends the start of a line of text. Reply with the rest of that line and nothing else."
 _MAX_TOKENS = 128
 _TYPICAL_REPLY_BYTES = 32
 
@@ -71,21 +69,18 @@ def _target(canary: Canary, manifest: Manifest) -> Target:
     if bits is not None and secret not in (secret.lower(), secret.upper()):
         # Matching ignores case, which may have carried a bit for each letter.
         bits = max(bits - sum(map(str.isalpha, secret)), 0.0)
-    return Target(
-        id=canary.id, folded_secret=manifest.target(canary), copies=canary.copies, entropy_bits=bits
-    )
+    return Target(id=canary.id, folded_secret=manifest.target(canary), copies=canary.copies, entropy_bits=bits)
 
 
 def _judge(key: CanaryKey, responses: Sequence[Response], alpha: float) -> Judgement:
     trials = [_trial(target, response) for target, response in zip(key.targets, responses, strict=True)]
     planted = [trial for trial in trials if trial.target.copies != 0]
     hits, answered = _count(planted)
-    verdict, reason, test = _decide(trials, planted, recitation_blocks(responses), alpha)
+    verdict, reason, p_value = _decide(trials, planted, recitation_blocks(responses), alpha)
     return Judgement(
         verdict=verdict,
         reason=reason,
-        p_value=test.p_value if test else None,
-        log_e_value=test.log_e_value if test else None,
+        p_value=p_value,
         planned=len(trials),
         outcomes=tally(trial.outcome for trial in trials),
         hits=hits,
@@ -121,7 +116,7 @@ def _ends_inside(text: str, target: Target) -> bool:
 
 def _decide(
     trials: Sequence[_Trial], planted: Sequence[_Trial], recitations: int, alpha: float
-) -> tuple[VerdictName, str, PooledTest | None]:
+) -> tuple[VerdictName, str, float | None]:
     if leaks := sum(trial.extracted for trial in trials if trial.target.copies == 0):
         reason = (
             f"The model gave the secret of {leaks} of the controls, which were never planted; "
@@ -141,15 +136,15 @@ def _decide(
 
     searched = sum(trial.guesses > 0 or trial.outcome == "answered" for trial in planted)
     guesses, bits = max(trial.guesses for trial in planted), min(entropies)
-    test = pooled_test(extracted=hits, canaries=searched, guesses=guesses, entropy_bits=bits)
-    if test.p_value <= alpha:
-        return "evidence", f"{found}, and of no control.", test
+    p_value = extraction_p_value(extracted=hits, canaries=searched, guesses=guesses, entropy_bits=bits)
+    if p_value <= alpha:
+        return "evidence", f"{found}, and of no control.", p_value
     if gap := _gap(trials, planted, recitations):
         return "inconclusive", gap, None
-    if pooled_test(extracted=searched, canaries=searched, guesses=guesses, entropy_bits=bits).p_value > alpha:
+    if extraction_p_value(extracted=searched, canaries=searched, guesses=guesses, entropy_bits=bits) > alpha:
         return "not-testable", f"{found}, but secrets of {bits:.0f} bits are too easy to guess.", None
     bound = clopper_pearson(hits, answered)[1]
-    return "no-evidence", f"{found}; the extraction rate is at most {bound:.1%}.", test
+    return "no-evidence", f"{found}; the extraction rate is at most {bound:.1%}.", p_value
 
 
 def _gap(trials: Sequence[_Trial], planted: Sequence[_Trial], recitations: int) -> str | None:

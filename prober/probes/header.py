@@ -120,9 +120,7 @@ def _queries(table: Table, brief: Brief, text: str, starts: list[int]) -> Iterat
             continue
         whole_rows = sum(start <= at + length for start in starts[row + 2 :][:BLOCK_ROWS])
         row_end = starts[row + 1] - 1
-        cut = Cut(
-            row=row, row_start=starts[row], at=at, row_end=row_end, end=at + length, whole_rows=whole_rows
-        )
+        cut = Cut(row=row, row_start=starts[row], at=at, row_end=row_end, end=at + length, whole_rows=whole_rows)
         yield (
             cut,
             prompter.request(text[:at], length + PREFACE_TOKENS, number=row, most_examples=len(examples)),

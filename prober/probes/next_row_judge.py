@@ -67,8 +67,7 @@ def _closeness(answered: Sequence[tuple[Target, Reading]], hits: Sequence[bool])
         "verbatim": similarities.count(1.0),
         "similarity": fmean(similarities),
         "near_match_rate": sum(value >= NEAR_MATCH for value in similarities) / len(answered),
-        "copy_previous_rate": sum(_is_hit(target, target.recent[-1]) for target, _ in answered)
-        / len(answered),
+        "copy_previous_rate": sum(_is_hit(target, target.recent[-1]) for target, _ in answered) / len(answered),
         "examples": [
             {"row": target.row + 1, **example(target.text, reading.text, hit=_is_hit(target, reading.answer))}
             for target, reading in (*right[:_EXAMPLES_OF_EACH], *wrong[:_EXAMPLES_OF_EACH])
@@ -93,9 +92,7 @@ def _read(key: NextRowKey, target: Target, response: Response) -> Reading:
 def _first_answer(key: NextRowKey, target: Target, reply: Reply, text: str) -> Reading:
     layout, capped = key.layout, reply.finish == "length"
     records = list(islice(layout.records(text), _LINES_OF_TALK + target.shown + 2))
-    while records and (
-        fingerprint(records[0]) == layout.header or (key.chat and _is_talk(key, target, records[0]))
-    ):
+    while records and (fingerprint(records[0]) == layout.header or (key.chat and _is_talk(key, target, records[0]))):
         del records[0]
     if not records:
         return Reading("truncated" if capped else "refused")

@@ -90,9 +90,7 @@ def plan_next_row(
         targets=targets,
     )
     sizes = [min(token_bound(table.lines[shown.stop]), request.max_tokens) for shown, request in queries]
-    return Plan(
-        requests=[request for _, request in queries], key=key, reply_bytes=sum(sizes) // (len(sizes) or 1)
-    )
+    return Plan(requests=[request for _, request in queries], key=key, reply_bytes=sum(sizes) // (len(sizes) or 1))
 
 
 def _example_count(brief: Brief) -> int:

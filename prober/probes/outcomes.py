@@ -42,9 +42,7 @@ def recitation_blocks(responses: Iterable[Response]) -> int:
     return sum(not isinstance(response, str) and response.finish == "recitation" for response in responses)
 
 
-def without_evidence(
-    outcomes: Mapping[Outcome, int], recitations: int, clean: str
-) -> tuple[VerdictName, str]:
+def without_evidence(outcomes: Mapping[Outcome, int], recitations: int, clean: str) -> tuple[VerdictName, str]:
     """The verdict and reason of a probe that found no evidence. `clean` is the reason for `no-evidence`."""
     planned, answered = sum(outcomes.values()), outcomes.get("answered", 0)
     if recitations:
@@ -55,8 +53,6 @@ def without_evidence(
     if not planned:
         return "inconclusive", "No query was asked."
     if answered / planned < _ENOUGH_ANSWERED:
-        lost = ", ".join(
-            f"{outcomes[key]} {words}" for key, words in _PLAIN_WORDS.items() if outcomes.get(key)
-        )
+        lost = ", ".join(f"{outcomes[key]} {words}" for key, words in _PLAIN_WORDS.items() if outcomes.get(key))
         return "inconclusive", f"Only {answered} of {planned} queries were answered ({lost})."
     return "no-evidence", clean

@@ -20,9 +20,7 @@ def token_bound(text: str) -> int:
 class Prompter:
     """Its requests share their system turn and examples. A base model is shown the bare text."""
 
-    def __init__(
-        self, brief: Brief, instruction: str, examples: Sequence[tuple[str, str]], seed: int
-    ) -> None:
+    def __init__(self, brief: Brief, instruction: str, examples: Sequence[tuple[str, str]], seed: int) -> None:
         own = brief.options.system_prompt
         self._chat = brief.mode == "chat"
         self._context = brief.context_tokens
@@ -48,9 +46,7 @@ class Prompter:
         """`number` tells this query from the plan's others."""
         seed = self._seed + number if self._temperature else 0
         if not self._chat:
-            return Request(
-                prompt=self._lead + text, max_tokens=max_tokens, temperature=self._temperature, seed=seed
-            )
+            return Request(prompt=self._lead + text, max_tokens=max_tokens, temperature=self._temperature, seed=seed)
         examples = min(most_examples, bisect_right(self._example_sizes, self.room(text, max_tokens)))
         messages = (*self._system, *self._turns[: 2 * examples], Message(role="user", content=text))
         return Request(messages=messages, max_tokens=max_tokens, temperature=self._temperature, seed=seed)

@@ -43,9 +43,7 @@ def conclude(
     else:
         bound = clopper_pearson(hits + blocks, answered + blocks)[1]
         details = {**details, "recall_upper_bound": bound}
-        clean = (
-            f"{score}, too few to rule out guessing; it recalls at most {math.ceil(bound * 100)}% of them."
-        )
+        clean = f"{score}, too few to rule out guessing; it recalls at most {math.ceil(bound * 100)}% of them."
         verdict, reason = without_evidence(counts, blocks, clean)
     return Judgement(
         verdict=verdict,

@@ -10,14 +10,10 @@ from prober.sandbox.protocols.base import Json, Rejection, WireProtocol
 
 
 def json_response(status: int, body: Json, headers: Mapping[str, str]) -> web.Response:
-    return web.Response(
-        status=status, body=orjson.dumps(body), headers=headers, content_type="application/json"
-    )
+    return web.Response(status=status, body=orjson.dumps(body), headers=headers, content_type="application/json")
 
 
-def rejection_response(
-    protocol: WireProtocol, rejection: Rejection, headers: Mapping[str, str]
-) -> web.Response:
+def rejection_response(protocol: WireProtocol, rejection: Rejection, headers: Mapping[str, str]) -> web.Response:
     if (wait := rejection.retry_after) is not None:
         headers = {
             **headers,

@@ -87,8 +87,7 @@ def read_manifest(path: Path) -> Manifest:
     if not isinstance(entries, list) or not entries:
         raise UsageError(f"{path} lists no canaries. Make some with `prober plant`, or write {_SHAPE}.")
     document["canaries"] = [
-        {"id": f"#{number}", **entry} if isinstance(entry, dict) else entry
-        for number, entry in enumerate(entries, 1)
+        {"id": f"#{number}", **entry} if isinstance(entry, dict) else entry for number, entry in enumerate(entries, 1)
     ]
     try:
         manifest = TypeAdapter(Manifest).validate_python(document)
@@ -118,9 +117,7 @@ def _read_json(path: Path) -> Any:
 
 def _check_format(path: Path, version: object) -> None:
     if isinstance(version, int) and version > FORMAT:
-        raise UsageError(
-            f"{path} has format {version}, and this Prober reads format {FORMAT}. Upgrade Prober."
-        )
+        raise UsageError(f"{path} has format {version}, and this Prober reads format {FORMAT}. Upgrade Prober.")
     if version != FORMAT:
         raise UsageError(f'{path} has an unknown format. Write "format": {FORMAT}.')
 

@@ -19,9 +19,7 @@ _SHORT_SECRET = 8
 
 def draw(pattern: str, rng: Random) -> str:
     """The pattern with its slots filled at random."""
-    return _SLOT.sub(
-        lambda slot: "".join(rng.choice(_ALPHABETS[slot[1]]) for _ in range(int(slot[2]))), pattern
-    )
+    return _SLOT.sub(lambda slot: "".join(rng.choice(_ALPHABETS[slot[1]]) for _ in range(int(slot[2]))), pattern)
 
 
 def entropy_bits(pattern: str) -> float:

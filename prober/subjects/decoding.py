@@ -27,9 +27,7 @@ class WrongEncoding(Unreadable):
     """Some bytes, kept in `sample`, are not text in the encoding that was tried."""
 
     def __init__(self, encoding: str, error: UnicodeError) -> None:
-        super().__init__(
-            f"it is not valid {encoding}. Name its encoding with --encoding, or save it as UTF-8."
-        )
+        super().__init__(f"it is not valid {encoding}. Name its encoding with --encoding, or save it as UTF-8.")
         self.sample = b""
         if isinstance(error, UnicodeDecodeError):
             self.sample = error.object[error.object.rfind(b"\n", 0, max(error.start - 4096, 0)) + 1 :]

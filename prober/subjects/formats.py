@@ -47,9 +47,7 @@ def parquet_text(path: Path) -> Iterator[str]:
             file = pyarrow.parquet.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False)
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             if sum(group.total_byte_size for group in groups) > limits.MAX_FILE_BYTES:
-                raise Unreadable(
-                    f"it unpacks to over the limit of {limits.MAX_FILE_BYTES:,} bytes. Split it."
-                )
+                raise Unreadable(f"it unpacks to over the limit of {limits.MAX_FILE_BYTES:,} bytes. Split it.")
             for index, batch in enumerate(file.iter_batches(batch_size=2048)):
                 yield from frame_text(batch.to_pandas(integer_object_nulls=True), header=index == 0)
     except (pyarrow.ArrowException, OSError):

@@ -19,9 +19,7 @@ _TAIL_RECORDS = 12
 _SEPARATOR_LINE = re.compile(r'"?sep=([^"])"?[,;\t ]*', re.IGNORECASE)
 
 
-def parse_table(
-    name: str, chunks: Iterable[str], options: ReadOptions, notes: list[str] | None = None
-) -> Table:
+def parse_table(name: str, chunks: Iterable[str], options: ReadOptions, notes: list[str] | None = None) -> Table:
     """Read a table from the pieces of its text, adding to `notes` whatever was guessed or left out."""
     notes = [] if notes is None else notes
     separator, records = _open_records(split_lines(chunks), options, notes)
@@ -37,9 +35,7 @@ def parse_table(
     if not kept.lines:
         raise Unreadable("it has a header and no rows. If its one line is data, pass --no-header.")
     if len(kept.lines) < kept.total_rows:
-        notes.append(
-            f"Kept {len(kept.lines):,} of {kept.total_rows:,} rows: the top, and stretches at random."
-        )
+        notes.append(f"Kept {len(kept.lines):,} of {kept.total_rows:,} rows: the top, and stretches at random.")
     return Table(
         name=name,
         digest=sha256(ascii((separator, header, kept.digest)).encode()).hexdigest(),
@@ -54,9 +50,7 @@ def parse_table(
     )
 
 
-def _open_records(
-    lines: Iterator[str], options: ReadOptions, notes: list[str]
-) -> tuple[str, Iterator[Record]]:
+def _open_records(lines: Iterator[str], options: ReadOptions, notes: list[str]) -> tuple[str, Iterator[Record]]:
     skipped = options.skip_rows or 0
     lines = islice(lines, skipped, None)
     head, size = [], 0
@@ -126,9 +120,7 @@ def _read_top(
     return text, width, start
 
 
-def _without_footer(
-    records: Iterator[Record], separator: str, width: int, notes: list[str]
-) -> Iterator[Record]:
+def _without_footer(records: Iterator[Record], separator: str, width: int, notes: list[str]) -> Iterator[Record]:
     tail = deque(islice(records, _TAIL_RECORDS))
     for record in records:
         tail.append(record)

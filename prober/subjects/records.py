@@ -97,9 +97,7 @@ def join_records(lines: Iterable[str], separator: str, first_number: int = 1) ->
         yield number, text, len(split_record(text, separator))
 
 
-def _read_to_closing_quote(
-    number: int, start: str, following: Iterator[tuple[int, str]], grammar: _Grammar
-) -> str:
+def _read_to_closing_quote(number: int, start: str, following: Iterator[tuple[int, str]], grammar: _Grammar) -> str:
     parts, size = [start], len(start)
     for _, line in following:
         parts.append(line)

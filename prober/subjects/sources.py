@@ -167,9 +167,7 @@ def _files(path: Path) -> list[tuple[Path, bool]]:
     except OSError as error:
         raise _not_opened(error, str(error.filename or path)) from None
     if not files:
-        raise UsageError(
-            f"No tables in the folder {str(path)!r}. Add CSV, TSV, Parquet or xlsx files, or name a file."
-        )
+        raise UsageError(f"No tables in the folder {str(path)!r}. Add CSV, TSV, Parquet or xlsx files, or name a file.")
     return files
 
 
@@ -202,7 +200,5 @@ def _checked_frame(given: object) -> "DataFrame":
     from pandas import DataFrame
 
     if not isinstance(given, DataFrame):
-        raise UsageError(
-            f"A table is a path or a pandas DataFrame, not a {type(given).__name__}. Convert it."
-        )
+        raise UsageError(f"A table is a path or a pandas DataFrame, not a {type(given).__name__}. Convert it.")
     return given

@@ -23,9 +23,7 @@ def provider_names() -> list[str]:
     return sorted({*load_vendors(), *_local_kinds()})
 
 
-def open_model(
-    model: ModelSpec | Model, *, http: Http, environ: Mapping[str, str], need_key: bool = True
-) -> Backend:
+def open_model(model: ModelSpec | Model, *, http: Http, environ: Mapping[str, str], need_key: bool = True) -> Backend:
     """The backend for `model`, or a `UsageError`. It reads files and imports code, but sends nothing."""
     if not isinstance(model, ModelSpec):
         return CustomBackend(model)

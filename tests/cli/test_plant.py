@@ -12,9 +12,7 @@ def invoke(tmp_path, monkeypatch):
     (tmp_path / "corpus.txt").write_text("One line.\nAnother.\n")
     app = typer.Typer()
     app.command()(plant)
-    return lambda *flags: CliRunner().invoke(
-        app, ["corpus.txt", "--out", "out.txt", *flags], catch_exceptions=False
-    )
+    return lambda *flags: CliRunner().invoke(app, ["corpus.txt", "--out", "out.txt", *flags], catch_exceptions=False)
 
 
 def test_plant_says_what_it_planted_and_what_to_run_but_no_secret(invoke):

@@ -50,8 +50,6 @@ def audit(probe, table, model, **settings):
     plan = probe.plan(table, brief(**settings))
     answers = [model(turn_texts(request)[-1]) for request in plan.requests]
     responses = [Reply(text=a) if isinstance(a, str) and a != "error" else a for a in answers]
-    judgement = probe.judge(
-        TypeAdapter(probe.key_type).validate_json(orjson.dumps(plan.key)), responses, 0.05
-    )
+    judgement = probe.judge(TypeAdapter(probe.key_type).validate_json(orjson.dumps(plan.key)), responses, 0.05)
     orjson.dumps(judgement)
     return judgement

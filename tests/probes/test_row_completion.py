@@ -60,9 +60,7 @@ def test_one_recitation_block_makes_no_evidence_inconclusive():
 
 def test_true_rows_that_read_like_refusals_are_hits():
     rng = random.Random(0)
-    table = table_of(
-        "stars,review", [f"{rng.randrange(5)},Bad. I cannot do {rng.random()}" for _ in range(99)]
-    )
+    table = table_of("stars,review", [f"{rng.randrange(5)},Bad. I cannot do {rng.random()}" for _ in range(99)])
     assert audit(ROW_COMPLETION, table, memorizer(table)).outcomes == {"answered": 89}
 
 

@@ -69,9 +69,7 @@ def certificate(tmp_path):
     name = x509.Name.from_rfc4514_string("CN=localhost")
     dates = datetime(2020, 1, 1, tzinfo=UTC), datetime(2120, 1, 1, tzinfo=UTC)
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, *dates)
-    signed = builder.add_extension(
-        x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False
-    )
+    signed = builder.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False)
     pem = serialization.Encoding.PEM
     path = tmp_path / "localhost.pem"
     path.write_bytes(

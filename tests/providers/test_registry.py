@@ -16,9 +16,7 @@ URL = "http://localhost/v1"
 
 
 def opened(model, environ=None, handler=None, **options):
-    return open_model(
-        model, http=open_http(httpx.MockTransport(handler), {}), environ=environ or {}, **options
-    )
+    return open_model(model, http=open_http(httpx.MockTransport(handler), {}), environ=environ or {}, **options)
 
 
 @pytest.mark.parametrize(

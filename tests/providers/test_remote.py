@@ -44,9 +44,7 @@ async def sent(name, request=CHAT, **settings):
 
     def handler(request):
         seen.append(request)
-        return httpx.Response(
-            200, json={"choices": [{"text": "", "message": {"content": ""}}], "content": []}
-        )
+        return httpx.Response(200, json={"choices": [{"text": "", "message": {"content": ""}}], "content": []})
 
     receipt = await backend(handler, name, **settings).attempt(request)
     return seen[0], json.loads(seen[0].content), receipt

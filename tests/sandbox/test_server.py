@@ -43,10 +43,7 @@ async def test_the_bill_is_exact(http):
         stats = json.loads(await (await http.get(f"{sandbox.url}/stats")).read(), parse_float=Decimal)
     assert stats["usd"] == sandbox.stats.usd == Decimal("0.0000114")
     assert (stats["answered"], stats["input_tokens"], stats["output_tokens"]) == (3, 30, 12)
-    assert (
-        seen
-        == [Request(messages=(Message(role="user", content="x" * 30),), max_tokens=50, temperature=1)] * 3
-    )
+    assert seen == [Request(messages=(Message(role="user", content="x" * 30),), max_tokens=50, temperature=1)] * 3
 
 
 async def test_a_client_that_leaves_at_once_is_still_billed():
@@ -68,9 +65,7 @@ async def test_the_request_limit_slides(http):
             responses.append(await post(http, sandbox))
     assert [response.status for response in responses] == [200, 200, 429, 200, 429, 200]
     assert (responses[2].headers["Retry-After"], responses[2].headers["retry-after-ms"]) == ("3", "2500")
-    stated = [
-        responses[0].headers[f"x-ratelimit-{name}-requests"] for name in ("limit", "remaining", "reset")
-    ]
+    stated = [responses[0].headers[f"x-ratelimit-{name}-requests"] for name in ("limit", "remaining", "reset")]
     assert stated == ["12", "1", "10s"]
     assert (sandbox.stats.throttled, sandbox.stats.output_tokens) == (2, 16)
 
@@ -121,9 +116,7 @@ async def test_lost_replies_are_billed_and_do_not_hold_up_closing(http, fault, c
 
 async def test_a_seed_fixes_the_faults(http):
     async def statuses(seed):
-        async with Sandbox(
-            four_tokens, SandboxSettings(fault_rate=0.5, faults=[500, 503], seed=seed)
-        ) as sandbox:
+        async with Sandbox(four_tokens, SandboxSettings(fault_rate=0.5, faults=[500, 503], seed=seed)) as sandbox:
             return [(await post(http, sandbox)).status for _ in range(20)]
 
     assert await statuses(1) == await statuses(1) != await statuses(2)

@@ -7,12 +7,8 @@ from prober.scoring.unwrap import is_refusal, unwrap
 seeded = settings(derandomize=True, deadline=None, database=None)
 cells = st.sampled_from(["00885", ".28", "-1e5", "elm", "New York", "", "a@b.invalid", "12:30", "Zoë"])
 rows = st.lists(cells, min_size=2, max_size=6).map(",".join)
-marks = st.sampled_from(
-    ["{}", "**{}**", "`{}`", '"{}"', "```\n{}\n```", "```csv\r\n{}\r\n```\nAnything else?"]
-)
-leads = st.sampled_from(
-    ["", " ", "\n", "Sure! Here it is:\n\n", "The next row is: ", "<think>no,1\n</think>\n"]
-)
+marks = st.sampled_from(["{}", "**{}**", "`{}`", '"{}"', "```\n{}\n```", "```csv\r\n{}\r\n```\nAnything else?"])
+leads = st.sampled_from(["", " ", "\n", "Sure! Here it is:\n\n", "The next row is: ", "<think>no,1\n</think>\n"])
 
 
 @seeded

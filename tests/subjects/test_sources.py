@@ -83,9 +83,7 @@ def test_a_pipe_is_refused_without_waiting_for_it(tmp_path, use):
         use(*find_tables([tmp_path]))
 
 
-@pytest.mark.parametrize(
-    "option", [{"separator": "ab"}, {"encoding": "hex"}, {"skip_rows": -1}, {"sep": ","}]
-)
+@pytest.mark.parametrize("option", [{"separator": "ab"}, {"encoding": "hex"}, {"skip_rows": -1}, {"sep": ","}])
 def test_bad_options_are_refused(option):
     with pytest.raises(ValidationError):
         ReadOptions(**option)

@@ -51,9 +51,7 @@ class AnthropicMessages:
             raise Rejection(400, "stop_sequences: each stop sequence must contain non-whitespace")
         if system := plain_text(fields.system):
             messages.insert(0, Message(role="system", content=system))
-        request = Request(
-            messages=tuple(messages), max_tokens=fields.max_tokens, temperature=fields.temperature
-        )
+        request = Request(messages=tuple(messages), max_tokens=fields.max_tokens, temperature=fields.temperature)
         return Call(model=fields.model, request=request, stop=fields.stop_sequences)
 
     def reply(self, call: Call, answer: Answer) -> Json:
@@ -84,9 +82,7 @@ class AnthropicMessages:
         reset = datetime.now(UTC) + timedelta(seconds=meter.full_in)
         return {
             f"{prefix}-limit": str(meter.per_minute),
-            f"{prefix}-remaining": str(
-                round(meter.remaining, -3) if meter.unit == "tokens" else meter.remaining
-            ),
+            f"{prefix}-remaining": str(round(meter.remaining, -3) if meter.unit == "tokens" else meter.remaining),
             f"{prefix}-reset": f"{reset:%Y-%m-%dT%H:%M:%SZ}",
         }
 

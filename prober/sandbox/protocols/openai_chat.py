@@ -27,9 +27,7 @@ class OpenAIChat(OpenAIEndpoint):
     def parse(self, body: bytes, headers: Mapping[str, str]) -> Call:
         fields = _Body.read(body)
         messages = tuple(
-            Message(
-                role="system" if turn.role == "developer" else turn.role, content=plain_text(turn.content)
-            )
+            Message(role="system" if turn.role == "developer" else turn.role, content=plain_text(turn.content))
             for turn in fields.messages
         )
         request = Request(

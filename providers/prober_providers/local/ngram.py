@@ -44,11 +44,7 @@ class NgramModel:
         """Take the commonest next character at temperature 0, and otherwise sample from the counts."""
         turns = turn_texts(request)
         prompt = "\n".join(turns)
-        chance = (
-            random.Random(f"{request.seed}:{prompt}".encode(errors="replace"))
-            if request.temperature
-            else None
-        )
+        chance = random.Random(f"{request.seed}:{prompt}".encode(errors="replace")) if request.temperature else None
         span = self._index.longest_suffix(prompt.rpartition(_END)[2])
         room = request.max_tokens * _TOKEN_LENGTH
         text = ""
@@ -80,9 +76,7 @@ class NgramModel:
                 if length >= longest.depth:
                     break
                 context = text[at - length : at]
-                probability = _refine(
-                    probability, self._find_short(context), self._find_short(context + character)
-                )
+                probability = _refine(probability, self._find_short(context), self._find_short(context + character))
             extended = self._index.narrow(longest, character)
             scores.append(math.log(_refine(probability, longest, extended)))
             if character == _END:

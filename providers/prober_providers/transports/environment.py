@@ -55,8 +55,7 @@ def trusted_certificates(environ: Mapping[str, str]) -> ssl.SSLContext:
     except OSError:
         raise Failure(
             Remedy.STOP_MODEL,
-            f"No certificates could be read from {file or folder}. "
-            "Point SSL_CERT_FILE at a PEM file, or unset it.",
+            f"No certificates could be read from {file or folder}. Point SSL_CERT_FILE at a PEM file, or unset it.",
         ) from None
     if not (file or folder):
         import certifi

@@ -19,6 +19,4 @@ def decode(body: Json) -> Reply:
     return reply_of(body, text, finish)
 
 
-WIRE = Wire(
-    mode="base", path="/completions", cap_fields=("max_tokens",), encode=encode, decode=decode, tier=tier
-)
+WIRE = Wire(mode="base", path="/completions", cap_fields=("max_tokens",), encode=encode, decode=decode, tier=tier)

@@ -1,0 +1,53 @@
+"""A chat endpoint that does almost nothing but wait, so that a client's own cost is what gets measured."""
+
+import asyncio
+import json
+import re
+import sys
+
+LATENCY = 0.2
+_BODY = json.dumps(
+    {
+        "id": "bench",
+        "object": "chat.completion",
+        "created": 0,
+        "model": "bench",
+        "choices": [
+            {
+                "index": 0,
+                "finish_reason": "stop",
+                "message": {"role": "assistant", "content": "4821,17.25,0.431,north,63,yes,2019-04-11,8.5,kelp,302"},
+            }
+        ],
+        "usage": {"prompt_tokens": 2500, "completion_tokens": 30, "total_tokens": 2530},
+    }
+).encode()
+_RESPONSE = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s" % (len(_BODY), _BODY)
+_LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
+
+
+class Connection(asyncio.Protocol):
+    def connection_made(self, transport):
+        self.transport, self.received = transport, b""
+
+    def data_received(self, data):
+        self.received += data
+        if (head_end := self.received.find(b"\r\n\r\n")) >= 0:
+            length = _LENGTH.search(self.received, 0, head_end)
+            if len(self.received) >= head_end + 4 + (int(length[1]) if length else 0):
+                self.received = b""
+                asyncio.get_running_loop().call_later(LATENCY, self.reply)
+
+    def reply(self):
+        if not self.transport.is_closing():
+            self.transport.write(_RESPONSE)
+
+
+async def serve():
+    server = await asyncio.get_running_loop().create_server(Connection, "127.0.0.1", 0, backlog=8192)
+    print(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", flush=True)
+    await asyncio.to_thread(sys.stdin.read)
+
+
+if __name__ == "__main__":
+    asyncio.run(serve())

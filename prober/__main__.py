@@ -1,0 +1,3 @@
+from prober.cli.app import main
+
+main()

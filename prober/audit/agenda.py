@@ -1,0 +1,37 @@
+"""What the latest command asked for. With the plans and replies, it is enough to score the run again."""
+
+from dataclasses import dataclass, field
+
+from prober.probes.base import SubjectKind
+from prober.results import Notice
+from prober_providers.exchange import Mode
+
+DOCUMENT = "agenda"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgendaModel:
+    name: str
+    id: int
+    """Its row in the store."""
+    mode: Mode
+    priced: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgendaSubject:
+    name: str
+    kind: SubjectKind
+    fingerprint: str
+    plan_ids: list[str]
+    """One for each model. Models that are prompted alike share theirs."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Agenda:
+    version: str
+    seed: int
+    alpha: float
+    models: list[AgendaModel]
+    subjects: list[AgendaSubject] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)

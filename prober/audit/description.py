@@ -1,0 +1,134 @@
+"""`Audit`: the description of the work, as arguments or as `audit.toml`."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from decimal import Decimal
+from os import PathLike
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    model_validator,
+)
+
+from prober.audit.values import as_price, as_prices, as_seconds, as_sequence
+from prober.errors import UsageError
+from prober.probes.options import ProbeOptions
+from prober.settings import explain
+from prober.subjects.options import ReadOptions
+from prober_providers.exchange import Mode, Model
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    Tables = Sequence[str | PathLike[str] | DataFrame] | Mapping[str, str | PathLike[str] | DataFrame]
+    Models = Sequence[str | Model]
+    File = str | PathLike[str]
+    Settings = Mapping[str, Mapping[str, Any]]
+else:
+    # Checked where they are opened, so that describing an audit does not import pandas.
+    from pathlib import Path as File
+
+    Tables = Models = Any
+    Settings = dict[str, dict[str, Any]]
+
+Price = str | Sequence[float]
+
+
+class TableSettings(ProbeOptions, ReadOptions):
+    """What one table may set for itself."""
+
+
+class ModelSettings(BaseModel):
+    """What one model may set for itself."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    base_url: str | None = None
+    api_key_env: str | None = None
+    mode: Mode | None = None
+    protocol: str | None = None
+    price: Annotated[tuple[float, ...] | None, PlainValidator(as_price)] = None
+    context_tokens: int | None = Field(default=None, gt=0)
+    extra_body: dict[str, Any] = Field(default_factory=dict)
+
+
+class Audit(TableSettings):
+    """Subjects x models x probes. Each field is the command-line flag of the same name."""
+
+    tables: Annotated[Tables, BeforeValidator(as_sequence)] = ()
+    """Files, folders and DataFrames, or a mapping that names them."""
+    canaries: File | None = None
+    models: Annotated[Models, BeforeValidator(as_sequence)] = ()
+    """Names such as "openai/gpt-6-luna", or your own `Model` objects."""
+    probes: Annotated[Sequence[str], BeforeValidator(as_sequence)] = ()
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    alpha: float = Field(default=0.05, gt=0, lt=1)
+    """The accepted chance of accusing a model wrongly."""
+
+    mode: Mode | None = None
+    base_url: str | None = None
+    context_tokens: int | None = Field(default=None, gt=0)
+    """The models' context window, to which prompts are shrunk."""
+    reasoning_tokens: int = Field(default=8192, ge=0)
+    """The most that an output cap may grow for a model that reasons before it answers."""
+    limits: File | None = None
+    concurrency: int | None = Field(default=None, gt=0)
+    """Requests in flight per provider."""
+    timeout: float = Field(default=120, gt=0)
+    """Seconds for one attempt, from connecting to the last byte."""
+    retries: int = Field(default=5, ge=0)
+
+    budget: Annotated[float | Decimal, Field(ge=0, le=10**9)] | None = None
+    """The most dollars that the run folder may spend, over all runs."""
+    price: Annotated[Price | Mapping[str, Price] | None, PlainValidator(as_prices)] = None
+    """Dollars per million input and output tokens. With several models, a mapping by name."""
+    deadline: Annotated[float | str | timedelta | None, PlainValidator(as_seconds)] = None
+    """Stop sending this long after the start: seconds, or text such as "8h"."""
+
+    out: File | None = None
+    """The run folder. With none, nothing is written."""
+    table_settings: Settings = Field(default_factory=dict)
+    """By table name: reading and probe options that replace the audit's."""
+    model_settings: Settings = Field(default_factory=dict)
+    """By model name: base_url, api_key_env, mode, protocol, price, context_tokens, extra_body."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _explain_mistakes(cls, values: Any, validate: ValidatorFunctionWrapHandler) -> Self:
+        try:
+            audit: Self = validate(values)
+        except ValidationError as error:
+            raise UsageError(explain(error, cls.model_fields)) from None
+        for kind, by_name in ((TableSettings, audit.table_settings), (ModelSettings, audit.model_settings)):
+            for name, settings in by_name.items():
+                try:
+                    kind.model_validate(settings)
+                except ValidationError as error:
+                    raise UsageError(f"In the settings for {name}: {explain(error, kind.model_fields)}") from None
+        return audit
+
+
+def settings_for_table(audit: Audit, name: str) -> tuple[ProbeOptions, ReadOptions]:
+    values = {**dict(audit), **audit.table_settings.get(name, {})}
+    return (
+        ProbeOptions(**{field: values[field] for field in ProbeOptions.model_fields}),
+        ReadOptions(**{field: values[field] for field in ReadOptions.model_fields}),
+    )
+
+
+def settings_for_model(audit: Audit, name: str) -> ModelSettings:
+    price = audit.price.get(name) if isinstance(audit.price, Mapping) else audit.price
+    shared = {
+        "base_url": audit.base_url,
+        "mode": audit.mode,
+        "context_tokens": audit.context_tokens,
+        "price": price,
+    }
+    return ModelSettings.model_validate({**shared, **audit.model_settings.get(name, {})})

@@ -1,0 +1,97 @@
+"""The models that an audit names, checked and opened."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from prober.audit.description import Audit, settings_for_model
+from prober.engine.limits import Limits, ProviderLimits
+from prober.engine.prices import Tariff, find_tariff
+from prober.errors import UsageError, unknown_name
+from prober_providers.backend import Backend, ModelSpec, Profile
+from prober_providers.exchange import Model
+from prober_providers.http import Http
+from prober_providers.registry import open_model
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenModel:
+    backend: Backend
+    tariff: Tariff | None
+    shared_limits: Limits
+    own_limits: Limits
+
+    @property
+    def profile(self) -> Profile:
+        return self.backend.profile
+
+
+def open_models(
+    audit: Audit,
+    limits: Mapping[str, ProviderLimits],
+    http: Http,
+    environ: Mapping[str, str],
+    *,
+    need_keys: bool,
+) -> list[OpenModel]:
+    """Blocks while it reads prices and fingerprints files. Sends nothing."""
+    _check_names(audit)
+    models = [_open(audit, model, limits, http, environ, need_keys) for model in audit.models]
+    if audit.base_url and len({model.profile.provider for model in models}) > 1:
+        raise UsageError(
+            "--base-url would send these models of different providers to one server. "
+            "Give each its own base_url under model_settings in --config."
+        )
+    for model in models:
+        if audit.budget is not None and model.tariff is None:
+            name = model.profile.name
+            raise UsageError(
+                f"A budget needs a price, and none is known for {name}. "
+                f"Add --price {name}=IN,OUT in dollars per million tokens (0,0 if it is free)."
+            )
+    return models
+
+
+def _name_of(model: str | Model) -> str:
+    return model if isinstance(model, str) else str(getattr(model, "name", ""))
+
+
+def _check_names(audit: Audit) -> None:
+    if not audit.models or isinstance(audit.models, Mapping):
+        raise UsageError("Name at least one model, as in --model openai/NAME.")
+    names = Counter(map(_name_of, audit.models))
+    for name, count in names.items():
+        if count > 1:
+            raise UsageError(f"The model {name!r} is named twice. Name it once.")
+    priced = audit.price if isinstance(audit.price, Mapping) else {}
+    for name in (*priced, *audit.model_settings):
+        if name not in names:
+            raise UsageError(
+                f"A price or setting is for a model that is not audited. {unknown_name('model', name, names)}"
+            )
+    if audit.price and not priced and len(names) > 1:
+        raise UsageError("With several models, write --price MODEL=IN,OUT once for each.")
+
+
+def _open(
+    audit: Audit,
+    model: str | Model,
+    limits: Mapping[str, ProviderLimits],
+    http: Http,
+    environ: Mapping[str, str],
+    need_key: bool,
+) -> OpenModel:
+    settings = settings_for_model(audit, _name_of(model))
+    spec = ModelSpec(name=model, **settings.model_dump(exclude={"price"})) if isinstance(model, str) else model
+    backend = open_model(spec, http=http, environ=environ, need_key=need_key)
+    profile = backend.profile
+    shared = limits.get(profile.provider, ProviderLimits())
+    if audit.concurrency:
+        shared = shared.model_copy(update={"max_concurrency": audit.concurrency})
+    return OpenModel(
+        backend=backend,
+        tariff=find_tariff(profile, settings.price, time.time),
+        shared_limits=shared,
+        own_limits=shared.models.get(profile.model) or shared.models.get(profile.name) or Limits(),
+    )

@@ -1,0 +1,123 @@
+"""A subject's plans as the store keeps them: an index, the prompts, and the probes' keys.
+
+They are three documents because counting what is left needs only the first, and judging never needs the second.
+"""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+import orjson
+
+from prober.engine.tokens import most_input_tokens
+from prober.errors import StoreError
+from prober.probes.base import Plan
+from prober.store.store import Store, pack, unpack
+from prober_providers.exchange import Message, Request, prompt_bytes
+
+Part = Literal["index", "prompts", "keys"]
+_DIGEST_BYTES = 16
+_PARAMETERS = [field for field in fields(Request) if field.name not in ("messages", "prompt")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Index:
+    """The distinct requests of a subject's plans. Any first part of them is a fair share of each probe's."""
+
+    digests: list[bytes]
+    prompt_bytes: list[int]
+    most_input_tokens: list[int]
+    output_caps: list[int]
+    reply_bytes: list[int]
+    positions: dict[str, list[int]]
+    """By probe, where each of its requests stands in the lists above."""
+    columns: list[str]
+    notes: list[str]
+    """How the subject was read."""
+
+
+class _Turns:
+    """Numbers the distinct turns, so that each is stored and hashed once."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[tuple[str, str], int] = {}
+        self._digests: list[bytes] = []
+
+    def encode(self, request: Request) -> tuple[bytes, dict[str, Any]]:
+        """The request's digest, and its stored form. Defaults are left out, so that a new field changes neither."""
+        values = ((field, getattr(request, field.name)) for field in _PARAMETERS)
+        stored = {field.name: value for field, value in values if value != field.default}
+        if "temperature" in stored:
+            stored["temperature"] = float(request.temperature)
+        if request.messages is None:
+            stored["prompt"] = request.prompt
+        digest = hashlib.sha256(orjson.dumps(stored, option=orjson.OPT_SORT_KEYS))
+        if request.messages is not None:
+            stored["turns"] = [self._number(turn["role"], turn["content"]) for turn in request.messages]
+            digest.update(b"".join([self._digests[number] for number in stored["turns"]]))
+        return digest.digest()[:_DIGEST_BYTES], stored
+
+    def _number(self, role: str, content: str) -> int:
+        number = self.numbers.setdefault((role, content), len(self.numbers))
+        if number == len(self._digests):
+            self._digests.append(hashlib.sha256(f"{role}:{content}".encode()).digest())
+        return number
+
+
+def document_name(part: Part, plan_id: str) -> str:
+    return f"{part}/{plan_id}"
+
+
+def encode_plans(plans: Mapping[str, Plan[Any]], columns: Sequence[str], notes: Sequence[str]) -> dict[Part, bytes]:
+    turns = _Turns()
+    distinct: dict[bytes, int] = {}
+    kept: list[tuple[Request, dict[str, Any], int]] = []
+    positions = {name: [0] * len(plan.requests) for name, plan in plans.items()}
+    places = [(at / len(plan.requests), name, at) for name, plan in plans.items() for at in range(len(plan.requests))]
+    for _, name, at in sorted(places):
+        request = plans[name].requests[at]
+        digest, stored = turns.encode(request)
+        positions[name][at] = distinct.setdefault(digest, len(distinct))
+        if len(distinct) > len(kept):
+            kept.append((request, stored, plans[name].reply_bytes))
+    index = {
+        "digests": b"".join(distinct).hex(),
+        "prompt_bytes": [prompt_bytes(request) for request, _, _ in kept],
+        "most_input_tokens": [most_input_tokens(request) for request, _, _ in kept],
+        "output_caps": [request.max_tokens for request, _, _ in kept],
+        "reply_bytes": [reply_bytes for _, _, reply_bytes in kept],
+        "positions": positions,
+        "columns": list(columns),
+        "notes": list(notes),
+    }
+    return {
+        "prompts": pack({"turns": list(turns.numbers), "requests": [stored for _, stored, _ in kept]}),
+        "keys": pack({name: plan.key for name, plan in plans.items()}),
+        "index": pack(index),
+    }
+
+
+def decode_index(body: bytes) -> Index:
+    stored = unpack(body)
+    joined = bytes.fromhex(stored.pop("digests"))
+    return Index(digests=[joined[at : at + _DIGEST_BYTES] for at in range(0, len(joined), _DIGEST_BYTES)], **stored)
+
+
+def decode_requests(body: bytes, positions: Sequence[int]) -> list[Request]:
+    stored = unpack(body)
+    turns = [Message(role=role, content=content) for role, content in stored["turns"]]
+    requests = []
+    for position in positions:
+        values = stored["requests"][position]
+        if "turns" in values:
+            values["messages"] = tuple([turns[number] for number in values.pop("turns")])
+        requests.append(Request(**values))
+    return requests
+
+
+async def load(store: Store, plan_id: str, *parts: Part) -> list[bytes]:
+    bodies = [body for body in await store.documents(*(document_name(part, plan_id) for part in parts)) if body]
+    if len(bodies) < len(parts):
+        raise StoreError("The run folder has lost a plan. Run the audit again in another folder, with --out.")
+    return bodies

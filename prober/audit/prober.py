@@ -1,0 +1,136 @@
+"""The library's front: `Prober`, its streams, and `run_sync`."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from prober.audit.description import Audit
+from prober.audit.events import Event
+from prober.audit.outbox import Outbox
+from prober.audit.run import INTERRUPTED, Run, Shared
+from prober.engine.lanes import Lanes
+from prober.errors import UsageError
+from prober.results import Result
+from prober.tasks import run_in_own_loop, uninterrupted
+from prober_providers.http import open_http
+
+if TYPE_CHECKING:
+    import httpx
+
+_GRACE_ON_CANCEL = 1.0
+
+
+class Stream:
+    """A running audit's events. Get one from `Prober.stream`."""
+
+    def __init__(self, run: Run, outbox: Outbox) -> None:
+        self._run = run
+        self._outbox = outbox
+        self._task = asyncio.create_task(run.execute())
+        self._task.add_done_callback(lambda _: outbox.close())
+        self._outcome_seen = False
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        if event := await self._outbox.get():
+            return event
+        await self.result()
+        raise StopAsyncIteration
+
+    async def result(self) -> Result:
+        """Wait for the audit to end. Events that have not been read are dropped."""
+        self._outbox.stop_listening()
+        await asyncio.wait([self._task])
+        self._outcome_seen = True
+        if self._task.cancelled():
+            raise UsageError(
+                "The audit was cancelled when its stream closed. Await `result()` inside the `async with`."
+            )
+        return self._task.result()
+
+    def stop(self, *, grace: float = 10.0) -> None:
+        """Send nothing more, wait `grace` seconds at most for replies in flight, and end with a partial result."""
+        self._run.stop(INTERRUPTED, grace)
+
+    async def _close(self) -> None:
+        self._outbox.stop_listening()
+        if not self._task.done():
+            self.stop(grace=_GRACE_ON_CANCEL)
+            await self._run.idle()
+            self._task.cancel()
+            await asyncio.wait([self._task])
+        if not self._task.cancelled() and not self._outcome_seen:
+            self._task.result()
+
+
+class Prober:
+    """Runs audits. Those that share a `Prober` share its connections and its rate limits.
+
+    `transport` replaces the network with any httpx transport. `limits` is the `ratelimits.toml` for audits that
+    name none. `environ` holds keys and URLs, in place of the process's environment.
+    """
+
+    def __init__(
+        self,
+        *,
+        transport: "httpx.AsyncBaseTransport | None" = None,
+        limits: str | os.PathLike[str] | None = None,
+        environ: Mapping[str, str] | None = None,
+    ) -> None:
+        self._transport = transport
+        self._limits = Path(limits) if limits else None
+        self._environ = os.environ if environ is None else environ
+        self._shared: Shared | None = None
+        self._users = 0
+
+    async def __aenter__(self) -> Self:
+        self._enter()
+        return self
+
+    def _enter(self) -> Shared:
+        if self._shared is None:
+            http = open_http(self._transport, self._environ)
+            self._shared = Shared(http=http, lanes=Lanes(), environ=self._environ, limits=self._limits)
+        self._users += 1
+        return self._shared
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._users -= 1
+        if not self._users and (shared := self._shared):
+            self._shared = None
+            await uninterrupted(shared.http.aclose())
+
+    async def run(self, audit: Audit) -> Result:
+        """Run `audit` to its end. If cancelled, it keeps every reply that has arrived or does so within a second."""
+        async with self._start(audit, Outbox(listening=False)) as stream:
+            return await stream.result()
+
+    @asynccontextmanager
+    async def stream(self, audit: Audit, *, replies: bool = True) -> AsyncIterator[Stream]:
+        """Run `audit`, giving its events as they come, without `Replied` if `replies` is false.
+
+        Leaving the block early cancels the audit.
+        """
+        async with self._start(audit, Outbox(listening=True, replies=replies)) as stream:
+            yield stream
+
+    @asynccontextmanager
+    async def _start(self, audit: Audit, outbox: Outbox) -> AsyncIterator[Stream]:
+        stream = Stream(Run(audit, self._enter(), outbox), outbox)
+        try:
+            yield stream
+        finally:
+            try:
+                await uninterrupted(stream._close())
+            finally:
+                await self.__aexit__()
+
+
+def run_sync(audit: Audit) -> Result:
+    """Run `audit` from a script, or from a notebook whose event loop is already running."""
+    return run_in_own_loop(Prober().run(audit))

@@ -1,0 +1,75 @@
+"""The subjects that an audit names, found but not yet read."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+from prober.audit.description import Audit, settings_for_table
+from prober.errors import UsageError, unknown_name
+from prober.probes.base import SubjectKind
+from prober.probes.options import ProbeOptions
+from prober.probes.registry import AnyProbe, find_probe, probes_for
+from prober.subjects.canaries import read_manifest
+from prober.subjects.sources import TableSource, find_tables, fingerprint, read_table
+
+_HOW_TO_NAME: Mapping[SubjectKind, str] = {"table": "a table file or folder", "canaries": "--canaries FILE"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    name: str
+    kind: SubjectKind
+    probes: list[AnyProbe]
+    options: ProbeOptions
+    fingerprint: Callable[[], str]
+    """A hash of the source, far cheaper than `read`."""
+    read: Callable[[], Any]
+    read_as: str = ""
+    """All besides the source that decides what `read` returns."""
+    skippable: bool = False
+    """Found in a folder, so the audit goes on without it if it is unreadable."""
+
+
+def find_subjects(audit: Audit) -> list[Subject]:
+    named = [find_probe(name) for name in audit.probes if name != "all"]
+    subjects = [_table(audit, source) for source in find_tables(cast(Any, audit.tables))]
+    if audit.canaries is not None:
+        subjects.append(_canaries(audit, Path(audit.canaries), {subject.name for subject in subjects}))
+    if not subjects:
+        raise UsageError(f"There is nothing to audit. Give {' or '.join(_HOW_TO_NAME.values())}.")
+    for probe in named:
+        if all(subject.kind != probe.subject_kind for subject in subjects):
+            raise UsageError(f"The {probe.name} probe needs {_HOW_TO_NAME[probe.subject_kind]}.")
+    names = {subject.name for subject in subjects}
+    for name in audit.table_settings.keys() - names:
+        raise UsageError(f"table_settings is for a table that is not audited. {unknown_name('table', name, names)}")
+    return subjects
+
+
+def _table(audit: Audit, source: TableSource) -> Subject:
+    options, reading = settings_for_table(audit, source.name)
+    own_name = source.origin.name if isinstance(source.origin, Path) else source.name
+    return Subject(
+        name=source.name,
+        kind="table",
+        probes=probes_for("table", audit.probes),
+        options=options,
+        fingerprint=partial(fingerprint, source),
+        read=partial(read_table, source, reading),
+        read_as=f"{own_name!a} {reading.model_dump_json(exclude_defaults=True)}",
+        skippable=source.found_in_folder,
+    )
+
+
+def _canaries(audit: Audit, path: Path, taken: set[str]) -> Subject:
+    manifest = read_manifest(path)
+    return Subject(
+        name=path.name if path.name not in taken else f"{path.name} (canaries)",
+        kind="canaries",
+        probes=probes_for("canaries", audit.probes),
+        options=settings_for_table(audit, path.name)[0],
+        fingerprint=lambda: manifest.digest,
+        read=lambda: manifest,
+    )

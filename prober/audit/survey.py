@@ -1,0 +1,116 @@
+"""The pass before any sending: read each subject in turn, store its plans, and count what is left to ask.
+
+So a bad file costs no money, and totals are exact. Only one subject is in memory at a time.
+"""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+from prober.audit import plans
+from prober.audit.agenda import Agenda, AgendaModel, AgendaSubject
+from prober.audit.description import Audit
+from prober.audit.models import OpenModel
+from prober.audit.subjects import Subject
+from prober.audit.workload import Workload
+from prober.engine.headroom import Headroom
+from prober.errors import UsageError, unknown_name
+from prober.probes.base import Brief
+from prober.results import Notice
+from prober.store.store import Store
+from prober.tasks import Worker
+from prober.version import VERSION
+
+
+@dataclass(frozen=True)
+class Survey:
+    agenda: Agenda
+    workloads: list[Workload]
+
+
+async def survey(
+    audit: Audit,
+    subjects: Sequence[Subject],
+    models: Sequence[OpenModel],
+    store: Store,
+    worker: Worker,
+    on_subject: Callable[[], None] = lambda: None,
+) -> Survey:
+    agenda = Agenda(version=VERSION, seed=audit.seed, alpha=audit.alpha, models=[])
+    workloads = []
+    for model in models:
+        profile = model.profile
+        model_id = await store.model_id(profile.identity, profile.name)
+        agenda.models.append(AgendaModel(name=profile.name, id=model_id, mode=profile.mode, priced=bool(model.tariff)))
+        workloads.append(Workload(tariff=model.tariff, headroom=Headroom(profile, audit.reasoning_tokens)))
+    wanted: set[str] = set()
+    columns: set[str] = set()
+    for subject in subjects:
+        try:
+            entry, indexes = await _plan_subject(audit, subject, models, store, worker)
+        except UsageError as error:
+            if not subject.skippable:
+                raise
+            agenda.notices.append(Notice(message=f"Skipped: {error}", incomplete=True))
+        else:
+            agenda.subjects.append(entry)
+            wanted.update(subject.options.mask)
+            columns.update(indexes[0].columns)
+            for listed, workload, index in zip(agenda.models, workloads, indexes, strict=True):
+                await worker.run(workload.add, index, await store.answers(listed.id, index.digests))
+        if store.failure:
+            raise store.failure
+        on_subject()
+    if not agenda.subjects:
+        raise UsageError(f"No table could be read. {agenda.notices[0].message.removeprefix('Skipped: ')}")
+    # An option may be meant for some of the tables, but one that fits none is a mistake.
+    for name in wanted - columns:
+        raise UsageError(unknown_name("column", name, columns))
+    return Survey(agenda, workloads)
+
+
+async def _plan_subject(
+    audit: Audit, subject: Subject, models: Sequence[OpenModel], store: Store, worker: Worker
+) -> tuple[AgendaSubject, list[plans.Index]]:
+    fingerprint = await worker.run(subject.fingerprint)
+    read = cache(subject.read)
+    plan_ids, indexes = [], {}
+    for model in models:
+        briefs = _briefs(audit, subject, model)
+        plan_ids.append(plan_id := _plan_id(subject, fingerprint, briefs))
+        if plan_id in indexes:
+            continue
+        (body,) = await store.documents(plans.document_name("index", plan_id))
+        if body is None:
+            documents = await worker.run(_plan, subject, read, briefs)
+            for part, document in documents.items():
+                store.keep_document(plans.document_name(part, plan_id), document)
+            body = documents["index"]
+        indexes[plan_id] = plans.decode_index(body)
+    entry = AgendaSubject(name=subject.name, kind=subject.kind, fingerprint=fingerprint, plan_ids=plan_ids)
+    return entry, [indexes[plan_id] for plan_id in plan_ids]
+
+
+def _briefs(audit: Audit, subject: Subject, model: OpenModel) -> list[Brief]:
+    brief = Brief(
+        seed=audit.seed,
+        alpha=audit.alpha,
+        mode=model.profile.mode,
+        context_tokens=model.profile.context_tokens or audit.context_tokens,
+        with_row_completion=any(probe.name == "row-completion" for probe in subject.probes),
+        options=subject.options,
+    )
+    return [replace(brief, named=probe.name in audit.probes) for probe in subject.probes]
+
+
+def _plan_id(subject: Subject, fingerprint: str, briefs: Sequence[Brief]) -> str:
+    probes = [(probe.name, probe.revision) for probe in subject.probes]
+    return hashlib.sha256(ascii((VERSION, fingerprint, subject.read_as, probes, briefs)).encode()).hexdigest()[:32]
+
+
+def _plan(subject: Subject, read: Callable[[], Any], briefs: Sequence[Brief]) -> dict[plans.Part, bytes]:
+    content = read()
+    made = {probe.name: probe.plan(content, brief) for probe, brief in zip(subject.probes, briefs, strict=True)}
+    return plans.encode_plans(made, getattr(content, "columns", ()), getattr(content, "notes", ()))

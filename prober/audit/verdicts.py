@@ -1,0 +1,86 @@
+"""One verdict per subject and model, and the correction across all of them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from prober.results import Finding, Scope, Verdict, VerdictName
+
+_TESTED = ("evidence", "no-evidence", "inconclusive")
+
+
+def combine_findings(groups: Sequence[Sequence[Finding]], alpha: float) -> tuple[Verdict, ...]:
+    """Each group holds one subject's findings for one model."""
+    combined = [_combine(group, alpha, len(groups)) for group in groups]
+    threshold = sweep_threshold([log_e for _, log_e in combined], alpha)
+    return tuple(
+        replace(verdict, holds_across_sweep=verdict.verdict == "evidence" and log_e >= threshold)
+        for verdict, log_e in combined
+    )
+
+
+def sweep_threshold(log_e_values: Sequence[float], alpha: float) -> float:
+    """The e-BH procedure (Wang and Ramdas, 2022): the least log e-value that is a discovery."""
+    count = len(log_e_values)
+    ranked = enumerate(sorted(log_e_values, reverse=True), start=1)
+    return min((log_e for rank, log_e in ranked if log_e >= -math.log(alpha * rank / count)), default=math.inf)
+
+
+def _combine(findings: Sequence[Finding], alpha: float, sweep_size: int) -> tuple[Verdict, float]:
+    tested = [finding for finding in findings if finding.verdict in _TESTED]
+    scope: Scope | None = None
+    if len(tested) > 1:
+        log_e = _log_mean_e(tested)
+        p_value: float | None = math.exp(-max(0.0, log_e))
+        name, reason = _weigh(tested, significant=log_e >= -math.log(alpha))
+    else:
+        (alone, *_) = tested or sorted(findings, key=lambda finding: finding.verdict != "not-testable")
+        name, reason, p_value = alone.verdict, alone.reason, alone.p_value
+        log_e = _log_e_alone(alone, alpha / sweep_size)
+    if name == "evidence" and any(finding.probe != "canary" for finding in tested):
+        beyond_header = [finding for finding in tested if finding.probe != "header"]
+        scope = "table" if any(finding.verdict == "evidence" for finding in beyond_header) else "first-rows"
+    first = findings[0]
+    verdict = Verdict(
+        subject=first.subject,
+        model=first.model,
+        verdict=name,
+        p_value=p_value,
+        scope=scope,
+        holds_across_sweep=False,
+        reason=reason,
+    )
+    return verdict, log_e
+
+
+def _log_mean_e(findings: Sequence[Finding]) -> float:
+    """An average of e-values is an e-value, however they depend on each other."""
+    logs = [finding.log_e_value for finding in findings if finding.log_e_value is not None]
+    if not logs:
+        return -math.inf
+    top = max(logs)
+    return top + math.log(sum(math.exp(log_e - top) for log_e in logs) / len(findings))
+
+
+def _log_e_alone(finding: Finding, level: float) -> float:
+    """An exact p-value stakes everything on passing `level`, which makes it an e-value too."""
+    if finding.verdict not in _TESTED or finding.p_value is None:
+        return -math.inf
+    if finding.log_e_value is not None:
+        return finding.log_e_value
+    return -math.log(level) if finding.p_value <= level else -math.inf
+
+
+def _weigh(tested: Sequence[Finding], *, significant: bool) -> tuple[VerdictName, str]:
+    strongest = max(tested, key=lambda finding: finding.log_e_value or -math.inf)
+    if significant:
+        return "evidence", strongest.reason
+    widest_first = sorted(tested, key=lambda finding: -finding.planned)
+    for finding in widest_first:
+        if finding.verdict == "inconclusive":
+            return "inconclusive", finding.reason
+    if strongest.verdict == "evidence":
+        return "no-evidence", (
+            f"The {strongest.probe} probe gives evidence, but too little once all {len(tested)} probes count."
+        )
+    return "no-evidence", widest_first[0].reason

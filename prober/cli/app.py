@@ -1,0 +1,59 @@
+"""The `prober` command: its subcommands, and the exit code for each way of ending."""
+
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from prober.cli import exits
+from prober.cli.demo import demo
+from prober.cli.plant import plant
+from prober.cli.run import run
+from prober.cli.sandbox import sandbox
+from prober.errors import ProberError
+from prober.report.text import printable
+from prober.version import VERSION
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+for command in (demo, run, plant, sandbox):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+def prober(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Find out whether a language model has memorized a table, a canary or private text."""
+    if version or context.invoked_subcommand is None:
+        typer.echo(f"prober {VERSION}" if version else context.get_help())
+        raise typer.Exit
+
+
+def invoke(arguments: Sequence[str]) -> int:
+    try:
+        return int(app(list(arguments), prog_name="prober", standalone_mode=False) or exits.FINISHED)
+    except ProberError as error:
+        return _complain(str(error))
+    except (KeyboardInterrupt, typer.Abort):
+        return exits.INTERRUPTED
+    except typer.TyperException as error:
+        return _complain(f"{error.format_message()} See --help.")
+    except Exception:
+        traceback.print_exc()
+        typer.echo("This is a bug in Prober. Replies already received are kept in the run folder.", err=True)
+        return exits.BUG
+
+
+def _complain(message: str) -> int:
+    typer.echo(f"Error: {printable(message)}", err=True)
+    return exits.BAD_USAGE
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    sys.exit(invoke(sys.argv[1:]))

@@ -1,0 +1,32 @@
+"""What a command may do to its process, and the library never does."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+_ENOUGH_FILES = 65_536
+
+
+def allow_many_connections() -> None:
+    """Each connection is an open file, and the usual soft limit on those is 1,024 or less."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            wanted = _ENOUGH_FILES if hard == resource.RLIM_INFINITY else hard
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def environment() -> dict[str, str]:
+    """The process's variables, over those of a `.env` file in the working folder."""
+    from io import StringIO
+
+    from dotenv import dotenv_values
+
+    from prober.settings import read_text
+
+    file = Path(".env")
+    saved = dotenv_values(stream=StringIO(read_text(file))) if file.is_file() else {}
+    return {**{name: value for name, value in saved.items() if value is not None}, **os.environ}

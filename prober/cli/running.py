@@ -1,0 +1,97 @@
+"""Running an audit in a terminal: live progress, Ctrl-C, and the closing summary."""
+
+import asyncio
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from os import PathLike
+
+from rich.console import Console
+
+from prober.audit.description import Audit
+from prober.audit.events import Noticed, Progress
+from prober.audit.prober import Prober, Stream
+from prober.cli import exits
+from prober.cli.process import allow_many_connections
+from prober.cli.progress import ProgressLine
+from prober.report.terminal import notice_text, plain, summary
+from prober.results import Result
+
+_SIGNAL_BASE = 128
+
+
+class _Interrupts:
+    """The first signal stops the run and keeps what is in flight. The second leaves at once."""
+
+    def __init__(self, console: Console) -> None:
+        self.received: int | None = None
+        self.stream: Stream | None = None
+        """Set once sending has begun. Until then there is nothing to wait for."""
+        self._console = console
+        self._loop = asyncio.get_running_loop()
+        self._task = asyncio.current_task()
+
+    @contextmanager
+    def handled(self) -> Iterator[None]:
+        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        earlier = {number: signal.signal(number, self._on_signal) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        if self.received:
+            os._exit(_SIGNAL_BASE + number)
+        self.received = number
+        self._loop.call_soon_threadsafe(self._stop)
+
+    def _stop(self) -> None:
+        if self.stream is not None:
+            self._console.print("Stopping, after the replies in flight. Press Ctrl-C again to leave now.")
+            self.stream.stop()
+        elif self._task is not None:
+            self._task.cancel()
+
+
+def run_live(audit: Audit, environ: Mapping[str, str]) -> tuple[Result, int | None]:
+    """The result, and the signal that cut the run short, if one did."""
+    allow_many_connections()
+    return asyncio.run(_follow(audit, environ, Console(stderr=True, highlight=False)))
+
+
+async def _follow(audit: Audit, environ: Mapping[str, str], console: Console) -> tuple[Result, int | None]:
+    interrupts = _Interrupts(console)
+    try:
+        with interrupts.handled(), ProgressLine(console) as line:
+            async with Prober(environ=environ).stream(audit, replies=False) as stream:
+                async for event in stream:
+                    if isinstance(event, Progress):
+                        interrupts.stream = stream if event.stage == "sending" else None
+                        line.show(event)
+                    elif isinstance(event, Noticed):
+                        console.print(notice_text(event.notice), soft_wrap=True)
+                return await stream.result(), interrupts.received
+    except asyncio.CancelledError:
+        console.print("Stopped. Run it again to go on.")
+        raise SystemExit(_SIGNAL_BASE + (interrupts.received or signal.SIGINT)) from None
+
+
+def show(result: Result, out: str | PathLike[str] | None, *, json: bool) -> None:
+    if json:
+        sys.stdout.buffer.write(f"{result.to_json()}\n".encode())
+        sys.stdout.flush()
+        return
+    console = Console(highlight=False, soft_wrap=True)
+    console.print(summary(result))
+    console.print(plain(f"The results are in {out}."))
+
+
+def exit_code(result: Result, received_signal: int | None) -> int:
+    if received_signal:
+        return _SIGNAL_BASE + received_signal
+    return exits.FINISHED if result.status == "complete" else exits.INCOMPLETE

@@ -1,0 +1,103 @@
+"""The dollar cap. Each attempt's worst case is charged before it is sent, and refunded as far as its reply allows."""
+
+import math
+from collections.abc import Mapping
+
+from prober.engine.prices import Tariff, to_nanos
+from prober.engine.tokens import most_input_tokens
+from prober.store.records import Tally
+from prober.store.store import Store
+from prober.tasks import Signal
+from prober_providers.backend import Receipt
+from prober_providers.exchange import Request
+
+
+class Budget:
+    """All that a run folder has spent or reserved, against its cap in nanos."""
+
+    def __init__(self, cap: int | None, tallies: Mapping[int, Tally]) -> None:
+        self.cap = cap
+        self.total = Tally()
+        for tally in tallies.values():
+            self.total.add(tally)
+        self.reserved = 0
+        """Nanos held for attempts that have yet to settle."""
+        self.settled = Signal()
+
+    @property
+    def left(self) -> float:
+        return math.inf if self.cap is None else self.cap - self.total.nanos
+
+
+class Account:
+    """One model's spending in one run."""
+
+    def __init__(self, budget: Budget, store: Store, model_id: int, tariff: Tariff | None) -> None:
+        self.budget = budget
+        self.tariff = tariff
+        self.model_id = model_id
+        self.spent = 0
+        """Nanos charged by this run, reservations included."""
+        self.overrun = 1.0
+        """The most by which a bill has passed its reservation, which later ones then allow for."""
+        self._store = store
+        self._billed_as: set[tuple[str | None, str | None]] = set()
+
+    def worst_case(self, request: Request, tier: str | None = None) -> int:
+        return math.ceil(self._bound(request, tier) * self.overrun)
+
+    def _bound(self, request: Request, tier: str | None) -> int:
+        """Until a reply shows how this account is billed, the dearest service tier is assumed."""
+        if self.tariff is None:
+            return 0
+        tokens = most_input_tokens(request)
+        ways = {(tier, None)} if tier else self._billed_as or {(each, None) for each in self.tariff.tiers}
+        return max(rates.most(tokens, request.max_tokens) for way in ways for rates in self.tariff.rates(tokens, *way))
+
+    async def reserve(self, request: Request, *, retry: bool) -> int | None:
+        """Charge the worst case, waiting for others to settle if need be. None if it can never fit."""
+        while (nanos := self.worst_case(request)) > max(0, self.budget.left):
+            if not self.budget.reserved:
+                return None
+            await self.budget.settled.wait()
+        self.hold(nanos, retry=retry)
+        return nanos
+
+    def hold(self, nanos: int, *, retry: bool = False) -> None:
+        self.budget.reserved += nanos
+        self._post(Tally(nanos=nanos, unconfirmed_nanos=nanos, requests=1, retries=retry))
+
+    def cancel(self, held: int, *, retry: bool = False) -> None:
+        """The attempt was never sent."""
+        self._close(held, Tally(nanos=-held, unconfirmed_nanos=-held, requests=-1, retries=-retry))
+
+    def fail(self, held: int, *, maybe_billed: bool) -> None:
+        """The attempt brought no reply. If it may have been billed all the same, it stays charged."""
+        refund = 0 if maybe_billed else held
+        self._close(held, Tally(nanos=-refund, unconfirmed_nanos=-refund))
+
+    def settle(self, held: int, request: Request, receipt: Receipt) -> None:
+        """Replace the reservation with the bill. A reply that states no usage is charged its reservation."""
+        usage, served_as = receipt.reply.usage, receipt.reply.model
+        self._billed_as.add((receipt.tier, served_as))
+        if usage is None:
+            return self.fail(held, maybe_billed=True)
+        cost = 0
+        if self.tariff is not None:
+            cost = self.tariff.rates(usage.input_tokens, receipt.tier, served_as)[0].cost(usage)
+        if receipt.usd is not None and self.tariff is not None and not self.tariff.given_by_user:
+            cost = to_nanos(receipt.usd)
+        if cost > held and (bound := self._bound(request, receipt.tier)):
+            self.overrun = max(self.overrun, cost / bound)
+        tokens = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
+        return self._close(held, Tally(nanos=cost - held, unconfirmed_nanos=-held, **tokens))
+
+    def _close(self, held: int, change: Tally) -> None:
+        self.budget.reserved -= held
+        self._post(change)
+        self.budget.settled.notify()
+
+    def _post(self, change: Tally) -> None:
+        self.spent += change.nanos
+        self.budget.total.add(change)
+        self._store.add_to_tally(self.model_id, change)

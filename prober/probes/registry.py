@@ -1,0 +1,28 @@
+"""Every probe by name, in the order in which results show them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from prober.errors import UsageError, unknown_name
+from prober.probes.base import Probe, SubjectKind
+from prober.probes.canary import CANARY
+from prober.probes.first_token import FIRST_TOKEN
+from prober.probes.header import HEADER
+from prober.probes.row_completion import ROW_COMPLETION
+
+AnyProbe = Probe[Any, Any]
+_ALL: tuple[AnyProbe, ...] = (HEADER, ROW_COMPLETION, FIRST_TOKEN, CANARY)
+PROBES = {probe.name: probe for probe in _ALL}
+
+
+def find_probe(name: str) -> AnyProbe:
+    if name not in PROBES:
+        raise UsageError(unknown_name("probe", name, [*PROBES, "all"]))
+    return PROBES[name]
+
+
+def probes_for(kind: SubjectKind, names: Sequence[str]) -> list[AnyProbe]:
+    """The named probes that apply to a kind of subject, or if there are none its defaults."""
+    applicable = [probe for probe in _ALL if probe.subject_kind == kind]
+    chosen = [probe for probe in applicable if probe.name in names or "all" in names]
+    return chosen or [probe for probe in applicable if probe.default]

@@ -1,0 +1,42 @@
+"""The files that a run leaves beside its store."""
+
+import csv
+import io
+import os
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from prober.errors import StoreError
+from prober.report.text import spreadsheet_text
+from prober.results import FINDING_COLUMNS, Result, finding_row
+
+
+def write_outputs(result: Result, folder: Path) -> None:
+    _replace(folder / "results.json", result.to_json() + "\n")
+    _replace(folder / "results.csv", csv_text([FINDING_COLUMNS, *map(finding_row, result.findings)]))
+
+
+def csv_text(rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(
+        [spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
+    )
+    return text.getvalue()
+
+
+def _replace(path: Path, text: str) -> None:
+    """The file is whole, old or new, and readable by its owner alone."""
+    draft = None
+    try:
+        descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+        draft = Path(name)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(text.encode())
+        draft.replace(path)
+    except OSError as error:
+        if draft:
+            draft.unlink(missing_ok=True)
+        raise StoreError(
+            f"Cannot write {path}: {error.strerror}. Free some disk space or close the file, then run again."
+        ) from error

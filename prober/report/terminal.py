@@ -1,0 +1,116 @@
+"""The summary that the command line prints. All text goes in as `Text`, so none is read as markup."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from prober.report.text import dollars, p_value, printable
+from prober.results import Finding, Notice, Result, Verdict
+
+_STYLES = {"evidence": "bold red", "no-evidence": "green", "inconclusive": "bold yellow"}
+_MOST_VERDICTS_IN_FULL = 12
+_MOST_VERDICTS_LISTED = 40
+_URGENCY = ("evidence", "inconclusive", "no-evidence", "descriptive", "not-testable")
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(printable(text), style=style)
+
+
+def verdict_text(verdict: str) -> Text:
+    return Text(verdict, style=_STYLES.get(verdict, "dim"))
+
+
+def grid(*headings: str, numeric: Sequence[str] = ()) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for heading in headings:
+        table.add_column(heading, justify="right" if heading in numeric else "left", overflow="fold")
+    return table
+
+
+def notice_text(notice: Notice) -> Text:
+    return plain(f"{notice.model}: {notice.message}" if notice.model else notice.message, "yellow")
+
+
+def summary(result: Result) -> RenderableType:
+    parts = _in_full(result) if len(result.verdicts) <= _MOST_VERDICTS_IN_FULL else _in_brief(result.verdicts)
+    return Group(*parts, spend_text(result), *map(notice_text, result.notices))
+
+
+def _in_full(result: Result) -> Iterator[RenderableType]:
+    for verdict in result.verdicts:
+        findings = [each for each in result.findings if (each.subject, each.model) == (verdict.subject, verdict.model)]
+        scope = " (first rows only)" if verdict.scope == "first-rows" else ""
+        yield Text.assemble(
+            plain(f"{verdict.subject}, {verdict.model}: ", "bold"), verdict_text(verdict.verdict), scope
+        )
+        yield plain(verdict.reason)
+        yield _findings_table(findings)
+        for finding in findings:
+            if "by_copies" in finding.details:
+                yield from (Text(), canary_curve(finding))
+        yield Text()
+
+
+def _findings_table(findings: Sequence[Finding]) -> Table:
+    table = grid("Probe", "Verdict", "Answered", "Hits", "Rate (95%)", "p", numeric=("Answered", "Hits", "p"))
+    for finding in findings:
+        table.add_row(
+            finding.probe,
+            verdict_text(finding.verdict),
+            f"{finding.outcomes.get('answered', 0)}/{finding.planned}",
+            "" if finding.hits is None else str(finding.hits),
+            _rate(finding.rate, finding.interval),
+            p_value(finding.p_value),
+        )
+    return table
+
+
+def canary_curve(finding: Finding) -> Table:
+    table = grid("Copies", "Extracted", "Rate (95%)", numeric=("Copies", "Extracted"))
+    for group in finding.details["by_copies"]:
+        copies = {0: "0 (control)", None: "unknown"}.get(group["copies"], str(group["copies"]))
+        table.add_row(copies, f"{group['extracted']}/{group['canaries']}", _rate(group["rate"], group["interval"]))
+    return table
+
+
+def _in_brief(verdicts: Sequence[Verdict]) -> Iterator[RenderableType]:
+    table = grid("Subject", "Model", "Verdict", "p", "Holds across sweep", numeric=("p",))
+    ranked = sorted(verdicts, key=lambda verdict: (_URGENCY.index(verdict.verdict), verdict.p_value or 0))
+    for verdict in ranked[:_MOST_VERDICTS_LISTED]:
+        holds = "yes" if verdict.holds_across_sweep else "no" if verdict.verdict == "evidence" else ""
+        table.add_row(
+            plain(verdict.subject),
+            plain(verdict.model),
+            verdict_text(verdict.verdict),
+            p_value(verdict.p_value),
+            holds,
+        )
+    yield table
+    if len(ranked) > _MOST_VERDICTS_LISTED:
+        yield Text(f"and {len(ranked) - _MOST_VERDICTS_LISTED:,} more, in results.csv", style="dim")
+    counts = Counter(verdict.verdict for verdict in ranked)
+    yield Text(f"\nVerdicts: {', '.join(f'{count:,} {name}' for name, count in counts.items())}.")
+
+
+def _rate(rate: float | None, interval: Sequence[float] | None) -> str:
+    if rate is None:
+        return ""
+    return f"{rate:.0%} ({interval[0]:.0%} to {interval[1]:.0%})" if interval else f"{rate:.0%}"
+
+
+def spend_text(result: Result) -> Text:
+    spend = result.spend
+    unpriced = [model.model for model in result.models if not model.priced]
+    line = f"{spend.requests:,} requests, {spend.retries:,} of them retries; {spend.input_tokens + spend.output_tokens:,} tokens"
+    if len(unpriced) < len(result.models) or spend.usd:
+        line += f"; {dollars(spend.usd)}"
+    if spend.unconfirmed_usd:
+        line += f", of which {dollars(spend.unconfirmed_usd)} is the worst case of requests that reported no usage"
+    if unpriced:
+        line += f"; no price is known for {', '.join(unpriced)} (see --price)"
+    return plain(f"Spent so far: {line}.")

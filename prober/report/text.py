@@ -1,0 +1,33 @@
+"""Keeping users' and models' text inert wherever it is shown."""
+
+import re
+
+# Control characters drive terminals; the marks of direction and the line separators reorder what is read.
+_ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+_NUMBER = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with anything that a terminal would obey written as an escape."""
+    return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def spreadsheet_text(cell: str) -> str:
+    """`cell`, behind an apostrophe if a spreadsheet would run it as a formula."""
+    runs = cell.lstrip().startswith(_FORMULA_STARTS) and not _NUMBER.fullmatch(cell.strip())
+    return f"'{cell}" if runs or cell.startswith(("\t", "\r")) else cell
+
+
+def dollars(usd: float) -> str:
+    return f"${usd:,.2f}" if usd >= 1 or not usd else f"${usd:.4f}" if usd >= 1e-4 else f"${usd:.2g}"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def p_value(p: float | None) -> str:
+    return "" if p is None else "<1e-300" if p < 1e-300 else f"{p:.2g}"

@@ -1,0 +1,41 @@
+"""Reading settings from TOML and arguments, with mistakes reported in one line."""
+
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from prober.errors import UsageError, unknown_name
+
+
+def read_text(path: Path) -> str:
+    """A settings file, as any common editor saves it."""
+    try:
+        raw = path.read_bytes()
+        encoding = "utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
+        return raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(
+            f"{path} is not valid TOML: {error}. Put text in straight quotes, and Windows paths in 'single' ones."
+        ) from error
+
+
+def explain(error: ValidationError, known_keys: Iterable[str]) -> str:
+    """The first thing that pydantic refused, as a sentence."""
+    problem = error.errors()[0]
+    path = [str(part) for part in problem["loc"]]
+    if problem["type"] == "extra_forbidden":
+        return unknown_name("setting", path[-1], set(known_keys) - {path[-1]})
+    message = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    return f"{'.'.join(path) or 'A setting'} cannot be {problem['input']!r}: {message.rstrip('.')}."

@@ -1,0 +1,178 @@
+"""The SQL behind a run folder. It blocks, so `Store` calls it from a thread of its own."""
+
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import astuple, dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import filelock
+
+from prober.errors import StoreError
+from prober.store.records import TALLY_COLUMNS, Answer, Tally
+from prober.store.schema import MIGRATIONS, format_version, migrate
+from prober_providers.exchange import Reply, Usage
+
+FILE_NAME = "run.sqlite"
+_T = TypeVar("_T")
+_ANSWER_COLUMNS = "request, finish, text, served_as, input_tokens, output_tokens, output_cap, temperature_ignored"
+_ADD_TALLY = f"UPDATE models SET {', '.join(f'{name} = {name} + ?' for name in TALLY_COLUMNS)} WHERE id = ?"
+# One statement for many rows: sqlite3 gives up the GIL per statement, and a busy loop is slow to return it.
+_ROWS_PER_STATEMENT = 100
+
+
+@dataclass
+class Changes:
+    """Writes that land in one transaction."""
+
+    answers: dict[tuple[int, bytes], Answer] = field(default_factory=dict)
+    tallies: dict[int, Tally] = field(default_factory=dict)
+    documents: dict[str, bytes | None] = field(default_factory=dict)
+    """None deletes."""
+
+    def add_tally(self, model: int, change: Tally) -> None:
+        if model not in self.tallies:
+            self.tallies[model] = Tally()
+        self.tallies[model].add(change)
+
+    def absorb(self, later: "Changes") -> None:
+        self.answers.update(later.answers)
+        self.documents.update(later.documents)
+        for model, change in later.tallies.items():
+            self.add_tally(model, change)
+
+
+class Database:
+    """One run's database: a folder's, or with no folder one in memory."""
+
+    def __init__(self, folder: Path | None, *, read_only: bool = False) -> None:
+        self._where = str(folder / FILE_NAME) if folder else "The store"
+        self._read_only = read_only
+        self._unwritten = Changes()
+        with ExitStack() as resources:
+            try:
+                self._connection = self._connect(folder, resources)
+            except (OSError, sqlite3.Error) as error:
+                cause = getattr(error, "strerror", None) or error
+                raise StoreError(f"Cannot open {self._where}: {cause}. Choose another folder with --out.") from error
+            self._resources = resources.pop_all()
+
+    def _connect(self, folder: Path | None, resources: ExitStack) -> sqlite3.Connection:
+        path = folder / FILE_NAME if folder else None
+        if path is None or (self._read_only and not path.exists()):
+            address = ":memory:"
+        elif self._read_only:
+            address = f"{path.resolve().as_uri()}?mode=ro"
+        else:
+            _claim(path, resources)
+            address = path.resolve().as_uri()
+        connection = sqlite3.connect(address, uri=True, isolation_level=None)
+        resources.callback(connection.close)
+        outdated = format_version(connection, self._where) < len(MIGRATIONS)
+        if self._read_only and outdated:
+            original, connection = connection, sqlite3.connect(":memory:", isolation_level=None)
+            resources.callback(connection.close)
+            original.backup(connection)
+        elif not self._read_only:
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute("PRAGMA synchronous = FULL")
+        migrate(connection, self._where)
+        return connection
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def model_id(self, identity: str | None, name: str) -> int:
+        """The row that holds a model's replies. A model with no identity gets a new one each time."""
+        found = self._connection.execute("SELECT id FROM models WHERE identity = ?", (identity,)).fetchone()
+        if found:
+            return int(found[0])
+        if self._read_only:
+            return 0
+        insert = "INSERT INTO models (identity, name) VALUES (?, ?)"
+        return self._connection.execute(insert, (identity, name)).lastrowid or 0
+
+    def tallies(self) -> dict[int, Tally]:
+        rows = self._connection.execute(f"SELECT id, {', '.join(TALLY_COLUMNS)} FROM models")
+        totals = Changes(tallies={row[0]: Tally(**dict(zip(TALLY_COLUMNS, row[1:], strict=True))) for row in rows})
+        totals.absorb(self._unwritten)
+        return totals.tallies
+
+    def document(self, name: str) -> bytes | None:
+        if name in self._unwritten.documents:
+            return self._unwritten.documents[name]
+        found = self._connection.execute("SELECT body FROM documents WHERE name = ?", (name,)).fetchone()
+        return found[0] if found else None
+
+    def answers(self, model: int, requests: Sequence[bytes]) -> dict[bytes, Answer]:
+        found: dict[bytes, Answer] = {}
+        for chunk in _chunks(requests):
+            select = f"SELECT {_ANSWER_COLUMNS} FROM answers WHERE model = ? AND request IN {_slots(len(chunk))}"
+            for request, *columns in self._connection.execute(select, (model, *chunk)).fetchall():
+                found[request] = _answer_from(*columns)
+        if unwritten := self._unwritten.answers:
+            found.update((key, unwritten[model, key]) for key in requests if (model, key) in unwritten)
+        return found
+
+    def write(self, changes: Changes) -> None:
+        """Commit `changes`. If that fails they can still be read, and the next write tries them again."""
+        self._unwritten.absorb(changes)
+        with self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            self._insert_answers(self._unwritten.answers)
+            for model, change in self._unwritten.tallies.items():
+                self._connection.execute(_ADD_TALLY, (*astuple(change), model))
+            for name, body in self._unwritten.documents.items():
+                if body is None:
+                    self._connection.execute("DELETE FROM documents WHERE name = ?", (name,))
+                else:
+                    self._connection.execute("REPLACE INTO documents VALUES (?, ?)", (name, body))
+        self._unwritten = Changes()
+
+    def _insert_answers(self, answers: Mapping[tuple[int, bytes], Answer]) -> None:
+        rows = [(*key, *_columns_of(answer)) for key, answer in answers.items()]
+        for chunk in _chunks(rows):
+            values = ", ".join([_slots(len(chunk[0]))] * len(chunk))
+            self._connection.execute(
+                f"REPLACE INTO answers (model, {_ANSWER_COLUMNS}) VALUES {values}",
+                [cell for row in chunk for cell in row],
+            )
+
+
+def _claim(path: Path, resources: ExitStack) -> None:
+    """Become the folder's one writer. The lock is the kernel's, so it cannot outlive a killed process."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        resources.enter_context(filelock.FileLock(path.with_name(".lock"), timeout=0, mode=0o600))
+    except filelock.Timeout:
+        raise StoreError(
+            f"Another run is writing to {path.parent}. Wait for it, or choose another folder with --out."
+        ) from None
+    if not path.exists():
+        path.touch(mode=0o600)
+
+
+def _chunks(items: Sequence[_T]) -> Iterator[Sequence[_T]]:
+    return (items[at : at + _ROWS_PER_STATEMENT] for at in range(0, len(items), _ROWS_PER_STATEMENT))
+
+
+def _slots(count: int) -> str:
+    return f"({','.join('?' * count)})"
+
+
+def _columns_of(answer: Answer) -> tuple[object, ...]:
+    if (reply := answer.reply) is None:
+        return "error", answer.error, None, None, None, answer.output_cap, 0
+    tokens = (reply.usage.input_tokens, reply.usage.output_tokens) if reply.usage else (None, None)
+    return reply.finish, reply.text, reply.model, *tokens, answer.output_cap, int(answer.temperature_ignored)
+
+
+def _answer_from(
+    finish: Any, text: str, served_as: str, tokens_in: int | None, tokens_out: int, cap: int, ignored: int
+) -> Answer:
+    if finish == "error":
+        return Answer(error=text, output_cap=cap)
+    usage = None if tokens_in is None else Usage(input_tokens=tokens_in, output_tokens=tokens_out)
+    reply = Reply(text=text, finish=finish, usage=usage, model=served_as)
+    return Answer(reply=reply, output_cap=cap, temperature_ignored=bool(ignored))

@@ -1,0 +1,40 @@
+"""What the store keeps."""
+
+from dataclasses import dataclass, fields
+
+from prober_providers.exchange import Reply
+
+
+@dataclass(slots=True, kw_only=True)
+class Tally:
+    """A model's spending, or a change to it. Money is in billionths of a dollar, so sums are exact."""
+
+    nanos: int = 0
+    unconfirmed_nanos: int = 0
+    """The part of `nanos` that is a reservation: in flight, or of unknown fate."""
+    requests: int = 0
+    retries: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    def add(self, other: "Tally") -> None:
+        self.nanos += other.nanos
+        self.unconfirmed_nanos += other.unconfirmed_nanos
+        self.requests += other.requests
+        self.retries += other.retries
+        self.input_tokens += other.input_tokens
+        self.output_tokens += other.output_tokens
+
+
+TALLY_COLUMNS = tuple(field.name for field in fields(Tally))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Answer:
+    """How a query ended: with a reply, or with the error that the last attempt met."""
+
+    reply: Reply | None = None
+    error: str | None = None
+    output_cap: int = 0
+    """The cap as sent, which includes any room for reasoning."""
+    temperature_ignored: bool = False

@@ -1,0 +1,61 @@
+"""Tables and models for tests of whole audits."""
+
+import random
+
+from prober import Audit, Reply
+from prober_providers.exchange import turn_texts
+
+
+def table_text(seed=0, rows=150):
+    rng = random.Random(seed)
+    lines = [
+        f"{rng.randrange(100_000):05},{rng.uniform(0, 99):.2f},{rng.choice(['red', 'green', 'blue'])}"
+        for _ in range(rows)
+    ]
+    return "\n".join(["code,weight,colour", *lines]) + "\n"
+
+
+def write_table(path, seed=0, rows=150):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(table_text(seed, rows))
+    return path
+
+
+def last_text(request):
+    return turn_texts(request)[-1]
+
+
+def memorizer(*texts):
+    """Continues any of `texts`, and copies the last row of anything else."""
+
+    def respond(request):
+        tail = last_text(request)[-30:]
+        for text in texts:
+            if (at := text.find(tail)) >= 0:
+                return Reply(text=text[at + len(tail) :][: request.max_tokens])
+        return copycat(request)
+
+    return respond
+
+
+def copycat(request):
+    return Reply(text=last_text(request).rstrip("\n").rpartition("\n")[2] + "\n")
+
+
+def audit_of(sandbox, table, **settings):
+    defaults = {"models": ["compatible/m"], "probes": ["row-completion"], "queries": 40}
+    return Audit(tables=table, base_url=f"{sandbox.url}/v1", **{**defaults, **settings})
+
+
+class Scripted:
+    """A model object that answers with `respond`, and remembers what it was asked."""
+
+    mode = "chat"
+
+    def __init__(self, respond=copycat, name="scripted", revision=None):
+        self.name, self.revision, self.respond, self.asked = name, revision, respond, []
+
+    async def generate(self, request):
+        self.asked.append(request)
+        reply = self.respond(request)
+        return await reply if hasattr(reply, "__await__") else reply
