@@ -63,7 +63,6 @@ class Sender:
         self._clock = asyncio.get_running_loop().time
         self._dispatcher: asyncio.Task[None] | None = None
         self._deadlines: set[asyncio.Timeout] = set()
-        self._answered_at = 0
         self._abandoned = False
         self._scouting_until = self._clock() + _SCOUTING_SECONDS if account.budget.cap is not None else 0.0
 
@@ -144,8 +143,7 @@ class Sender:
             raise
         if probe := self.outage.since is not None:
             self.outage.probe_sent()
-        # Earlier replies go to disk before their slots are used again, so a kill repeats only what is in flight.
-        return _Attempt(query, request, held, max(held_at, self._answered_at), ticket, probe)
+        return _Attempt(query, request, held, held_at, ticket, probe)
 
     async def _attempt(self, attempt: _Attempt) -> None:
         query, used = attempt.query, None
@@ -159,16 +157,18 @@ class Sender:
                 self.account.cancel(attempt.held, retry=query.attempts > 0)
             else:
                 used, retry_in = self._answered(attempt, receipt)
+                # The slot stays taken until the reply is on disk, so a kill repeats only what is in flight.
+                await self._on_disk(self._store.mark)
         finally:
             self._track.release(attempt.ticket, used)
             self.in_flight -= 1
             if attempt.probe:
                 self.outage.probe_ended()
             self.queue.changed.notify()
-        if retry_in is not None:
-            return self.queue.retry(query, retry_in)
-        await self._on_disk(self._store.mark)
-        return self.queue.end(query)
+        if retry_in is None:
+            self.queue.end(query)
+        else:
+            self.queue.retry(query, retry_in)
 
     async def _on_disk(self, mark: int) -> None:
         if not await self._store.committed(mark):
@@ -249,4 +249,3 @@ class Sender:
     def _keep(self, query: Query, answer: Answer) -> None:
         query.latest = answer
         self._store.keep_answer(self.account.model_id, query.digest, answer)
-        self._answered_at = self._store.mark

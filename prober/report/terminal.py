@@ -106,7 +106,8 @@ def _rate(rate: float | None, interval: Sequence[float] | None) -> str:
 def spend_text(result: Result) -> Text:
     spend = result.spend
     unpriced = [model.model for model in result.models if not model.priced]
-    line = f"{spend.requests:,} requests, {spend.retries:,} of them retries; {spend.input_tokens + spend.output_tokens:,} tokens"
+    tokens = spend.input_tokens + spend.output_tokens
+    line = f"{spend.requests:,} requests, {spend.retries:,} of them retries; {tokens:,} tokens"
     if len(unpriced) < len(result.models) or spend.usd:
         line += f"; {dollars(spend.usd)}"
     if spend.unconfirmed_usd:

@@ -19,7 +19,7 @@ GUESSED_TEXT = "Its text form is a guess: it was written out as CSV, and a model
 
 # Small pieces let other threads run.
 _CELLS_PER_PIECE = 5_000
-_NEEDS_EXTRA = "this format needs an extra. Run: pip install 'llm-prober[formats]'"
+_NEEDS_EXTRA = "this format needs an extra. In a clone of Prober, run: pip install '.[formats]'"
 _LAST_CELL = re.compile(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"')
 
 
