@@ -123,7 +123,7 @@ def test_several_sheets_need_a_choice(tmp_path):
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "python_calamine", None)
-    with pytest.raises(UsageError, match=r"llm-prober\[formats\]"):
+    with pytest.raises(UsageError, match=r"pip install .+\[formats\]"):
         read(write(tmp_path / "t.xlsx"))
 
 
