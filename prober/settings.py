@@ -27,7 +27,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(
-            f"{path} is not valid TOML: {error}. Put text in straight quotes, and Windows paths in 'single' ones."
+            f"{path} is not valid TOML: {error}. Use plain spaces and quotes, and 'single' ones for Windows paths."
         ) from error
 
 

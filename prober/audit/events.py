@@ -45,6 +45,10 @@ class Progress:
     retries: int = 0
     usd: float = 0.0
     """What the run folder has spent, leaving out the reservations for requests in flight."""
+    priced: bool = True
+    """False if `usd` leaves out a model whose price is unknown."""
+    waiting: str | None = None
+    """Why a model is not being sent to, during an outage or a long pause."""
     per_second: float = 0.0
     seconds_left: float | None = None
 

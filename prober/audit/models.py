@@ -4,11 +4,13 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 from prober.audit.description import Audit, settings_for_model
 from prober.engine.limits import Limits, ProviderLimits
 from prober.engine.prices import Tariff, find_tariff
 from prober.errors import UsageError, unknown_name
+from prober.results import Notice
 from prober_providers.backend import Backend, ModelSpec, Profile
 from prober_providers.exchange import Model
 from prober_providers.http import Http
@@ -21,6 +23,7 @@ class OpenModel:
     tariff: Tariff | None
     shared_limits: Limits
     own_limits: Limits
+    notices: list[Notice]
 
     @property
     def profile(self) -> Profile:
@@ -88,10 +91,17 @@ def _open(
     profile = backend.profile
     shared = limits.get(profile.provider, ProviderLimits())
     if audit.concurrency:
-        shared = shared.model_copy(update={"max_concurrency": audit.concurrency})
+        shared = shared.model_copy(update={"max_concurrency": None})
+    own = shared.models.get(profile.model) or shared.models.get(profile.name)
+    others = shared.models.keys() - {_name_of(each).partition("/")[2] for each in audit.models}
+    near_misses = [] if own else get_close_matches(profile.model, others, n=1)
     return OpenModel(
         backend=backend,
         tariff=find_tariff(profile, settings.price, time.time),
         shared_limits=shared,
-        own_limits=shared.models.get(profile.model) or shared.models.get(profile.name) or Limits(),
+        own_limits=own or Limits(),
+        notices=[
+            Notice(model=profile.name, message=f"The limits file has no entry for it, though it has one for {name!r}.")
+            for name in near_misses
+        ],
     )

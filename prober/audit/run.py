@@ -22,7 +22,7 @@ from prober.engine.lanes import Lanes
 from prober.engine.limits import read_limits
 from prober.engine.prices import to_nanos
 from prober.errors import StoreError
-from prober.report.files import write_outputs
+from prober.report.files import remove_outputs, write_outputs
 from prober.results import Notice, Result
 from prober.store.store import Store, open_store, pack
 from prober.tasks import Worker, uninterrupted
@@ -116,6 +116,8 @@ class Run:
             if workload.requests:
                 await model.backend.start()
         store.keep_document(agenda.DOCUMENT, pack(surveyed.agenda))
+        if audit.out:
+            remove_outputs(Path(audit.out))
         budget = Budget(None if audit.budget is None else to_nanos(audit.budget), await store.tallies())
         judge = Judge(surveyed.agenda, store, opened.worker)
         self._sending = Sending(

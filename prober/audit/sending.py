@@ -55,12 +55,22 @@ class Sending:
         self._clock = asyncio.get_running_loop().time
         self._earlier_retries = budget.total.retries
         self._lines: list[_Line] = []
-        policy = Policy(timeout=audit.timeout, retries=audit.retries, concurrency=audit.concurrency)
+        policy = Policy(timeout=audit.timeout, retries=audit.retries)
+        slots = {model.profile.provider: asyncio.Semaphore(audit.concurrency) for model in models if audit.concurrency}
         for place, (model, workload) in enumerate(zip(models, survey.workloads, strict=True)):
             track = lanes.track(model.profile)
             track.configure(model.shared_limits, model.own_limits)
             account = Account(budget, store, self._agenda.models[place].id, model.tariff)
-            sender = Sender(model.backend, track, account, workload.headroom, store, policy, random.Random())
+            sender = Sender(
+                model.backend,
+                track,
+                account,
+                workload.headroom,
+                store,
+                slots.get(model.profile.provider),
+                policy,
+                random.Random(),
+            )
             feeder = Feeder(place, self._agenda, workload, sender, store, judge, outbox)
             self._lines.append(_Line(model.profile.name, workload, sender, feeder, Speedometer(self._clock())))
 
@@ -124,6 +134,8 @@ class Sending:
             in_flight=sum(line.sender.in_flight for line in lines),
             retries=self._budget.total.retries - self._earlier_retries,
             usd=to_usd(self._budget.total.nanos - self._budget.reserved),
+            priced=all(model.priced for model in self._agenda.models),
+            waiting=next((f"{line.name} {why}" for line in lines if (why := line.sender.waiting)), None),
             per_second=sum(rates),
             seconds_left=max((count / rate for count, rate in going), default=0.0)
             if all(rate for _, rate in going)

@@ -42,6 +42,7 @@ async def survey(
     workloads = []
     for model in models:
         profile = model.profile
+        agenda.notices.extend(model.notices)
         model_id = await store.model_id(profile.identity, profile.name)
         agenda.models.append(AgendaModel(name=profile.name, id=model_id, mode=profile.mode, priced=bool(model.tariff)))
         workloads.append(Workload(tariff=model.tariff, headroom=Headroom(profile, audit.reasoning_tokens)))
@@ -64,7 +65,7 @@ async def survey(
             raise store.failure
         on_subject()
     if not agenda.subjects:
-        raise UsageError(f"No table could be read. {agenda.notices[0].message.removeprefix('Skipped: ')}")
+        raise UsageError(f"No table could be read. {agenda.notices[-1].message.removeprefix('Skipped: ')}")
     # An option may be meant for some of the tables, but one that fits none is a mistake.
     for name in wanted - columns:
         raise UsageError(unknown_name("column", name, columns))

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
+_DEAREST = 10**7
 _SECONDS_PER = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) ?([smhd]) ?")
 
@@ -40,7 +41,7 @@ def as_price(value: Any) -> tuple[float, ...] | None:
         return None
     parts = value.split(",") if isinstance(value, str) else as_sequence(value)
     dollars = tuple(_number(str(part).strip().removeprefix("$")) for part in parts)
-    if not 2 <= len(dollars) <= 4 or not all(0 <= price < math.inf for price in dollars):
+    if not 2 <= len(dollars) <= 4 or not all(0 <= price <= _DEAREST for price in dollars):
         raise ValueError("write IN,OUT in dollars per million tokens, such as 0.15,0.60")
     return dollars
 

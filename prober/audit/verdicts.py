@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from prober.results import Finding, Scope, Verdict, VerdictName
+from prober.scoring.urns import log_mean
 
 _TESTED = ("evidence", "no-evidence", "inconclusive")
 
@@ -58,8 +59,7 @@ def _log_mean_e(findings: Sequence[Finding]) -> float:
     logs = [finding.log_e_value for finding in findings if finding.log_e_value is not None]
     if not logs:
         return -math.inf
-    top = max(logs)
-    return top + math.log(sum(math.exp(log_e - top) for log_e in logs) / len(findings))
+    return log_mean(logs) + math.log(len(logs) / len(findings))
 
 
 def _log_e_alone(finding: Finding, level: float) -> float:

@@ -11,15 +11,14 @@ def demo(
     out: Annotated[Path, typer.Option(help="The run folder.", metavar="DIR")] = Path("prober-demo"),
 ) -> int:
     """Audit a small local model whose training data is known. It needs no key and costs nothing."""
-    from rich.console import Console
-
     from prober.audit.description import Audit
     from prober.cli import demo_scene
     from prober.cli.running import exit_code, run_live
+    from prober.cli.screen import Screen
     from prober.report.terminal import plain
     from prober.sandbox import Sandbox, SandboxSettings, running_in_thread
 
-    console = Console(highlight=False)
+    console = Screen()
     console.print(plain(demo_scene.INTRODUCTION), "", sep="\n")
     with TemporaryDirectory(prefix="prober-demo-") as folder:
         scene = demo_scene.set_up(Path(folder))

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from prober.audit.events import Progress
-from prober.report.text import dollars, duration
+from prober.report.text import dollars, duration, printable
 
 _SECONDS_BETWEEN_FRAMES = 0.1
 _SECONDS_BETWEEN_LOG_LINES = 10.0
@@ -19,14 +19,17 @@ _SECONDS_BETWEEN_LOG_LINES = 10.0
 def describe(progress: Progress) -> str:
     if progress.stage == "planning":
         return f"Planning: {progress.done:,}/{progress.total:,} subjects"
+    spent = dollars(progress.usd)
     parts = [
         f"{progress.done:,}/{progress.total:,} done",
         f"{progress.per_second:,.{0 if progress.per_second >= 10 else 1}f}/s",
         f"{progress.retries:,} retries",
-        dollars(progress.usd),
+        spent if progress.priced else f"at least {spent}" if progress.usd else "price unknown",
     ]
     if progress.seconds_left:
         parts.append(f"{duration(progress.seconds_left)} left")
+    if progress.waiting:
+        parts.append(printable(progress.waiting))
     return ", ".join(parts)
 
 

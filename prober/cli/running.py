@@ -17,10 +17,12 @@ from prober.audit.prober import Prober, Stream
 from prober.cli import exits
 from prober.cli.process import allow_many_connections
 from prober.cli.progress import ProgressLine
+from prober.cli.screen import Screen, print_json
 from prober.report.terminal import notice_text, plain, summary
 from prober.results import Result
 
 _SIGNAL_BASE = 128
+_SHOW_CURSOR = b"\x1b[?25h\n"
 
 
 class _Interrupts:
@@ -46,6 +48,8 @@ class _Interrupts:
 
     def _on_signal(self, number: int, frame: object) -> None:
         if self.received:
+            if self._console.is_terminal:
+                os.write(sys.stderr.fileno(), _SHOW_CURSOR)
             os._exit(_SIGNAL_BASE + number)
         self.received = number
         self._loop.call_soon_threadsafe(self._stop)
@@ -61,7 +65,7 @@ class _Interrupts:
 def run_live(audit: Audit, environ: Mapping[str, str]) -> tuple[Result, int | None]:
     """The result, and the signal that cut the run short, if one did."""
     allow_many_connections()
-    return asyncio.run(_follow(audit, environ, Console(stderr=True, highlight=False)))
+    return asyncio.run(_follow(audit, environ, Screen(stderr=True)))
 
 
 async def _follow(audit: Audit, environ: Mapping[str, str], console: Console) -> tuple[Result, int | None]:
@@ -83,10 +87,9 @@ async def _follow(audit: Audit, environ: Mapping[str, str], console: Console) ->
 
 def show(result: Result, out: str | PathLike[str] | None, *, json: bool) -> None:
     if json:
-        sys.stdout.buffer.write(f"{result.to_json()}\n".encode())
-        sys.stdout.flush()
+        print_json(result.to_json())
         return
-    console = Console(highlight=False, soft_wrap=True)
+    console = Screen(soft_wrap=True)
     console.print(summary(result))
     console.print(plain(f"The results are in {out}."))
 

@@ -44,6 +44,7 @@ class Track:
 
     def __init__(self, lane: Lane, profile: Profile, clock: Callable[[], float]) -> None:
         self.tokens = TokenGauge(profile.token_counting)
+        self.held_until = 0.0
         self._lane = lane
         self._clock = clock
         self._gate = Gate()
@@ -62,21 +63,12 @@ class Track:
         if self._set_by_user & {"requests_per_minute", "tokens_per_minute"}:
             self._ramp = self._default_concurrency
 
-    def limit(self, name: str) -> int | None:
-        """The tighter of the provider's and the model's limit called `name`."""
-        values = (getattr(gate.limits, name) for gate in (self._lane.gate, self._gate))
-        return min((value for value in values if value), default=None)
-
-    @property
-    def concurrency(self) -> int:
-        return min(self.limit("max_concurrency") or self._default_concurrency, self._lane.sockets())
-
-    async def admit(self, demand: Demand) -> Ticket:
-        """Wait until every limit allows one more attempt."""
+    async def admit(self, demand: Demand, *, ramp: bool = True) -> Ticket:
+        """Wait until every limit allows one more attempt. A caller with a bound of its own needs no `ramp`."""
         lane = self._lane
         async with self._turn:
             # The model's own limits come first, so that waiting for them holds up no other model.
-            await self._wait_out(self._own_delay, demand)
+            await self._wait_out(self._ramped_delay if ramp else self._gate.delay, demand)
             async with lane.turn:
                 await self._wait_out(self._shared_delay, demand)
                 now = self._clock()
@@ -85,9 +77,10 @@ class Track:
 
     async def _wait_out(self, delay_of: Callable[[float, Demand], float], demand: Demand) -> None:
         while (delay := delay_of(self._clock(), demand)) > 0:
+            self.held_until = 0.0 if delay == math.inf else self._clock() + delay
             await self._lane.freed.wait(None if delay == math.inf else delay)
 
-    def _own_delay(self, now: float, demand: Demand) -> float:
+    def _ramped_delay(self, now: float, demand: Demand) -> float:
         if "max_concurrency" not in self._set_by_user and self._gate.in_flight >= self._ramp:
             return math.inf
         return self._gate.delay(now, demand)

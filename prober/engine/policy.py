@@ -21,8 +21,6 @@ class Policy:
     """How long to wait for one that has never answered, where a wrong URL is likelier than an outage."""
     outage_at_end: float = 45.0
     """How long to wait once every query left has failed, since the queries may be at fault."""
-    concurrency: int | None = None
-    """This run's own bound on attempts in flight, whatever other runs allow the lane."""
 
     def backoff(self, failures: int, rng: random.Random) -> float:
         """Doubles with each failure. The jitter keeps queries that failed together from returning together."""

@@ -4,7 +4,7 @@ import asyncio
 import math
 import random
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from prober.engine.budget import Account
@@ -24,6 +24,7 @@ OUT_OF_BUDGET = "The budget ran out. Raise --budget and run again to go on."
 _BURST = 32
 _SCOUTING_SECONDS = 5.0
 _MOST_ADAPTATIONS = 10
+_WORTH_TELLING = 5.0
 
 
 @dataclass(slots=True)
@@ -44,6 +45,7 @@ class Sender:
         account: Account,
         headroom: Headroom,
         store: Store,
+        slots: asyncio.Semaphore | None,
         policy: Policy,
         rng: random.Random,
     ) -> None:
@@ -58,6 +60,7 @@ class Sender:
         self._backend = backend
         self._track = track
         self._store = store
+        self._slots = slots
         self._policy = policy
         self._rng = rng
         self._clock = asyncio.get_running_loop().time
@@ -85,6 +88,15 @@ class Sender:
             self.queue.close()
             if self._dispatcher is not None:
                 self._dispatcher.cancel()
+
+    @property
+    def waiting(self) -> str | None:
+        """Why nothing is being sent, if that will last a while."""
+        if self.stopped:
+            return None
+        if (seconds := self._track.held_until - self._clock()) > _WORTH_TELLING:
+            return f"is held by a rate limit for {seconds:.0f} s"
+        return None if self.outage.since is None else f"is failing, and is being tried again: {self.outage.last_error}"
 
     def abandon(self) -> None:
         """After `stop`, give up on the attempts in flight. They stay charged."""
@@ -124,23 +136,24 @@ class Sender:
             now = self._clock()
             if self.queue and not self.in_flight and self.outage.hopeless(now, untried_left=bool(self.queue.untried)):
                 return False
-            free = self.in_flight < (self._policy.concurrency or math.inf)
-            delay = self.outage.delay(now) if self.queue and free else math.inf
+            delay = self.outage.delay(now) if self.queue else math.inf
             if not delay:
                 return True
             await self.queue.changed.wait(None if delay == math.inf else delay)
 
     async def _admit(self, query: Query) -> _Attempt | None:
         request, retry = self.headroom.applied(query.request), query.attempts > 0
-        held = await self.account.reserve(request, retry=retry)
-        if held is None:
-            return None
-        held_at = self._store.mark
-        try:
-            ticket = await self._track.admit(self._track.tokens.expected(request))
-        except asyncio.CancelledError:
-            self.account.cancel(held, retry=retry)
-            raise
+        with ExitStack() as undo:
+            if self._slots:
+                await self._slots.acquire()
+                undo.callback(self._slots.release)
+            held = await self.account.reserve(request, retry=retry)
+            if held is None:
+                return None
+            undo.callback(self.account.cancel, held, retry=retry)
+            held_at = self._store.mark
+            ticket = await self._track.admit(self._track.tokens.expected(request), ramp=self._slots is None)
+            undo.pop_all()
         if probe := self.outage.since is not None:
             self.outage.probe_sent()
         return _Attempt(query, request, held, held_at, ticket, probe)
@@ -161,6 +174,8 @@ class Sender:
                 await self._on_disk(self._store.mark)
         finally:
             self._track.release(attempt.ticket, used)
+            if self._slots:
+                self._slots.release()
             self.in_flight -= 1
             if attempt.probe:
                 self.outage.probe_ended()
@@ -188,6 +203,10 @@ class Sender:
         except TimeoutError:
             waited = "before the run stopped" if self._abandoned else f"within {self._policy.timeout:g} s (--timeout)"
             raise Failure(Remedy.RETRY, f"No whole reply came {waited}.", maybe_billed=True) from None
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise Failure(Remedy.RETRY, "The model's own code was cancelled.", maybe_billed=True) from None
         finally:
             self._deadlines.discard(deadline)
 

@@ -6,6 +6,7 @@ from typing import get_args
 
 from prober.probes.base import Response
 from prober.results import Outcome, VerdictName
+from prober.scoring.error_pages import is_error_page
 from prober.scoring.unwrap import is_refusal, unwrap
 
 _ENOUGH_ANSWERED = 0.8
@@ -24,7 +25,7 @@ def outcome_of(response: Response) -> Outcome:
         return response
     if response.finish in ("filter", "recitation"):
         return "blocked"
-    if response.finish == "refusal" or is_refusal(response.text):
+    if response.finish == "refusal" or is_refusal(response.text) or is_error_page(response.text):
         return "refused"
     if unwrap(response.text).strip():
         return "answered"

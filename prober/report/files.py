@@ -5,6 +5,7 @@ import io
 import os
 import tempfile
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from prober.errors import StoreError
@@ -15,6 +16,13 @@ from prober.results import FINDING_COLUMNS, Result, finding_row
 def write_outputs(result: Result, folder: Path) -> None:
     _replace(folder / "results.json", result.to_json() + "\n")
     _replace(folder / "results.csv", csv_text([FINDING_COLUMNS, *map(finding_row, result.findings)]))
+
+
+def remove_outputs(folder: Path) -> None:
+    """So that a killed run does not leave an earlier command's results standing as its own."""
+    for name in ("results.json", "results.csv"):
+        with suppress(OSError):
+            (folder / name).unlink()
 
 
 def csv_text(rows: Iterable[Sequence[object]]) -> str:

@@ -39,6 +39,8 @@ class Profile:
     price_list: str | None = None
     """The provider's id in genai-prices."""
     free: bool = False
+    scores_text: bool = False
+    """Whether it is worth asking for the log-probabilities of `Request.continuations`."""
     context_tokens: int | None = None
     max_concurrency: int = 256
     token_counting: TokenCounting = "input-plus-cap"

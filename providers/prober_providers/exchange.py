@@ -42,6 +42,8 @@ class Request:
     temperature: float = 0.0
     seed: int = 0
     """Tells samples of one prompt apart. A model that can be seeded may use it."""
+    continuations: tuple[str, ...] = ()
+    """If given, write nothing: score each of these as the text that comes next. See `Reply.log_probs`."""
 
     @cached_property
     def _size(self) -> int:
@@ -79,6 +81,8 @@ class Reply:
     finish: Finish = "stop"
     usage: Usage | None = None
     model: str | None = None
+    log_probs: tuple[float, ...] | None = None
+    """For each of the request's `continuations`, its natural log-probability, up to a constant that all share."""
 
 
 class Model(Protocol):

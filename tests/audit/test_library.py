@@ -156,3 +156,20 @@ def test_the_result_is_frozen_and_is_what_the_folder_holds(table, tmp_path):
 def test_a_mistake_names_its_fix(table, settings, fix):
     with pytest.raises(UsageError, match=fix):
         prober.run_sync(Audit(**{"tables": table, "models": Scripted(), **settings}))
+
+
+async def test_a_model_that_cancels_itself_fails_its_query(table):
+    def cancelled(request):
+        raise asyncio.CancelledError
+
+    result = await Prober().run(Audit(tables=table, models=Scripted(cancelled), probes="header", retries=0))
+    assert result.findings[0].outcomes == {"error": 4}
+
+
+async def test_an_earlier_commands_results_do_not_outlive_a_cancelled_run(table, tmp_path):
+    await Prober().run(Audit(tables=table, models=Scripted(), out=tmp_path / "run"))
+    async with Prober().stream(Audit(tables=table, models=Scripted(), out=tmp_path / "run")) as stream:
+        async for event in stream:
+            if isinstance(event, Replied):
+                break
+    assert not (tmp_path / "run/results.json").exists()

@@ -1,6 +1,8 @@
 import csv
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -98,6 +100,13 @@ def test_a_file_name_stays_text(cli, tmp_path, served):
     _, output, _ = cli("run", write_table(tmp_path / "=[red]\x1b[2J.csv"), *served)
     assert r"=[red]\x1b[2J.csv" in output
     assert Path("prober-run/results.csv").read_text().splitlines()[1].startswith("'=")
+
+
+def test_a_closed_pipe_does_not_change_the_exit_code(cli, table):
+    command = [sys.executable, "-m", "prober", "run", table, "--model", f"ngram/{table}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        process.stdout.close()
+    assert process.returncode == 0
 
 
 def test_the_demo_finds_the_truth(cli):

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from prober import UsageError
+from prober import Progress, UsageError
 from prober.engine.limits import read_limits
 from prober.engine.meters import Spacing, Window
 from tests.fake_api import FakeApi, completion, failure, row_audit, sliding_window
@@ -158,3 +158,30 @@ def test_a_mistake_in_the_limits_names_its_fix(limits, text, fix):
 def test_limits_saved_on_windows_read_the_same(tmp_path, encoding):
     (path := tmp_path / "limits.toml").write_bytes("[openai]\r\nmax_concurrency = 7\r\n".encode(encoding))
     assert read_limits(path, ["openai"])["openai"].max_concurrency == 7
+
+
+def test_one_audits_concurrency_does_not_bind_the_next(long_table):
+    api = FakeApi()
+
+    async def one_after_the_other():
+        async with api.prober() as prober:
+            await prober.run(row_audit(long_table, concurrency=1))
+            await prober.run(row_audit(long_table, queries=400))
+
+    run_virtually(one_after_the_other())
+    assert api.peak_in_flight == 64
+
+
+def test_a_long_pause_is_explained(table):
+    api = FakeApi(lambda call: failure(429, headers={"retry-after": "60"}) if call.number == 0 else completion())
+
+    async def reasons():
+        async with api.prober().stream(row_audit(table)) as stream:
+            return {event.waiting async for event in stream if isinstance(event, Progress)}
+
+    assert "compatible/m is held by a rate limit for 30 s" in run_virtually(reasons())
+
+
+def test_limits_for_a_misspelt_model_are_pointed_out(table, limits):
+    result = FakeApi().run(table, limits=limits("[compatible.models.mm]\nrequests_per_minute = 1"))
+    assert "one for 'mm'" in result.notices[0].message
