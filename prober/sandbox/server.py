@@ -14,7 +14,7 @@ from prober.errors import UsageError, unknown_name
 from prober.sandbox.answers import Responder, answer, estimate_input
 from prober.sandbox.faults import act_out
 from prober.sandbox.limits import SlidingWindow
-from prober.sandbox.protocols import PROTOCOLS
+from prober.sandbox.protocols import PATHS, find_protocol
 from prober.sandbox.protocols.base import Answer, Call, Rejection, WireProtocol
 from prober.sandbox.responses import json_response, rejection_response
 from prober.sandbox.settings import BILLED_FAULTS, SandboxSettings
@@ -92,9 +92,9 @@ class Sandbox:
         path = http.path.removeprefix("/v1")
         if http.method == "GET" and path == "/stats":
             return web.Response(body=self.stats.to_json(), content_type="application/json")
-        protocol = PROTOCOLS.get(path) if http.method == "POST" else None
+        protocol = find_protocol(http.path) if http.method == "POST" else None
         if protocol is None:
-            message = f"There is no {http.method} {http.path}. POST to one of: {', '.join(PROTOCOLS)}."
+            message = f"There is no {http.method} {http.path}. POST to one of: {', '.join(PATHS)}."
             return json_response(404, {"error": {"message": message}}, {})
         body = await http.content.read()
         self.stats.requests += 1

@@ -44,6 +44,8 @@ class Vendor:
     api_version: str | None = None
     cap_field: str = "max_tokens"
     price_list: str | None = None
+    batch: str | None = None
+    """Whose batch API it has: "openai" or "anthropic"."""
     token_counting: TokenCounting = "input-plus-cap"
     max_concurrency: int
     models: tuple[Quirks, ...] = ()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Protocol
 
-from prober_providers.transports.common import Response
+from prober_providers.transports.common import MAX_REPLY_BYTES, Response
 from prober_providers.transports.direct import DirectHttp
 
 if TYPE_CHECKING:
@@ -13,7 +13,15 @@ __all__ = ["Http", "Response", "open_http"]
 
 
 class Http(Protocol):
-    async def send(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None) -> Response:
+    async def send(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | None,
+        *,
+        most_bytes: int = MAX_REPLY_BYTES,
+    ) -> Response:
         """Send once and read the whole reply, or raise `Failure`. The caller holds the deadline."""
 
     async def aclose(self) -> None:

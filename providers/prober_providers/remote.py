@@ -35,14 +35,16 @@ class RemoteBackend:
         dialect: Dialect,
         extra_body: Mapping[str, Any],
         http: Http,
+        batch_api: str | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.profile = profile
-        self._endpoint = endpoint
-        self._wire = wire
-        self._dialect = dialect
+        self.endpoint = endpoint
+        self.wire = wire
+        self.dialect = dialect
         self._extra_body = extra_body
-        self._http = http
+        self.http = http
+        self.batch_api = batch_api
         self._clock = clock
         self._url = endpoint.url(wire.path)
         self._headers = {"content-type": "application/json", "user-agent": "prober", **endpoint.headers}
@@ -54,22 +56,33 @@ class RemoteBackend:
         """The connections are shared, and closed by whoever opened them."""
 
     async def attempt(self, request: Request) -> Receipt:
-        wire, dialect, headers = self._wire, self._dialect, self._headers
-        body = wire.encode(self.profile.model, request, dialect)
-        body.update(self._extra_body)
-        if wire.version_header and dialect.api_version:
-            headers = {**headers, wire.version_header: dialect.api_version}
+        sent = self.dialect
         try:
-            content = orjson.dumps(body)
+            content = orjson.dumps(self.body_for(request))
         except orjson.JSONEncodeError as error:
             raise Failure(Remedy.FAIL_QUERY, f"The request cannot be written as JSON: {error}.") from None
-        response = await self._http.send("POST", self._url, headers, content)
-        reply, tier = self._read(response, dialect)
+        response = await self.http.send("POST", self._url, self.headers(), content)
+        return self.receipt_from(response, request, sent)
+
+    def body_for(self, request: Request) -> dict[str, Any]:
+        """What to send for `request`, in the present dialect."""
+        return {**self.wire.encode(self.profile.model, request, self.dialect), **self._extra_body}
+
+    def headers(self) -> Mapping[str, str]:
+        """The headers of a JSON request, in the present dialect. They hold the key."""
+        if self.wire.version_header and self.dialect.api_version:
+            return {**self._headers, self.wire.version_header: self.dialect.api_version}
+        return self._headers
+
+    def receipt_from(self, response: Response, request: Request, sent: Dialect) -> Receipt:
+        """Read the answer to `request`, which went out in the dialect `sent`. Adapts, and raises `Failure`."""
+        reply, tier = self._read(response, sent)
+        temperature = self._extra_body.get("temperature", request.temperature if sent.sends_temperature else None)
         return Receipt(
             reply=reply,
             limits=stated_limits(response.headers),
             tier=tier,
-            temperature_ignored=body.get("temperature") != request.temperature,
+            temperature_ignored=temperature != request.temperature,
         )
 
     def _read(self, response: Response, sent: Dialect) -> tuple[Reply, str | None]:
@@ -77,7 +90,7 @@ class RemoteBackend:
         if 200 <= response.status < 300:
             body = as_object(parse_json(response.body))
             try:
-                return self._wire.decode(body), self._wire.tier(body)
+                return self.wire.decode(body), self.wire.tier(body)
             except NoReplyError:
                 ruling = Ruling(Remedy.RETRY, "sent no reply")
                 raise self._failure(ruling, read_complaint(response), response, billed=True) from None
@@ -88,25 +101,25 @@ class RemoteBackend:
         raise self._failure(ruling, complaint, response, billed=maybe_billed(response.status))
 
     def _adapt(self, complaint: Complaint, sent: Dialect) -> Ruling | None:
-        name = rejected_part(complaint, self._wire, sent)
+        name = rejected_part(complaint, self.wire, sent)
         if name is None or name in self._extra_body:
             if own := next((field for field in self._extra_body if rejects(complaint, field)), None):
                 return Ruling(Remedy.STOP_MODEL, f"rejects {own}", "Remove it from extra_body.")
             return None
-        dialect = adapt(self._dialect, sent, name, self._wire)
+        dialect = adapt(self.dialect, sent, name, self.wire)
         if dialect is None:
             fix = "Prober cannot ask without it. Check the model's name, its mode and the base URL."
             return Ruling(Remedy.STOP_MODEL, f"rejects {name}", fix)
-        self._dialect = dialect
+        self.dialect = dialect
         return Ruling(Remedy.ADAPTED, f"rejects {name}")
 
     def _failure(self, ruling: Ruling, complaint: Complaint, response: Response, *, billed: bool) -> Failure:
-        said = excerpt(complaint.message, self._endpoint.secrets)
+        said = excerpt(complaint.message, self.endpoint.secrets)
         detail = f"HTTP {response.status}: {said}" if said else f"HTTP {response.status}"
-        fix = ruling.fix.format(key=self._endpoint.key_variable)
+        fix = ruling.fix.format(key=self.endpoint.key_variable)
         return Failure(
             ruling.remedy,
-            f"{self.profile.name} at {self._endpoint.base_url} {ruling.problem} ({detail}). {fix}".rstrip(),
+            f"{self.profile.name} at {self.endpoint.base_url} {ruling.problem} ({detail}). {fix}".rstrip(),
             maybe_billed=billed,
             retry_after=retry_after(response.headers, self._clock),
             limits=stated_limits(response.headers),

@@ -49,7 +49,13 @@ def open_remote(
         reasoning_tokens=quirks.reasoning_tokens,
     )
     return RemoteBackend(
-        profile=profile, endpoint=endpoint, wire=wire, dialect=dialect, extra_body=extra_body, http=http
+        profile=profile,
+        endpoint=endpoint,
+        wire=wire,
+        dialect=dialect,
+        extra_body=extra_body,
+        http=http,
+        batch_api=vendor.batch,
     )
 
 

@@ -10,3 +10,9 @@ PROTOCOLS: dict[str, WireProtocol] = {
     "/completions": OpenAICompletions(),
     "/messages": AnthropicMessages(),
 }
+PATHS = tuple(PROTOCOLS)
+
+
+def find_protocol(path: str) -> WireProtocol | None:
+    """The protocol that is served at `path`."""
+    return PROTOCOLS.get(path.removeprefix("/v1"))

@@ -8,6 +8,7 @@ import httpx
 from prober_providers.backend import Failure
 from prober_providers.transports.common import (
     CONNECT_SECONDS,
+    MAX_REPLY_BYTES,
     Response,
     broke_off,
     not_connected,
@@ -22,7 +23,15 @@ class BorrowedHttp:
     def __init__(self, transport: httpx.AsyncBaseTransport) -> None:
         self._transport = transport
 
-    async def send(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None) -> Response:
+    async def send(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | None,
+        *,
+        most_bytes: int = MAX_REPLY_BYTES,
+    ) -> Response:
         try:
             request = httpx.Request(
                 method,
@@ -33,7 +42,7 @@ class BorrowedHttp:
             )
             response = await self._transport.handle_async_request(request)
             try:
-                content = await read_bounded(response.aiter_bytes(), url)
+                content = await read_bounded(response.aiter_bytes(), url, most_bytes)
             finally:
                 with anyio.CancelScope(shield=True):
                     await response.aclose()

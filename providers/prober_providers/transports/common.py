@@ -20,15 +20,15 @@ class Response(NamedTuple):
     body: bytes
 
 
-async def read_bounded(chunks: AsyncIterable[bytes], url: str) -> bytes:
+async def read_bounded(chunks: AsyncIterable[bytes], url: str, most_bytes: int) -> bytes:
     """Join the decoded chunks of a reply, giving up on one that would fill the memory."""
     parts, size = [], 0
     async for chunk in chunks:
         size += len(chunk)
-        if size > MAX_REPLY_BYTES:
+        if size > most_bytes:
             raise Failure(
                 Remedy.FAIL_QUERY,
-                f"The reply from {public_url(url)} is larger than {MAX_REPLY_BYTES // 2**20} MB. "
+                f"The reply from {public_url(url)} is larger than {most_bytes // 2**20} MB. "
                 "Check that the URL is a model's API.",
                 maybe_billed=True,
             )

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 from prober_providers.backend import Failure, Remedy
 from prober_providers.transports.common import (
     CONNECT_SECONDS,
+    MAX_REPLY_BYTES,
     Response,
     broke_off,
     not_connected,
@@ -43,7 +44,15 @@ class DirectHttp:
         self._tls: ssl.SSLContext | None = None
         self._session: ClientSession | None = None
 
-    async def send(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None) -> Response:
+    async def send(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | None,
+        *,
+        most_bytes: int = MAX_REPLY_BYTES,
+    ) -> Response:
         route = self._routes.get(url) or await self._route(url)
         if self._session is None:
             self._session = _new_session()
@@ -57,7 +66,7 @@ class DirectHttp:
                 ssl=route.tls,
                 allow_redirects=False,
             ) as response:
-                content = await read_bounded(response.content.iter_any(), url)
+                content = await read_bounded(response.content.iter_any(), url, most_bytes)
         except Failure:
             raise
         except Exception as error:  # aiohttp lets errors of its parser and of the socket through.
