@@ -1,0 +1,99 @@
+"""What the run folder keeps of each open batch: enough to find it, collect it and settle it."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from prober.errors import StoreError
+from prober.store.store import Store, pack, unpack
+from prober_providers.wire.common import Dialect
+
+_FORMAT = 1
+
+
+class Entry(NamedTuple):
+    """One request in a batch."""
+
+    digest: bytes
+    output_cap: int
+    temperature: float
+    held: int
+    retry: bool
+
+
+@dataclass(kw_only=True, eq=False)
+class Record:
+    tag: str
+    """Our own name for the batch, which begins each of its custom ids."""
+    sent_at: float
+    dialect: Dialect
+    entries: list[Entry]
+    id: str | None = None
+    """The provider's name for it. Until this is known, the batch may or may not exist."""
+
+    @property
+    def held(self) -> int:
+        return sum(entry.held for entry in self.entries)
+
+
+def custom_id(tag: str, position: int) -> str:
+    return f"{tag}-{position}"
+
+
+class Ledger:
+    """One model's open batches: a list of them, and for each a document of entries that is written once."""
+
+    def __init__(self, store: Store, model_id: int) -> None:
+        self.records: list[Record] = []
+        self._store = store
+        self._name = f"batches/{model_id}"
+
+    async def is_empty(self) -> bool:
+        return await self._store.documents(self._name) == [None]
+
+    async def load(self) -> None:
+        (body,) = await self._store.documents(self._name)
+        if body is None:
+            return
+        listing = unpack(body)
+        if listing["format"] > _FORMAT:
+            raise StoreError("A newer Prober left batches open in this run folder. Upgrade Prober to collect them.")
+        for batch in listing["batches"]:
+            (details,) = await self._store.documents(f"{self._name}/{batch['tag']}")
+            if details is None:
+                raise StoreError("The record of an open batch is damaged. Choose another folder with --out.")
+            self.records.append(_record_from(batch, unpack(details)))
+
+    def add(self, record: Record) -> None:
+        dialect = record.dialect
+        details = {
+            "entries": [(entry.digest.hex(), *entry[1:]) for entry in record.entries],
+            "dialect": {
+                "cap_field": dialect.cap_field,
+                "sends_temperature": dialect.sends_temperature,
+                "api_version": dialect.api_version,
+                "defaults": dict(dialect.defaults),
+                "adapted": sorted(dialect.adapted),
+            },
+        }
+        self.records.append(record)
+        self._store.keep_document(f"{self._name}/{record.tag}", pack(details))
+        self.save()
+
+    def remove(self, record: Record) -> None:
+        self.records.remove(record)
+        self._store.keep_document(f"{self._name}/{record.tag}", None)
+        self.save()
+
+    def save(self) -> None:
+        batches = [{"tag": record.tag, "sent_at": record.sent_at, "id": record.id} for record in self.records]
+        self._store.keep_document(self._name, pack({"format": _FORMAT, "batches": batches}) if batches else None)
+
+
+def _record_from(batch: dict[str, Any], details: dict[str, Any]) -> Record:
+    return Record(
+        tag=batch["tag"],
+        sent_at=batch["sent_at"],
+        id=batch["id"],
+        dialect=Dialect(**{**details["dialect"], "adapted": frozenset(details["dialect"]["adapted"])}),
+        entries=[Entry(bytes.fromhex(digest), *rest) for digest, *rest in details["entries"]],
+    )
