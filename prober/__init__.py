@@ -10,14 +10,37 @@ if TYPE_CHECKING:
     from prober.audit.events import Event, Found, Noticed, Progress, Replied
     from prober.audit.prober import Prober, Stream, run_sync
     from prober.errors import ProberError, StoreError, UsageError
-    from prober.results import Finding, ModelSummary, Notice, Result, Spend, Verdict
+    from prober.results import Estimate, Finding, ModelEstimate, ModelSummary, Notice, Result, Spend, Verdict
     from prober_providers.exchange import Message, Model, Reply, Request, Usage
 
 __all__ = [
-    "Audit", "Event", "Finding", "Found", "Message", "Model", "ModelSummary", "Notice", "Noticed", "Prober",
-    "ProberError", "Progress", "Replied", "Reply", "Request", "Result", "Spend", "StoreError", "Stream", "Usage",
-    "UsageError", "Verdict", "__version__", "run_sync",
-]  # fmt: skip
+    "Audit",
+    "Estimate",
+    "Event",
+    "Finding",
+    "Found",
+    "Message",
+    "Model",
+    "ModelEstimate",
+    "ModelSummary",
+    "Notice",
+    "Noticed",
+    "Prober",
+    "ProberError",
+    "Progress",
+    "Replied",
+    "Reply",
+    "Request",
+    "Result",
+    "Spend",
+    "StoreError",
+    "Stream",
+    "Usage",
+    "UsageError",
+    "Verdict",
+    "__version__",
+    "run_sync",
+]
 
 # Names are imported on first use, so that `prober --help` does not wait for numpy.
 _HOMES = {
@@ -25,7 +48,7 @@ _HOMES = {
     "prober.audit.events": ("Event", "Found", "Noticed", "Progress", "Replied"),
     "prober.audit.prober": ("Prober", "Stream", "run_sync"),
     "prober.errors": ("ProberError", "StoreError", "UsageError"),
-    "prober.results": ("Finding", "ModelSummary", "Notice", "Result", "Spend", "Verdict"),
+    "prober.results": ("Estimate", "Finding", "ModelEstimate", "ModelSummary", "Notice", "Result", "Spend", "Verdict"),
     "prober_providers.exchange": ("Message", "Model", "Reply", "Request", "Usage"),
 }
 

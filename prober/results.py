@@ -105,13 +105,50 @@ class Result:
 
     def to_json(self) -> str:
         """The text of `results.json`."""
-        return orjson.dumps(self, option=orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY).decode()
+        return _json(self)
 
     def to_frame(self) -> "pd.DataFrame":
         """One row per finding, with the columns of `results.csv`."""
         import pandas as pd
 
         return pd.DataFrame([finding_row(finding) for finding in self.findings], columns=FINDING_COLUMNS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelEstimate:
+    """What is left to ask one model. Dollars are None where no price is known."""
+
+    model: str
+    requests: int
+    already_answered: int
+    input_tokens: int
+    output_tokens: int
+    expected_usd: float | None
+    worst_case_usd: float | None
+    """If every request is sent once and uses its whole output cap."""
+    seconds: float
+    limited_by: str
+    """The limit that decides `seconds`, named as in `ratelimits.toml`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    """What an audit would take, leaving out what its run folder already holds."""
+
+    format: int = 1
+    requests: int
+    expected_usd: float | None
+    worst_case_usd: float | None
+    seconds: float
+    models: tuple[ModelEstimate, ...]
+    notices: tuple[Notice, ...]
+
+    def to_json(self) -> str:
+        return _json(self)
+
+
+def _json(value: object) -> str:
+    return orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY).decode()
 
 
 _OUTCOMES: tuple[Outcome, ...] = ("answered", "refused", "blocked", "truncated", "error", "not-run")

@@ -92,6 +92,9 @@ class Audit(TableSettings):
     deadline: Annotated[float | str | timedelta | None, PlainValidator(as_seconds)] = None
     """Stop sending this long after the start: seconds, or text such as "8h"."""
 
+    batch: bool = False
+    """Use the providers' half-price batch APIs."""
+
     out: File | None = None
     """The run folder. With none, nothing is written."""
     table_settings: Settings = Field(default_factory=dict)

@@ -1,7 +1,7 @@
 """Feeds one model its unanswered queries, subject by subject, and has each subject judged as it ends."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,7 +10,8 @@ from prober.audit.agenda import Agenda
 from prober.audit.events import Found, Replied
 from prober.audit.judging import Judge, response_of
 from prober.audit.outbox import Outbox
-from prober.audit.workload import Workload, unanswered
+from prober.audit.workload import WHOLE, positions_in, unanswered
+from prober.engine.batch_sender import BatchSender
 from prober.engine.queue import Query
 from prober.engine.sender import Sender
 from prober.probes.outcomes import outcome_of
@@ -26,6 +27,7 @@ class _Job:
     subject: int
     left: int
     probe_of: Mapping[bytes, str]
+    then: Callable[[], None]
 
 
 class Feeder:
@@ -33,19 +35,15 @@ class Feeder:
         self,
         model: int,
         agenda: Agenda,
-        workload: Workload,
-        sender: Sender,
+        sender: Sender | BatchSender,
         store: Store,
         judge: Judge,
         outbox: Outbox,
     ) -> None:
         self.ended = 0
         """Queries that this run has brought to a reply or an error."""
-        self.found_stored = 0
-        """Queries that were unanswered when surveyed, until a copy of their table was asked about."""
         self._model = model
         self._agenda = agenda
-        self._surveyed = workload.by_subject
         self._sender = sender
         self._store = store
         self._judge = judge
@@ -54,32 +52,43 @@ class Feeder:
         self._job_ended = Signal()
         self._to_judge: asyncio.Queue[int] = asyncio.Queue()
 
-    async def feed_all(self) -> None:
+    async def feed_whole(self) -> None:
+        """Ask all that is left of each subject in turn, and judge it as soon as that has ended."""
         for subject in range(len(self._agenda.subjects)):
-            await self._feed(subject)
+            await self._feed(subject, WHOLE, partial(self._to_judge.put_nowait, subject))
+
+    async def feed_part(self, places: range) -> None:
+        """Ask the same share of every subject. After the last part has ended, call `parts_ended`."""
+        for subject in range(len(self._agenda.subjects)):
+            await self._feed(subject, places, lambda: None)
+
+    def parts_ended(self) -> None:
+        for subject in range(len(self._agenda.subjects)):
+            self._to_judge.put_nowait(subject)
 
     async def judge_all(self) -> None:
         for _ in self._agenda.subjects:
             for finding in await self._judge.judge(await self._to_judge.get(), self._model):
                 self._outbox.put(Found(finding=finding))
 
-    async def _feed(self, subject: int) -> None:
+    async def _feed(self, subject: int, places: range, then: Callable[[], None]) -> None:
         await self._outbox.room()
         if self._sender.stopped:
-            return self._to_judge.put_nowait(subject)
+            return then()
         index_body, prompts = await plans.load(
             self._store, self._agenda.subjects[subject].plan_ids[self._model], "index", "prompts"
         )
         index = plans.decode_index(index_body)
+        part = positions_in(places, len(index.digests))
+        wanted = index.digests[part.start : part.stop]
         # A copy of a table that is being asked about waits, and then finds the replies in the store.
-        while not self._open.isdisjoint(index.digests):
+        while not self._open.isdisjoint(wanted):
             await self._job_ended.wait()
-        answers = await self._store.answers(self._agenda.models[self._model].id, index.digests)
-        positions = unanswered(index, answers, self._sender.headroom)
-        self.found_stored += self._surveyed[subject] - len(positions)
+        answers = await self._store.answers(self._agenda.models[self._model].id, wanted)
+        positions = unanswered(index, part, answers, self._sender.headroom)
         if not positions:
-            return self._to_judge.put_nowait(subject)
-        job = _Job(subject, len(positions), _probe_by_digest(index) if self._outbox.replies else {})
+            return then()
+        job = _Job(subject, len(positions), _probe_by_digest(index) if self._outbox.replies else {}, then)
         on_end = partial(self._query_ended, job)
         digests = [index.digests[position] for position in positions]
         self._open.update(digests)
@@ -107,7 +116,7 @@ class Feeder:
                 )
         job.left -= 1
         if not job.left:
-            self._to_judge.put_nowait(job.subject)
+            job.then()
             self._job_ended.notify()
 
 

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 from prober.audit import plans
 from prober.audit.agenda import Agenda
 from prober.audit.verdicts import combine_findings
+from prober.engine.headroom import starved
 from prober.engine.prices import to_usd
 from prober.probes.base import Response
 from prober.probes.registry import find_probe
@@ -31,6 +32,7 @@ class _Service:
     served_as: set[str] = field(default_factory=set)
     errors: Counter[str] = field(default_factory=Counter)
     not_run: int = 0
+    starved: int = 0
     temperature_ignored: bool = False
 
     def note(self, answer: Answer | None) -> None:
@@ -39,6 +41,7 @@ class _Service:
         elif answer.reply is None:
             self.errors[answer.error or ""] += 1
         else:
+            self.starved += starved(answer.reply)
             self.temperature_ignored |= answer.temperature_ignored
             if answer.reply.model:
                 self.served_as.add(answer.reply.model)
@@ -103,7 +106,7 @@ class Judge:
                 )
             )
         inconclusive = sum(verdict.verdict == "inconclusive" for verdict in verdicts)
-        if inconclusive and not any(service.errors or service.not_run for service in self._services):
+        if inconclusive and not any(service.errors or service.not_run or service.starved for service in self._services):
             message = (
                 f"{inconclusive} of {len(verdicts)} verdicts are inconclusive, though every query got a reply. "
                 "Running again will not help; see each verdict's reason."
@@ -150,6 +153,9 @@ def _notices_on(model: str, service: _Service, *, explained: bool) -> list[Notic
                 incomplete=True,
             )
         )
+    if service.starved and not explained:
+        message = f"{service.starved} replies held only reasoning. Raise --reasoning-tokens and run again."
+        notices.append(Notice(model=model, message=message, incomplete=True))
     if len(service.served_as) > 1:
         message = f"The model that answered changed during the run: {', '.join(sorted(service.served_as))}."
         notices.append(Notice(model=model, message=message))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 from prober.audit.description import Audit, settings_for_model
+from prober.engine.batch_sender import supports_batches
 from prober.engine.limits import Limits, ProviderLimits
 from prober.engine.prices import Tariff, find_tariff
 from prober.errors import UsageError, unknown_name
@@ -29,6 +30,10 @@ class OpenModel:
     def profile(self) -> Profile:
         return self.backend.profile
 
+    def limit(self, name: str) -> int | None:
+        """The tighter of the provider's and the model's limit called `name`."""
+        return min(filter(None, (getattr(self.shared_limits, name), getattr(self.own_limits, name))), default=None)
+
 
 def open_models(
     audit: Audit,
@@ -47,6 +52,8 @@ def open_models(
             "Give each its own base_url under model_settings in --config."
         )
     for model in models:
+        if audit.batch and not supports_batches(model.backend):
+            raise UsageError(f"{model.profile.name} has no batch API that Prober can use. Audit it without --batch.")
         if audit.budget is not None and model.tariff is None:
             name = model.profile.name
             raise UsageError(

@@ -112,6 +112,8 @@ def decode_requests(body: bytes, positions: Sequence[int]) -> list[Request]:
         values = stored["requests"][position]
         if "turns" in values:
             values["messages"] = tuple([turns[number] for number in values.pop("turns")])
+        if "continuations" in values:
+            values["continuations"] = tuple(values["continuations"])
         requests.append(Request(**values))
     return requests
 

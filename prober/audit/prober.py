@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from prober.audit.description import Audit
+from prober.audit.estimating import estimate
 from prober.audit.events import Event
 from prober.audit.outbox import Outbox
 from prober.audit.run import INTERRUPTED, Run, Shared
 from prober.engine.lanes import Lanes
 from prober.errors import UsageError
-from prober.results import Result
+from prober.results import Estimate, Result
 from prober.tasks import run_in_own_loop, uninterrupted
 from prober_providers.http import open_http
 
@@ -104,6 +105,13 @@ class Prober:
         if not self._users and (shared := self._shared):
             self._shared = None
             await uninterrupted(shared.http.aclose())
+
+    async def estimate(self, audit: Audit) -> Estimate:
+        """What running `audit` would take. It sends nothing, writes nothing and needs no key."""
+        try:
+            return await estimate(audit, self._enter())
+        finally:
+            await self.__aexit__()
 
     async def run(self, audit: Audit) -> Result:
         """Run `audit` to its end. If cancelled, it keeps every reply that has arrived or does so within a second."""

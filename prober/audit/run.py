@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -31,6 +32,7 @@ from prober_providers.registry import provider_names
 
 INTERRUPTED = "The run was stopped. Run it again to go on."
 _DEADLINE_PASSED = "The deadline passed. Run again to go on."
+_SECONDS_TO_CANCEL_BATCHES = 900.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,13 +76,14 @@ class Run:
         self._outbox = outbox
         self._sending: Sending | None = None
         self._stopped: str | None = None
+        self._ends_at: float | None = None
         self._timers: list[asyncio.TimerHandle] = []
 
-    def stop(self, reason: str, grace: float) -> None:
+    def stop(self, reason: str, grace: float, *, cancel_batches: bool = False) -> None:
         """Send nothing more, and wait `grace` seconds at most for the replies in flight."""
         self._stopped = self._stopped or reason
         if self._sending is not None:
-            self._sending.stop(reason)
+            self._sending.stop(reason, cancel_batches=cancel_batches)
             self._timers.append(asyncio.get_running_loop().call_later(grace, self._sending.abandon))
 
     async def idle(self) -> None:
@@ -89,8 +92,10 @@ class Run:
 
     async def execute(self) -> Result:
         if seconds := as_seconds(self._audit.deadline):
-            grace = self._audit.timeout
-            self._timers.append(asyncio.get_running_loop().call_later(seconds, self.stop, _DEADLINE_PASSED, grace))
+            grace = _SECONDS_TO_CANCEL_BATCHES if self._audit.batch else self._audit.timeout
+            stop = partial(self.stop, _DEADLINE_PASSED, grace, cancel_batches=True)
+            self._timers.append(timer := asyncio.get_running_loop().call_later(seconds, stop))
+            self._ends_at = timer.when()
         try:
             async with open_audit(self._audit, self._shared) as opened:
                 return await self._conclude(await self._send(opened), opened)
@@ -113,7 +118,7 @@ class Run:
         for notice in surveyed.agenda.notices:
             outbox.put(Noticed(notice=notice))
         for model, workload in zip(opened.models, surveyed.workloads, strict=True):
-            if workload.requests:
+            if workload.left.requests:
                 await model.backend.start()
         store.keep_document(agenda.DOCUMENT, pack(surveyed.agenda))
         if audit.out:
@@ -131,8 +136,8 @@ class Run:
             outbox=outbox,
         )
         if self._stopped:
-            self._sending.stop(self._stopped)
-        await self._sending.run()
+            self._sending.stop(self._stopped, cancel_batches=self._stopped == _DEADLINE_PASSED)
+        await self._sending.run(self._ends_at)
         store.keep_document(agenda.DOCUMENT, pack(surveyed.agenda))
         return judge
 

@@ -3,37 +3,29 @@
 import asyncio
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import AsyncExitStack
 
 from prober.audit.description import Audit
-from prober.audit.events import Noticed, Progress
+from prober.audit.events import Noticed
 from prober.audit.feeder import Feeder
 from prober.audit.judging import Judge
+from prober.audit.line import Line
 from prober.audit.models import OpenModel
 from prober.audit.outbox import Outbox
-from prober.audit.progress import Speedometer
+from prober.audit.progress import ProgressMeter
+from prober.audit.rationing import Ration, share_out
 from prober.audit.survey import Survey
-from prober.audit.workload import Workload
+from prober.engine.batch_sender import BatchSender, has_open_batches
 from prober.engine.budget import Account, Budget
 from prober.engine.lanes import Lanes
 from prober.engine.policy import Policy
 from prober.engine.prices import to_usd
 from prober.engine.sender import Sender
+from prober.report.text import dollars
 from prober.results import Notice
 from prober.store.store import Store
 
 _SECONDS_BETWEEN_REPORTS = 0.25
-
-
-@dataclass(frozen=True)
-class _Line:
-    """One model's part of the run."""
-
-    name: str
-    workload: Workload
-    sender: Sender
-    feeder: Feeder
-    speed: Speedometer
 
 
 class Sending:
@@ -49,95 +41,102 @@ class Sending:
         judge: Judge,
         outbox: Outbox,
     ) -> None:
+        self._audit = audit
         self._agenda = survey.agenda
         self._budget = budget
+        self._store = store
         self._outbox = outbox
-        self._clock = asyncio.get_running_loop().time
-        self._earlier_retries = budget.total.retries
-        self._lines: list[_Line] = []
-        policy = Policy(timeout=audit.timeout, retries=audit.retries)
+        self._lines: list[Line] = []
+        self._collectors: dict[str, BatchSender] = {}
+        """By model, for batches that an earlier run left open, when this one sends none."""
+        policy, rng = Policy(timeout=audit.timeout, retries=audit.retries), random.Random()
         slots = {model.profile.provider: asyncio.Semaphore(audit.concurrency) for model in models if audit.concurrency}
         for place, (model, workload) in enumerate(zip(models, survey.workloads, strict=True)):
-            track = lanes.track(model.profile)
-            track.configure(model.shared_limits, model.own_limits)
+            backend, profile, headroom = model.backend, model.profile, workload.headroom
             account = Account(budget, store, self._agenda.models[place].id, model.tariff)
-            sender = Sender(
-                model.backend,
-                track,
-                account,
-                workload.headroom,
-                store,
-                slots.get(model.profile.provider),
-                policy,
-                random.Random(),
-            )
-            feeder = Feeder(place, self._agenda, workload, sender, store, judge, outbox)
-            self._lines.append(_Line(model.profile.name, workload, sender, feeder, Speedometer(self._clock())))
+            sender: Sender | BatchSender
+            if audit.batch:
+                sender = BatchSender(backend, account, headroom, store, policy, rng)
+            else:
+                track = lanes.track(profile)
+                track.configure(model.shared_limits, model.own_limits)
+                sender = Sender(backend, track, account, headroom, store, slots.get(profile.provider), policy, rng)
+                if survey.open_batches[place]:
+                    self._collectors[profile.name] = BatchSender(backend, account, headroom, store, policy, rng)
+            feeder = Feeder(place, self._agenda, sender, store, judge, outbox)
+            self._lines.append(Line(name=profile.name, workload=workload, sender=sender, feeder=feeder))
 
-    async def run(self) -> None:
+    async def run(self, ends_at: float | None) -> None:
+        clock = asyncio.get_running_loop().time
+        meter = ProgressMeter(self._lines, self._budget, clock())
         async with asyncio.TaskGroup() as tasks:
-            reporter = tasks.create_task(self._report())
-            work = [tasks.create_task(self._send(line)) for line in self._lines]
-            work += [tasks.create_task(line.feeder.judge_all()) for line in self._lines]
+            reporter = tasks.create_task(self._report(meter))
+            work = [tasks.create_task(line.feeder.judge_all()) for line in self._lines]
+            affordable = sum(line.workload.left.worst for line in self._lines) <= self._budget.left
+            if affordable and (ends_at is None or self._audit.batch):
+                work += [tasks.create_task(self._send_whole(line)) for line in self._lines]
+            else:
+                work.append(tasks.create_task(self._send_in_rounds(ends_at)))
             await asyncio.wait(work)
             reporter.cancel()
-        self._outbox.put(self._progress())
+        if self._audit.batch and self._budget.cap and any(line.left for line in self._lines):
+            self._notice(Notice(message=f"{dollars(to_usd(max(0, self._budget.left)))} of the budget is left unused."))
+        self._outbox.put(meter.read(clock()))
 
-    def stop(self, reason: str) -> None:
-        for line in self._lines:
-            line.sender.stop(reason)
+    def stop(self, reason: str, *, cancel_batches: bool = False) -> None:
+        for sender in self._senders():
+            sender.stop(reason, cancel=cancel_batches)
 
     def abandon(self) -> None:
-        for line in self._lines:
-            line.sender.abandon()
+        for sender in self._senders():
+            sender.abandon()
 
     async def idle(self) -> None:
         """Until no attempt is in flight."""
-        for line in self._lines:
-            while line.sender.in_flight:
-                await line.sender.queue.changed.wait()
+        for sender in self._senders():
+            while sender.in_flight:
+                await sender.queue.changed.wait()
 
-    async def _send(self, line: _Line) -> None:
+    def _senders(self) -> list[Sender | BatchSender]:
+        return [*(line.sender for line in self._lines), *self._collectors.values()]
+
+    async def _send_whole(self, line: Line) -> None:
+        await self._collect_open_batches(line)
         async with line.sender.running():
-            await line.feeder.feed_all()
-        if line.sender.stopped and line.sender.answered + line.feeder.found_stored < line.workload.requests:
-            self._notice(Notice(model=line.name, message=line.sender.stopped, incomplete=True))
-        if (overrun := line.sender.account.overrun) > 1:
-            message = (
-                f"The server billed up to {overrun:.1f} times a request's worst case. It may ignore the output cap."
-            )
-            self._notice(Notice(model=line.name, message=message))
+            await line.feeder.feed_whole()
+        self._finish(line)
+
+    async def _send_in_rounds(self, ends_at: float | None) -> None:
+        async with AsyncExitStack() as senders:
+            for line in self._lines:
+                await self._collect_open_batches(line)
+                await senders.enter_async_context(line.sender.running())
+            rations = [Ration(line.workload, line.feeder, line.sender, ends_at) for line in self._lines]
+            await share_out(rations, self._budget)
+        for line in self._lines:
+            line.feeder.parts_ended()
+            self._finish(line)
+
+    async def _collect_open_batches(self, line: Line) -> None:
+        """Their queries are paid for, so nothing may be sent to the model until they are in."""
+        if collector := self._collectors.get(line.name):
+            message = "Waiting for the batches that an earlier run submitted."
+            self._outbox.put(Noticed(notice=Notice(model=line.name, message=message)))
+            async with collector.running():
+                pass
+            if collector.stopped and await has_open_batches(self._store, line.sender.account.model_id):
+                line.sender.stop(collector.stopped)
+
+    def _finish(self, line: Line) -> None:
+        line.finished = True
+        for notice in line.closing_notices():
+            self._notice(notice)
 
     def _notice(self, notice: Notice) -> None:
         self._agenda.notices.append(notice)
         self._outbox.put(Noticed(notice=notice))
 
-    async def _report(self) -> None:
+    async def _report(self, meter: ProgressMeter) -> None:
         while self._outbox.listening:
-            self._outbox.put(self._progress())
+            self._outbox.put(meter.read(asyncio.get_running_loop().time()))
             await asyncio.sleep(_SECONDS_BETWEEN_REPORTS)
-
-    def _progress(self) -> Progress:
-        now, lines = self._clock(), self._lines
-        rates = [line.speed.per_second(now, line.feeder.ended) for line in lines]
-        left = [line.workload.requests - line.feeder.ended - line.feeder.found_stored for line in lines]
-        going = [
-            (count, rate)
-            for line, count, rate in zip(lines, left, rates, strict=True)
-            if count > 0 and not line.sender.stopped
-        ]
-        total = sum(line.workload.planned for line in lines)
-        return Progress(
-            stage="sending",
-            done=total - sum(left),
-            total=total,
-            in_flight=sum(line.sender.in_flight for line in lines),
-            retries=self._budget.total.retries - self._earlier_retries,
-            usd=to_usd(self._budget.total.nanos - self._budget.reserved),
-            priced=all(model.priced for model in self._agenda.models),
-            waiting=next((f"{line.name} {why}" for line in lines if (why := line.sender.waiting)), None),
-            per_second=sum(rates),
-            seconds_left=max((count / rate for count, rate in going), default=0.0)
-            if all(rate for _, rate in going)
-            else None,
-        )

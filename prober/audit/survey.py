@@ -15,7 +15,9 @@ from prober.audit.description import Audit
 from prober.audit.models import OpenModel
 from prober.audit.subjects import Subject
 from prober.audit.workload import Workload
+from prober.engine.batch_sender import has_open_batches
 from prober.engine.headroom import Headroom
+from prober.engine.prices import BATCH
 from prober.errors import UsageError, unknown_name
 from prober.probes.base import Brief
 from prober.results import Notice
@@ -23,11 +25,14 @@ from prober.store.store import Store
 from prober.tasks import Worker
 from prober.version import VERSION
 
+_ROOM_FOR_ANY_REQUEST = 32_000
+
 
 @dataclass(frozen=True)
 class Survey:
     agenda: Agenda
     workloads: list[Workload]
+    open_batches: list[bool]
 
 
 async def survey(
@@ -45,7 +50,8 @@ async def survey(
         agenda.notices.extend(model.notices)
         model_id = await store.model_id(profile.identity, profile.name)
         agenda.models.append(AgendaModel(name=profile.name, id=model_id, mode=profile.mode, priced=bool(model.tariff)))
-        workloads.append(Workload(tariff=model.tariff, headroom=Headroom(profile, audit.reasoning_tokens)))
+        headroom = Headroom(profile, audit.reasoning_tokens)
+        workloads.append(Workload(model.tariff, headroom, BATCH if audit.batch else None))
     wanted: set[str] = set()
     columns: set[str] = set()
     for subject in subjects:
@@ -69,7 +75,7 @@ async def survey(
     # An option may be meant for some of the tables, but one that fits none is a mistake.
     for name in wanted - columns:
         raise UsageError(unknown_name("column", name, columns))
-    return Survey(agenda, workloads)
+    return Survey(agenda, workloads, [await has_open_batches(store, model.id) for model in agenda.models])
 
 
 async def _plan_subject(
@@ -86,7 +92,7 @@ async def _plan_subject(
         (body,) = await store.documents(plans.document_name("index", plan_id))
         if body is None:
             documents = await worker.run(_plan, subject, read, briefs)
-            for part, document in documents.items():
+            for part, document in () if store.read_only else documents.items():
                 store.keep_document(plans.document_name(part, plan_id), document)
             body = documents["index"]
         indexes[plan_id] = plans.decode_index(body)
@@ -99,11 +105,18 @@ def _briefs(audit: Audit, subject: Subject, model: OpenModel) -> list[Brief]:
         seed=audit.seed,
         alpha=audit.alpha,
         mode=model.profile.mode,
-        context_tokens=model.profile.context_tokens or audit.context_tokens,
+        context_tokens=_room(audit, model),
         with_row_completion=any(probe.name == "row-completion" for probe in subject.probes),
         options=subject.options,
     )
     return [replace(brief, named=probe.name in audit.probes) for probe in subject.probes]
+
+
+def _room(audit: Audit, model: OpenModel) -> int | None:
+    """A request must fit the model's context, and a minute's tokens too."""
+    per_minute = (model.limit("tokens_per_minute"), model.limit("input_tokens_per_minute"))
+    tight = [limit for limit in per_minute if limit and limit < _ROOM_FOR_ANY_REQUEST]
+    return min(filter(None, (model.profile.context_tokens or audit.context_tokens, *tight)), default=None)
 
 
 def _plan_id(subject: Subject, fingerprint: str, briefs: Sequence[Brief]) -> str:

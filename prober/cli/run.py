@@ -44,6 +44,8 @@ def run(
     budget: Annotated[float | None, _option("The most that the run folder may ever spend.", "USD")] = None,
     price: Annotated[list[str] | None, _option("Dollars per million tokens. Repeatable.", "[MODEL=]IN,OUT")] = None,
     deadline: Annotated[str | None, _option("Stop sending after this long, such as 8h.", "TIME")] = None,
+    batch: Annotated[bool | None, typer.Option(help="Use half-price batch APIs.", show_default=False)] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Estimate cost and time, and send nothing.")] = False,
     out: Annotated[Path | None, _option("The run folder (prober-run).", "DIR")] = None,
     json: Annotated[bool, typer.Option("--json", help="Print results.json and nothing else.")] = False,
 ) -> int:
@@ -51,9 +53,11 @@ def run(
     from prober.audit.description import Audit
     from prober.cli.config import build_audit
     from prober.cli.process import environment
-    from prober.cli.running import exit_code, run_live, show
+    from prober.cli.running import exit_code, run_live, show, show_estimate
 
     audit = build_audit(config, {name: value for name, value in context.params.items() if name in Audit.model_fields})
+    if dry_run:
+        return show_estimate(audit, environment(), json=json)
     result, signal = run_live(audit, environment())
     show(result, audit.out, json=json)
     return exit_code(result, signal)

@@ -18,6 +18,7 @@ from prober.cli import exits
 from prober.cli.process import allow_many_connections
 from prober.cli.progress import ProgressLine
 from prober.cli.screen import Screen, print_json
+from prober.report.estimate import estimate_summary
 from prober.report.terminal import notice_text, plain, summary
 from prober.results import Result
 
@@ -92,6 +93,15 @@ def show(result: Result, out: str | PathLike[str] | None, *, json: bool) -> None
     console = Screen(soft_wrap=True)
     console.print(summary(result))
     console.print(plain(f"The results are in {out}."))
+
+
+def show_estimate(audit: Audit, environ: Mapping[str, str], *, json: bool) -> int:
+    estimate = asyncio.run(Prober(environ=environ).estimate(audit))
+    if json:
+        print_json(estimate.to_json())
+    else:
+        Screen(soft_wrap=True).print(estimate_summary(estimate))
+    return exits.FINISHED
 
 
 def exit_code(result: Result, received_signal: int | None) -> int:

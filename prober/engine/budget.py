@@ -67,6 +67,14 @@ class Account:
         self.budget.reserved += nanos
         self._post(Tally(nanos=nanos, unconfirmed_nanos=nanos, requests=1, retries=retry))
 
+    def resume(self, held: int) -> None:
+        """Take over a reservation that an earlier run charged."""
+        self.budget.reserved += held
+
+    def leave(self, held: int) -> None:
+        """Leave a reservation charged, for a later run to settle."""
+        self._close(held, Tally())
+
     def cancel(self, held: int, *, retry: bool = False) -> None:
         """The attempt was never sent."""
         self._close(held, Tally(nanos=-held, unconfirmed_nanos=-held, requests=-1, retries=-retry))
@@ -76,7 +84,7 @@ class Account:
         refund = 0 if maybe_billed else held
         self._close(held, Tally(nanos=-refund, unconfirmed_nanos=-refund))
 
-    def settle(self, held: int, request: Request, receipt: Receipt) -> None:
+    def settle(self, held: int, request: Request | None, receipt: Receipt) -> None:
         """Replace the reservation with the bill. A reply that states no usage is charged its reservation."""
         usage, served_as = receipt.reply.usage, receipt.reply.model
         self._billed_as.add((receipt.tier, served_as))
@@ -87,7 +95,7 @@ class Account:
             cost = self.tariff.rates(usage.input_tokens, receipt.tier, served_as)[0].cost(usage)
         if receipt.usd is not None and self.tariff is not None and not self.tariff.given_by_user:
             cost = to_nanos(receipt.usd)
-        if cost > held and (bound := self._bound(request, receipt.tier)):
+        if cost > held and request and (bound := self._bound(request, receipt.tier)):
             self.overrun = max(self.overrun, cost / bound)
         tokens = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
         return self._close(held, Tally(nanos=cost - held, unconfirmed_nanos=-held, **tokens))

@@ -56,6 +56,8 @@ class QueryQueue:
             return self._due.popleft()
         if len(self.untried) <= _BACKLOG:
             self._room.notify()
+        if len(self.untried) == 1:
+            self.changed.notify()
         return self.untried.popleft()
 
     def retry(self, query: Query, seconds: float) -> None:
@@ -88,6 +90,7 @@ class QueryQueue:
         for query in waiting:
             self.end(query)
         self._room.notify()
+        self.changed.notify()
 
     async def join(self) -> None:
         while self._unfinished:

@@ -81,8 +81,13 @@ class Sender:
                 self._dispatcher.cancel()
                 self.queue.close()
 
-    def stop(self, reason: str) -> None:
-        """Send nothing more. Attempts in flight go on, since they are paid for."""
+    async def round_sent(self) -> None:
+        """Until every query on the queue has been charged for."""
+        while self.queue.untried:
+            await self.queue.changed.wait()
+
+    def stop(self, reason: str, *, cancel: bool = False) -> None:
+        """Send nothing more. Attempts in flight go on: they are paid for, and only a batch can be cancelled."""
         if self.stopped is None:
             self.stopped = reason
             self.queue.close()

@@ -1,5 +1,6 @@
 """The SQL behind a run folder. It blocks, so `Store` calls it from a thread of its own."""
 
+import json
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -16,7 +17,9 @@ from prober_providers.exchange import Reply, Usage
 
 FILE_NAME = "run.sqlite"
 _T = TypeVar("_T")
-_ANSWER_COLUMNS = "request, finish, text, served_as, input_tokens, output_tokens, output_cap, temperature_ignored"
+_ANSWER_COLUMNS = (
+    "request, finish, text, served_as, input_tokens, output_tokens, output_cap, temperature_ignored, log_probs"
+)
 _ADD_TALLY = f"UPDATE models SET {', '.join(f'{name} = {name} + ?' for name in TALLY_COLUMNS)} WHERE id = ?"
 # One statement for many rows: sqlite3 gives up the GIL per statement, and a busy loop is slow to return it.
 _ROWS_PER_STATEMENT = 100
@@ -163,16 +166,18 @@ def _slots(count: int) -> str:
 
 def _columns_of(answer: Answer) -> tuple[object, ...]:
     if (reply := answer.reply) is None:
-        return "error", answer.error, None, None, None, answer.output_cap, 0
+        return "error", answer.error, None, None, None, answer.output_cap, 0, None
     tokens = (reply.usage.input_tokens, reply.usage.output_tokens) if reply.usage else (None, None)
-    return reply.finish, reply.text, reply.model, *tokens, answer.output_cap, int(answer.temperature_ignored)
+    scores = None if reply.log_probs is None else json.dumps(reply.log_probs)  # Unlike orjson, it keeps -inf.
+    return reply.finish, reply.text, reply.model, *tokens, answer.output_cap, int(answer.temperature_ignored), scores
 
 
 def _answer_from(
-    finish: Any, text: str, served_as: str, tokens_in: int | None, tokens_out: int, cap: int, ignored: int
+    finish: Any, text: str, served_as: str, tokens_in: int | None, tokens_out: int, cap: int, ignored: int, scores: str
 ) -> Answer:
     if finish == "error":
         return Answer(error=text, output_cap=cap)
     usage = None if tokens_in is None else Usage(input_tokens=tokens_in, output_tokens=tokens_out)
-    reply = Reply(text=text, finish=finish, usage=usage, model=served_as)
+    log_probs = tuple(json.loads(scores)) if scores else None
+    reply = Reply(text=text, finish=finish, usage=usage, model=served_as, log_probs=log_probs)
     return Answer(reply=reply, output_cap=cap, temperature_ignored=bool(ignored))

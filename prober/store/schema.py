@@ -32,6 +32,7 @@ MIGRATIONS = (
         output_tokens INTEGER,
         output_cap INTEGER NOT NULL,
         temperature_ignored INTEGER NOT NULL,
+        log_probs TEXT,
         UNIQUE (model, request)
     );
     """,

@@ -31,9 +31,9 @@ def unpack(body: bytes) -> Any:
 @asynccontextmanager
 async def open_store(folder: Path | None, *, read_only: bool = False) -> AsyncIterator["Store"]:
     """Open or create a run folder. With no folder, the store is kept in memory."""
-    store = Store(folder)
+    store = Store(folder, read_only)
     try:
-        await uninterrupted(store._open(read_only))
+        await uninterrupted(store._open())
         yield store
     finally:
         await uninterrupted(store._close())
@@ -44,7 +44,8 @@ class Store:
 
     _database: Database
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, read_only: bool) -> None:
+        self.read_only = read_only
         self.failure: StoreError | None = None
         self._folder = folder
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="prober-store")
@@ -53,8 +54,8 @@ class Store:
         self._notes = self._commits = 0
         self._progress = Signal()
 
-    async def _open(self, read_only: bool) -> None:
-        self._database = await self._call(partial(Database, self._folder, read_only=read_only))
+    async def _open(self) -> None:
+        self._database = await self._call(partial(Database, self._folder, read_only=self.read_only))
 
     async def _close(self) -> None:
         if hasattr(self, "_database"):

@@ -1,8 +1,10 @@
+import asyncio
 import shutil
 
 import pytest
 
 from prober import Audit, run_sync
+from prober.audit.rescoring import rescore
 from prober.subjects import sources
 from tests.fake_api import FakeApi, completion, failure
 from tests.kit import Scripted, write_table
@@ -79,3 +81,9 @@ def test_an_objects_replies_are_reused_only_for_the_same_revision(table, out, fi
         model = Scripted(revision=revision)
         run_sync(Audit(tables=table, models=model, probes="row-completion", queries=10, out=out))
     assert len(model.asked) == asked
+
+
+def test_a_run_is_scored_again_from_its_folder_alone(table, out):
+    result = FakeApi(lambda call: failure(401) if call.number > 30 else completion()).run(table, probes=[], out=out)
+    table.unlink()
+    assert asyncio.run(rescore(out)) == result

@@ -1,0 +1,97 @@
+"""The dry run: the survey alone, turned into cost and time."""
+
+from collections.abc import Iterator, Sequence
+
+from prober.audit.description import Audit
+from prober.audit.models import OpenModel
+from prober.audit.run import Shared, open_audit
+from prober.audit.survey import survey
+from prober.audit.values import as_seconds
+from prober.audit.workload import Workload
+from prober.engine.budget import Budget
+from prober.engine.gate import Demand
+from prober.engine.limits import Limits
+from prober.engine.meters import TARGET_SHARE
+from prober.engine.prices import to_nanos, to_usd
+from prober.engine.tokens import counted
+from prober.report.text import dollars, duration
+from prober.results import Estimate, ModelEstimate, Notice
+
+_ASSUMED_LATENCY = 2.0
+_DAY = 86_400
+
+
+async def estimate(audit: Audit, shared: Shared) -> Estimate:
+    async with open_audit(audit, shared, read_only=True) as opened:
+        surveyed = await survey(audit, opened.subjects, opened.models, opened.store, opened.worker)
+        budget = Budget(None if audit.budget is None else to_nanos(audit.budget), await opened.store.tallies())
+    pairs = list(zip(opened.models, surveyed.workloads, strict=True))
+    models = tuple(_for_model(audit, model, workload, pairs) for model, workload in pairs)
+    priced = all(model.tariff for model in opened.models)
+    expected = sum(workload.left.expected for workload in surveyed.workloads)
+    seconds = max(model.seconds for model in models)
+    return Estimate(
+        requests=sum(model.requests for model in models),
+        expected_usd=to_usd(expected) if priced else None,
+        worst_case_usd=to_usd(sum(workload.left.worst for workload in surveyed.workloads)) if priced else None,
+        seconds=seconds,
+        models=models,
+        notices=(*surveyed.agenda.notices, *_shortfalls(audit, max(0, budget.left), expected, seconds)),
+    )
+
+
+def _for_model(
+    audit: Audit, model: OpenModel, workload: Workload, everyone: Sequence[tuple[OpenModel, Workload]]
+) -> ModelEstimate:
+    profile, left = model.profile, workload.left
+    lane = [
+        pair for pair in everyone if (pair[0].profile.provider, pair[0].profile.url) == (profile.provider, profile.url)
+    ]
+    shared_limits, own_limits = model.shared_limits, model.own_limits
+    if audit.concurrency:
+        shared_limits = shared_limits.model_copy(update={"max_concurrency": audit.concurrency})
+    elif not model.limit("max_concurrency"):
+        own_limits = own_limits.model_copy(update={"max_concurrency": profile.max_concurrency})
+    seconds, limited_by = max([*_times(shared_limits, lane), *_times(own_limits, [(model, workload)])])
+    if audit.batch:
+        seconds, limited_by = _DAY, "batch"
+    return ModelEstimate(
+        model=profile.name,
+        requests=left.requests,
+        already_answered=workload.planned - left.requests,
+        input_tokens=workload.input_tokens,
+        output_tokens=workload.output_tokens,
+        expected_usd=to_usd(left.expected) if model.tariff else None,
+        worst_case_usd=to_usd(left.worst) if model.tariff else None,
+        seconds=max(seconds, _ASSUMED_LATENCY) if left.requests else 0.0,
+        limited_by=limited_by,
+    )
+
+
+def _times(limits: Limits, sharers: Sequence[tuple[OpenModel, Workload]]) -> Iterator[tuple[float, str]]:
+    """The seconds that each of `limits` alone would take to let all the work through."""
+    requests = sum(workload.left.requests for _, workload in sharers)
+    demands = [
+        counted(model.profile.token_counting, load.input_tokens, load.output_tokens, load.output_caps)._replace(
+            requests=load.left.requests
+        )
+        for model, load in sharers
+    ]
+    for index, unit in enumerate(Demand._fields):
+        if per_minute := getattr(limits, name := f"{unit}_per_minute"):
+            yield sum(demand[index] for demand in demands) / (per_minute * TARGET_SHARE) * 60, name
+    if limits.requests_per_day:
+        yield max(0, requests - 1) // limits.requests_per_day * _DAY, "requests_per_day"
+    if limits.max_concurrency:
+        yield requests / limits.max_concurrency * _ASSUMED_LATENCY, "max_concurrency"
+
+
+def _shortfalls(audit: Audit, nanos_left: float, expected: int, seconds: float) -> Iterator[Notice]:
+    spread = "of the queries, spread over all subjects and models."
+    if nanos_left < expected:
+        money = dollars(to_usd(nanos_left))
+        yield Notice(message=f"The {money} left in the budget covers about {nanos_left / expected:.0%} {spread}")
+    if (deadline := as_seconds(audit.deadline)) and deadline < seconds and not audit.batch:
+        yield Notice(
+            message=f"The deadline of {duration(deadline)} leaves time for about {deadline / seconds:.0%} {spread}"
+        )
