@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from prober.store.schema import MIGRATIONS, format_version, migrate
 from prober_providers.exchange import Reply, Usage
 
 FILE_NAME = "run.sqlite"
+_SPARE_BYTES = 8 << 20
 _T = TypeVar("_T")
 _ANSWER_COLUMNS = (
     "request, finish, text, served_as, input_tokens, output_tokens, output_cap, temperature_ignored, log_probs"
@@ -53,6 +54,7 @@ class Database:
         self._where = str(folder / FILE_NAME) if folder else "The store"
         self._read_only = read_only
         self._unwritten = Changes()
+        self._spare = ExitStack()
         with ExitStack() as resources:
             try:
                 self._connection = self._connect(folder, resources)
@@ -69,6 +71,7 @@ class Database:
             address = f"{path.resolve().as_uri()}?mode=ro"
         else:
             _claim(path, resources)
+            resources.enter_context(self._spare).enter_context(_spare_space(path.with_name(".spare")))
             address = path.resolve().as_uri()
         connection = sqlite3.connect(address, uri=True, isolation_level=None)
         resources.callback(connection.close)
@@ -121,6 +124,14 @@ class Database:
     def write(self, changes: Changes) -> None:
         """Commit `changes`. If that fails they can still be read, and the next write tries them again."""
         self._unwritten.absorb(changes)
+        try:
+            self._write_unwritten()
+        except sqlite3.Error:
+            self._spare.close()
+            raise
+        self._unwritten = Changes()
+
+    def _write_unwritten(self) -> None:
         with self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             self._insert_answers(self._unwritten.answers)
@@ -131,7 +142,6 @@ class Database:
                     self._connection.execute("DELETE FROM documents WHERE name = ?", (name,))
                 else:
                     self._connection.execute("REPLACE INTO documents VALUES (?, ?)", (name, body))
-        self._unwritten = Changes()
 
     def _insert_answers(self, answers: Mapping[tuple[int, bytes], Answer]) -> None:
         rows = [(*key, *_columns_of(answer)) for key, answer in answers.items()]
@@ -154,6 +164,19 @@ def _claim(path: Path, resources: ExitStack) -> None:
         ) from None
     if not path.exists():
         path.touch(mode=0o600)
+
+
+@contextmanager
+def _spare_space(path: Path) -> Iterator[None]:
+    """Space to give back when the disk fills, so that the replies then in flight can still be kept."""
+    with suppress(OSError):
+        path.touch(mode=0o600)
+        path.write_bytes(bytes(_SPARE_BYTES))
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            path.unlink()
 
 
 def _chunks(items: Sequence[_T]) -> Iterator[Sequence[_T]]:
