@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint format constraints
+.PHONY: demo test test-real lint format constraints
 
 demo: .venv/installed
 	$(BIN)/prober demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses auto --quiet
+
+# Downloads a small model, and audits it in this process and through a real server.
+test-real: .venv/installed-real
+	$(BIN)/pytest --quiet tests/real
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -36,3 +40,7 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
 	@touch $@ .venv/installed
+
+.venv/installed-real: .venv/installed-dev
+	$(INSTALL) --editable '.[hf]' torch==2.13.0 'transformers[serving]'
+	@touch $@

@@ -12,11 +12,15 @@ from prober_providers.errors import ProberError, UsageError, unknown_name
 from prober_providers.exchange import Model
 from prober_providers.http import Http
 from prober_providers.local.custom import CustomBackend
+from prober_providers.local.hf.model import HFModel, open_in_memory
 from prober_providers.text import excerpt
 from prober_providers.vendors import open_remote
 
 _GROUP = "prober.providers"
-_BUILT_IN = (EntryPoint("ngram", "prober_providers.local.ngram:NgramBackend", _GROUP),)
+_BUILT_IN = (
+    EntryPoint("hf", "prober_providers.local.hf.backend:open_checkpoint", _GROUP),
+    EntryPoint("ngram", "prober_providers.local.ngram:NgramBackend", _GROUP),
+)
 
 
 def provider_names() -> list[str]:
@@ -24,7 +28,9 @@ def provider_names() -> list[str]:
 
 
 def open_model(model: ModelSpec | Model, *, http: Http, environ: Mapping[str, str], need_key: bool = True) -> Backend:
-    """The backend for `model`, or a `UsageError`. It reads files and imports code, but sends nothing."""
+    """The backend for `model`, or a `UsageError`. It may fetch and read files, but sends no query."""
+    if isinstance(model, HFModel):
+        return open_in_memory(model)
     if not isinstance(model, ModelSpec):
         return CustomBackend(model)
     provider, _, name = model.name.partition("/")

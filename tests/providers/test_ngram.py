@@ -152,3 +152,25 @@ async def test_the_backend_answers_for_free(tmp_path):
     await backend.aclose()
     assert (receipt.reply.text, backend.profile.free, backend.profile.mode) == (" two three", True, "chat")
     assert NgramBackend(ModelSpec(name=name, mode="base")).profile.mode == "base"
+
+
+@pytest.mark.parametrize("prompt", ["", "name,city\nZo", "unseen text, then René,", "Zoë\0Ann,"])
+def test_a_continuations_score_is_what_it_adds_to_the_prompts(prompt):
+    model = NgramModel([TABLE])
+    texts = ("ë,Zürich", "Orléans\n", "?", "")
+
+    def total(text):
+        return sum(score for _, score in model.log_probs(text))
+
+    reply = model.score(Request(prompt=prompt, max_tokens=1, continuations=texts))
+    assert reply.log_probs == pytest.approx([total(prompt + text) - total(prompt) for text in texts])
+
+
+async def test_the_backend_scores_a_chats_continuations(tmp_path):
+    (tmp_path / "t.csv").write_text(TABLE, encoding="utf-8")
+    backend = NgramBackend(ModelSpec(name=f"ngram/{tmp_path}"))
+    await backend.start()
+    request = Request(messages=(Message(role="user", content="Ann,"),), max_tokens=1, continuations=("Leeds", "Paris"))
+    reply = (await backend.attempt(request)).reply
+    assert (backend.profile.scores_text, reply.text) == (True, "")
+    assert reply.log_probs[0] > -1 > reply.log_probs[1]

@@ -140,3 +140,26 @@ async def test_an_objects_faults_are_classified(result, remedy):
     with pytest.raises(Failure) as caught:
         await own(result).attempt(REQUEST)
     assert (caught.value.remedy, caught.value.maybe_billed) == (remedy, True)
+
+
+SCORING = Request(prompt="1,", max_tokens=1, continuations=("a", "b"))
+
+
+async def test_an_object_may_opt_in_to_scoring_text():
+    model = own(Reply(text="", log_probs=[-1, -2.5]), scores_text=True)
+    assert (own().profile.scores_text, model.profile.scores_text) == (False, True)
+    assert (await model.attempt(SCORING)).reply.log_probs == (-1.0, -2.5)
+    assert (await model.attempt(REQUEST)).reply.log_probs is None
+
+
+@pytest.mark.parametrize("scores", [None, -1, [-1], [-1, float("nan")], [-1, float("-inf")], ["-1", "-2"], {-1, -2}])
+async def test_an_object_that_scores_badly_is_stopped(scores):
+    with pytest.raises(Failure, match="a finite number for each") as caught:
+        await own(Reply(text="", log_probs=scores), scores_text=True).attempt(SCORING)
+    assert caught.value.remedy is Remedy.STOP_MODEL
+
+
+def test_hf_without_its_extra_names_the_fix(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(UsageError, match=r"pip install '\.\[hf\]'"):
+        opened(ModelSpec(name="hf/some/model"))

@@ -1,7 +1,10 @@
 """A user's own model object, as a backend."""
 
+import math
+from collections.abc import Mapping, Set
 from dataclasses import astuple
 from inspect import isawaitable
+from typing import Any
 
 from prober_providers.backend import Failure, Profile, Receipt, Remedy
 from prober_providers.errors import UsageError
@@ -33,6 +36,7 @@ class CustomBackend:
             model=name,
             mode="chat" if mode == "chat" else "base",
             identity=None if revision in (None, "") else fingerprint(name, mode, ascii(revision)),
+            scores_text=getattr(model, "scores_text", False) is True,
             max_concurrency=16,
         )
 
@@ -61,7 +65,24 @@ class CustomBackend:
                 finish=as_finish(reply.finish),
                 usage=usage if isinstance(usage, Usage) and are_counts(*astuple(usage)) else None,
                 model=as_name(reply.model),
+                log_probs=self._checked(reply.log_probs, len(request.continuations)) if request.continuations else None,
             )
+        )
+
+    def _checked(self, log_probs: Any, count: int) -> tuple[float, ...]:
+        try:
+            # isfinite refuses text, which float would parse.
+            if (
+                len(log_probs) == count
+                and not isinstance(log_probs, Mapping | Set)
+                and all(map(math.isfinite, log_probs))
+            ):
+                return tuple(map(float, log_probs))
+        except (TypeError, ValueError, OverflowError):
+            pass
+        raise self._failure(
+            Remedy.STOP_MODEL,
+            f"did not score the {count} continuations. Return a Reply whose log_probs has a finite number for each.",
         )
 
     def _failure(self, remedy: Remedy, problem: str) -> Failure:

@@ -62,15 +62,32 @@ class NgramModel:
         usage = Usage(input_tokens=_tokens(sum(map(len, turns))), output_tokens=_tokens(len(text)))
         return Reply(text=text, finish=finish, usage=usage)
 
+    def score(self, request: Request) -> Reply:
+        """The log-probability of each of the request's continuations, after the text that `complete` would continue."""
+        turns = turn_texts(request)
+        prompt = "\n".join(turns).rpartition(_END)[2]
+        longest = self._index.longest_suffix(prompt)
+        known = prompt[len(prompt) - longest.depth :]
+        scores = tuple(math.fsum(self._character_scores(known + text, longest)) for text in request.continuations)
+        read = _tokens(sum(map(len, (*turns, *request.continuations))))
+        return Reply(text="", usage=Usage(input_tokens=read), log_probs=scores)
+
     def log_probs(self, text: str) -> list[tuple[str, float]]:
-        """Each token of `text`, with its natural log-probability given those before it.
+        """Each token of `text`, with its natural log-probability given those before it."""
+        scores = self._character_scores(text, self._index.root)
+        return [
+            (text[at : at + _TOKEN_LENGTH], sum(scores[at : at + _TOKEN_LENGTH]))
+            for at in range(0, len(text), _TOKEN_LENGTH)
+        ]
+
+    def _character_scores(self, text: str, longest: Span) -> list[float]:
+        """The log-probability of each character of `text` after its start, which `longest` has found.
 
         Counts after longer and longer contexts each refine the estimate before, starting from a uniform one.
         So every character has some probability, and together they have 1.
         """
         scores = []
-        longest = self._index.root
-        for at, character in enumerate(text):
+        for at, character in enumerate(text[longest.depth :], longest.depth):
             probability = 1 / _OUTCOMES
             for length in _SHORT_CONTEXTS:
                 if length >= longest.depth:
@@ -85,10 +102,7 @@ class NgramModel:
                 longest = extended
             else:
                 longest = self._index.longest_suffix(text[at + 1 - longest.depth : at + 1])
-        return [
-            (text[at : at + _TOKEN_LENGTH], sum(scores[at : at + _TOKEN_LENGTH]))
-            for at in range(0, len(text), _TOKEN_LENGTH)
-        ]
+        return scores
 
     def _choose(self, span: Span, temperature: float, chance: random.Random | None) -> tuple[str, Span]:
         branches = list(self._index.branches(span))
@@ -120,6 +134,7 @@ class NgramBackend:
             mode=spec.mode or "chat",
             identity=f"ngram:{fingerprint(training_files(self._path))}",
             free=True,
+            scores_text=True,
             context_tokens=spec.context_tokens,
         )
 
@@ -130,7 +145,8 @@ class NgramBackend:
     async def attempt(self, request: Request) -> Receipt:
         if self._model is None:
             raise RuntimeError("The model is not trained. Await start() first.")
-        return Receipt(reply=await asyncio.to_thread(self._model.complete, request))
+        answer = self._model.score if request.continuations else self._model.complete
+        return Receipt(reply=await asyncio.to_thread(answer, request))
 
     async def aclose(self) -> None:
         self._model = None

@@ -1,0 +1,74 @@
+"""`hf/NAME-OR-FOLDER`: a transformers model in this process."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from prober_providers.backend import ModelSpec, Profile, Receipt
+from prober_providers.errors import UsageError
+from prober_providers.exchange import Mode, Request
+from prober_providers.identity import fingerprint
+from prober_providers.local.hf.batching import Batcher
+from prober_providers.local.hf.codec import Codec
+
+if TYPE_CHECKING:
+    from prober_providers.local.hf.runner import Runner
+
+_BATCH_ROWS = 16
+"""An attempt's time limit runs while it queues, so no more are admitted than make one batch."""
+_WINDOW_FIELDS = ("max_position_embeddings", "max_seq_len", "seq_length")
+
+
+class HFBackend:
+    """`load` gives the model. With no `revision` it is somebody else's, and may change at any time."""
+
+    def __init__(
+        self, spec: ModelSpec, *, config: Any, tokenizer: Any, load: Callable[[], Any], revision: str | None
+    ) -> None:
+        mode: Mode = spec.mode or "chat"
+        self._codec = Codec(tokenizer, spec.name, mode)
+        self._load = load
+        sizes = (getattr(config.get_text_config(), field, None) for field in _WINDOW_FIELDS)
+        self._window = next((size for size in sizes if isinstance(size, int) and size > 0), None)
+        self._batcher: Batcher | None = None
+        self._runner: Runner | None = None
+        self.profile = Profile(
+            name=spec.name,
+            provider="hf",
+            model=spec.name.removeprefix("hf/"),
+            mode=mode,
+            identity=revision and fingerprint("hf", revision, mode),
+            free=True,
+            scores_text=True,
+            context_tokens=min(filter(None, (spec.context_tokens, self._window)), default=None),
+            max_concurrency=_BATCH_ROWS,
+        )
+
+    async def start(self) -> None:
+        self._batcher = self._batcher or Batcher()
+        self._runner = self._runner or await self._batcher.call(self._prepare)
+
+    async def attempt(self, request: Request) -> Receipt:
+        if self._batcher is None or self._runner is None:
+            raise RuntimeError("The model is not loaded. Await start() first.")
+        return Receipt(reply=await self._batcher.ask(request, self._runner.serve))
+
+    async def aclose(self) -> None:
+        batcher, self._batcher, self._runner = self._batcher, None, None
+        if batcher is not None:
+            await batcher.aclose()
+
+    def _prepare(self) -> "Runner":
+        from prober_providers.local.hf.runner import Runner
+
+        borrowed = self.profile.identity is None
+        return Runner(self._load(), self._codec, name=self.profile.name, window=self._window, borrowed=borrowed)
+
+
+def open_checkpoint(spec: ModelSpec) -> HFBackend:
+    if not (find_spec("torch") and find_spec("transformers")):
+        raise UsageError(f"{spec.name} needs an extra. In a clone of Prober, run: pip install '.[hf]'")
+    from prober_providers.local.hf.checkpoint import Checkpoint
+
+    saved = Checkpoint(spec.name.partition("/")[2])
+    return HFBackend(spec, config=saved.config, tokenizer=saved.tokenizer, load=saved.load, revision=saved.revision)

@@ -1,0 +1,96 @@
+"""Between a request's text and a model's tokens."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from prober_providers.backend import Failure, Remedy
+from prober_providers.errors import UsageError
+from prober_providers.exchange import Mode, Request
+from prober_providers.text import excerpt, well_formed
+
+Tokens = tuple[int, ...]
+
+_SAMPLE = "sample"
+
+
+def shared_length(rows: Sequence[Tokens]) -> int:
+    """How many tokens all `rows` start with."""
+    first, last = min(rows), max(rows)
+    return next((at for at, token in enumerate(first) if token != last[at]), len(first))
+
+
+class Codec:
+    def __init__(self, tokenizer: Any, name: str, mode: Mode) -> None:
+        self._tokenizer = tokenizer
+        self.end: int | None = tokenizer.eos_token_id
+        bare = self._encode(_SAMPLE)
+        # Where its files are missing, transformers makes up a tokenizer with no vocabulary.
+        if not self._decode(bare).strip():
+            raise UsageError(f"{name} has no tokenizer. Save one beside it, with tokenizer.save_pretrained.")
+        # A tokenizer may also close a text with a token of its own, which a prompt must not have.
+        marked = tokenizer.encode(_SAMPLE, verbose=False)
+        self._opening: Tokens = tuple(marked[: marked.index(bare[0])])
+        self._takes_system = self._shows("system", "user")
+        if mode == "chat" and not self._shows("user"):
+            raise UsageError(f"{name} has no chat template that works. Use --mode base.")
+
+    def prompt(self, request: Request) -> Tokens:
+        return self._whole(request, self._text(request)) or self._from_nothing()
+
+    def split(self, request: Request) -> tuple[Tokens, list[Tokens]]:
+        """The tokens that the prompt shares with all its continuations, and what is left of each.
+
+        Each is tokenized together with the prompt, as in training. A token may span the joint, so the prompt's end
+        can fall among what is left; then it does so for every continuation.
+        """
+        text = self._text(request)
+        rows = [self._whole(request, text + continuation) for continuation in request.continuations]
+        shared = shared_length([self._whole(request, text), *rows])
+        return rows[0][:shared] or self._from_nothing(), [row[shared:] for row in rows]
+
+    def reply(self, prompt: Tokens, written: Sequence[int]) -> str:
+        # Decoded alone, the first token would lose its leading space in some tokenizers.
+        before, after = self._decode(prompt), self._decode((*prompt, *written))
+        return after[len(before) :] if after.startswith(before) else self._decode(written)
+
+    def _text(self, request: Request) -> str:
+        if request.messages is None:
+            return request.prompt or ""
+        turns = [dict(message) for message in request.messages]
+        if not self._takes_system and len(turns) > 1 and turns[0]["role"] == "system":
+            system = turns.pop(0)
+            turns[0]["content"] = f"{system['content']}\n\n{turns[0]['content']}"
+        begun = turns.pop()["content"] if turns and turns[-1]["role"] == "assistant" else ""
+        try:
+            return self._render(turns) + begun
+        except Exception as error:
+            raise Failure(Remedy.FAIL_QUERY, f"The chat template refused the prompt: {excerpt(str(error))}") from error
+
+    def _shows(self, *roles: str) -> bool:
+        """Whether the chat template takes these turns, and drops none."""
+        turns = [{"role": role, "content": f"{_SAMPLE}-{role}"} for role in roles]
+        try:
+            text = self._render(turns)
+        except Exception:
+            return False
+        return all(turn["content"] in text for turn in turns)
+
+    def _render(self, turns: list[dict[str, str]]) -> str:
+        render = self._tokenizer.apply_chat_template
+        return str(render(turns, tokenize=False, add_generation_prompt=True, enable_thinking=False))
+
+    def _whole(self, request: Request, text: str) -> Tokens:
+        # A chat template writes its own opening token.
+        return (self._opening if request.messages is None else ()) + self._encode(text)
+
+    def _from_nothing(self) -> Tokens:
+        for token in (self._tokenizer.bos_token_id, self.end):
+            if token is not None:
+                return (token,)
+        raise Failure(Remedy.FAIL_QUERY, "The prompt is empty, and the model has no token that starts a text.")
+
+    def _encode(self, text: str) -> Tokens:
+        return tuple(self._tokenizer.encode(well_formed(text), add_special_tokens=False, verbose=False))
+
+    def _decode(self, tokens: Sequence[int]) -> str:
+        return str(self._tokenizer.decode(list(tokens), skip_special_tokens=True, clean_up_tokenization_spaces=False))

@@ -1,0 +1,191 @@
+import asyncio
+import re
+import threading
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import torch
+
+import prober
+from prober_providers.backend import Failure, Remedy
+from prober_providers.exchange import Message, Request
+from prober_providers.local.hf.model import HFModel
+from tests.kit import write_table
+from tests.real.kit import FAMILIES, TEMPLATE, asking, tiny_model, tiny_tokenizer
+
+pytestmark = pytest.mark.filterwarnings("error::FutureWarning")
+
+START = "a start that all share: "
+PROMPTS = [START, START + "x", START + "some more text", START + "12 ab, and longer still"]
+
+
+def held(model=None, template=TEMPLATE):
+    return HFModel(model or tiny_model(), tiny_tokenizer(template))
+
+
+def passes_of(model, note=lambda inputs: inputs):
+    seen = []
+    model.register_forward_pre_hook(lambda _, args, given: seen.append(note(given["input_ids"])), with_kwargs=True)
+    return seen
+
+
+def log_prob(model, text):
+    tokens = torch.tensor(tiny_tokenizer().encode(text))
+    return model(input_ids=tokens[None]).logits[0, :-1].log_softmax(-1).gather(1, tokens[1:, None]).sum().item()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+async def test_a_batch_writes_what_transformers_writes_for_each_prompt_alone(family):
+    model, tokenizer = tiny_model(family), tiny_tokenizer()
+    requests = [Request(prompt=prompt, max_tokens=cap) for prompt, cap in zip(PROMPTS, (9, 2, 12, 5), strict=True)]
+    async with asking(held(model)) as ask:
+        replies = await asyncio.gather(*map(ask, requests))
+    for request, reply in zip(requests, replies, strict=True):
+        prompt = tokenizer.encode(request.prompt)
+        written = model.generate(torch.tensor([prompt]), max_new_tokens=request.max_tokens)[0, len(prompt) :]
+        assert reply.text == tokenizer.decode(written, skip_special_tokens=True)
+        assert (reply.usage.input_tokens, reply.usage.output_tokens) == (len(prompt), len(written))
+
+
+async def test_a_batch_reads_its_shared_start_once_and_drops_finished_rows():
+    model = tiny_model()
+    async with asking(held(model)) as ask:
+        shapes = passes_of(model, lambda tokens: tuple(tokens.shape))
+        await asyncio.gather(*(ask(Request(prompt=f"qqqq{cap}", max_tokens=cap)) for cap in (1, 2, 3)))
+    assert shapes == [(1, 4), (3, 1), (2, 1), (1, 1)]
+
+
+async def test_a_sample_depends_on_its_seed_and_not_on_its_batch():
+    requests = [Request(prompt=p, max_tokens=8, temperature=1, seed=seed) for p in PROMPTS for seed in (0, 1)]
+    async with asking(held()) as ask:
+        together = await asyncio.gather(*map(ask, requests))
+        assert together == [await ask(request) for request in requests]
+    assert len({reply.text for reply in together}) == len(requests)
+
+
+async def test_samples_follow_the_temperature_and_not_the_generation_config():
+    model, tokenizer = tiny_model(), tiny_tokenizer()
+    model.generation_config.update(do_sample=True, top_k=1)
+    chances = (model(torch.tensor([tokenizer.encode("q")])).logits[0, -1] / 0.5).softmax(-1)
+    expected = Counter()
+    for token, chance in enumerate(chances.tolist()):
+        expected[tokenizer.decode([token])] += chance
+    async with asking(held(model)) as ask:
+        requests = [Request(prompt="q", max_tokens=1, temperature=0.5, seed=seed) for seed in range(2000)]
+        counts = Counter(reply.text for reply in await asyncio.gather(*map(ask, requests)))
+    for text, chance in expected.most_common(5):
+        assert counts[text] / 2000 == pytest.approx(chance, abs=0.03)
+
+
+async def test_an_end_token_stops_the_reply():
+    model = tiny_model()
+    model.generation_config.eos_token_id = list(range(model.config.vocab_size))
+    reply = await held(model).generate(Request(prompt="q", max_tokens=5))
+    assert (reply.text, reply.finish) == ("", "stop")
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("prompt", ["the code is ", "the code is 1", "the code:"])
+async def test_scores_are_those_of_the_whole_texts_even_where_a_token_spans_the_joint(family, prompt):
+    model, texts = tiny_model(family), ("abc", "234", "x", "", "a much longer one", "x")
+    reply = await held(model).generate(Request(prompt=prompt, max_tokens=1, continuations=texts))
+    offsets = [score - log_prob(model, prompt + text) for score, text in zip(reply.log_probs, texts, strict=True)]
+    assert offsets == pytest.approx([offsets[0]] * len(texts), abs=1e-3)
+
+
+async def test_many_continuations_of_a_chat_share_one_reading_of_it():
+    model, texts = tiny_model(), tuple(f"{number:03}" for number in range(300, 400))
+    async with asking(held(model)) as ask:
+        sizes = passes_of(model, torch.numel)
+        reply = await ask(Request(messages=(Message(role="user", content="hi"),), max_tokens=1, continuations=texts))
+    prompt = "[user]hi[assistant]"
+    assert sizes == [len(tiny_tokenizer().encode(prompt)), 200]
+    assert reply.log_probs[7] == pytest.approx(log_prob(model, prompt + "307") - log_prob(model, prompt), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("template", "shown"),
+    [
+        (TEMPLATE, "[system]S[user]U[assistant]"),
+        ("{{ raise_exception('no') if messages[0].role == 'system' }}" + TEMPLATE, "[user]S\n\nU[assistant]"),
+        (TEMPLATE.replace("in messages", "in messages if m.role != 'system'"), "[user]S\n\nU[assistant]"),
+    ],
+)
+async def test_the_system_turn_reaches_the_model_whatever_the_template(template, shown):
+    model = tiny_model()
+    texts = passes_of(model, lambda tokens: tiny_tokenizer().decode(tokens[0]))
+    messages = (Message(role="system", content="S"), Message(role="user", content="U"))
+    await held(model, template).generate(Request(messages=messages, max_tokens=1))
+    assert texts[-1] == shown
+
+
+async def test_overflow_fails_its_own_query_only():
+    requests = [Request(prompt="q" * 1020, max_tokens=cap) for cap in (5, 4)] + [
+        Request(prompt="q" * 900, max_tokens=9)
+    ]
+    async with asking(held(tiny_model("gpt2"))) as ask:
+        over, *others = await asyncio.gather(*map(ask, requests), return_exceptions=True)
+    assert over.remedy is Remedy.FAIL_QUERY
+    assert [reply.usage.output_tokens for reply in others] == [4, 9]
+
+
+@pytest.mark.parametrize("continuations", [(), ("a", "b")])
+async def test_a_diverged_model_is_stopped_rather_than_found_clean(continuations):
+    model = tiny_model()
+    model.lm_head.weight.data[5] = torch.nan
+    with pytest.raises(Failure, match="not numbers") as caught:
+        await held(model).generate(Request(prompt="q", max_tokens=3, continuations=continuations))
+    assert caught.value.remedy is Remedy.STOP_MODEL
+
+
+async def test_a_cancelled_attempt_is_dropped_and_closing_leaves_no_thread():
+    model, entered, go_on = tiny_model(), threading.Event(), threading.Event()
+    async with asking(held(model)) as ask:
+        threads = passes_of(model, lambda _: (entered.set(), go_on.wait(30), threading.current_thread())[-1])
+        attempt = asyncio.create_task(ask(Request(prompt="q", max_tokens=500)))
+        await asyncio.to_thread(entered.wait, 30)
+        attempt.cancel()
+        await asyncio.wait([attempt])
+        go_on.set()
+        await ask(Request(prompt="q", max_tokens=1))
+    assert len(threads) == 2
+    assert not threads[0].is_alive()
+
+
+async def test_a_model_in_training_is_asked_without_dropout_and_left_as_it_was():
+    model, tokenizer = tiny_model("gpt2"), tiny_tokenizer()
+    request = Request(prompt=START, max_tokens=12, temperature=1)
+    expected = await HFModel(model, tokenizer).generate(request)
+    model.train().transformer.h[0].eval()
+    tokenizer.backend_tokenizer.enable_truncation(3)
+
+    def state():
+        modes = [part.training for part in model.modules()]
+        return modes, tokenizer.backend_tokenizer.to_str(), torch.get_rng_state().tolist(), torch.get_num_threads()
+
+    before = state()
+    assert await HFModel(model, tokenizer).generate(request) == expected
+    assert state() == before
+
+
+def test_a_model_in_memory_is_asked_afresh_in_each_audit(table, tmp_path):
+    model = tiny_model()
+    passes = passes_of(model, torch.numel)
+    audit = prober.Audit(
+        tables=table, models=[held(model, None)], probes=["row-completion"], queries=20, out=tmp_path / "run"
+    )
+    assert prober.run_sync(audit).status == "complete"
+    first = len(passes)
+    assert prober.run_sync(audit).status == "complete"
+    assert len(passes) - first > 10
+
+
+def test_the_manuals_example_runs(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/local-models.md").read_text()
+    (code,) = re.findall(r"```py\n(.*?)```", page, flags=re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    write_table(tmp_path / "iris.csv")
+    names = {"model": tiny_model(), "tokenizer": tiny_tokenizer()}
+    exec(code, names)
+    assert (names["result"].status, names["result"].spend.requests) == ("complete", 20)
