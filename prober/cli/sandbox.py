@@ -40,6 +40,7 @@ def sandbox(
         ),
     ] = None,
     price: Annotated[str, typer.Option(metavar="IN,OUT", help="Dollars per million tokens.")] = "0,0",
+    batch_seconds: Annotated[float, typer.Option(help="Seconds that a batch takes.")] = 0.0,
     seed: Annotated[int, typer.Option(help="Seeds the faults and the jitter.")] = 0,
 ) -> None:
     """Serve an n-gram model in OpenAI's and Anthropic's protocols, to rehearse a run for free."""
@@ -61,6 +62,7 @@ def sandbox(
         seed=seed,
         price_in=price_in,
         price_out=price_out,
+        batch_seconds=batch_seconds,
     )
     model = NgramModel([_SMALL_TALK]) if path is None else NgramModel.from_path(path)
     server = Sandbox(model.complete, settings, port=port)

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,7 +14,7 @@ from prober.engine.prices import BATCH
 from prober.tasks import Signal, Worker
 from prober_providers.backend import Failure, Receipt, Remedy
 from prober_providers.batch import BATCH_APIS
-from prober_providers.batch.common import Skipped, Status, TooLarge
+from prober_providers.batch.common import Skipped, Status
 from prober_providers.exchange import Request
 from prober_providers.http import Response
 from prober_providers.remote import RemoteBackend
@@ -131,20 +131,22 @@ class Courier:
             await self._woken.wait(next(pauses))
         return status
 
-    async def collect(self, record: Record, status: Status) -> list[Outcome]:
-        """What became of each entry of an ended batch."""
+    async def collect(self, record: Record, status: Status, planned: Mapping[bytes, Request]) -> list[Outcome]:
+        """What became of each entry of an ended batch. `planned` has those requests that are known, by digest."""
         for failures in range(self._policy.retries + 1):
             if failures:
                 await asyncio.sleep(self._policy.backoff(failures, self._rng))
             files = await self._patiently(partial(self._api.download, status))
-            outcomes, succeeded = await self._worker.run(self._read, record, status, files)
+            outcomes, succeeded = await self._worker.run(self._read, record, status, files, planned)
             if succeeded >= (status.succeeded or 0):
                 return outcomes
         if not succeeded:
             raise Failure(Remedy.RETRY, "The provider sent none of the batch's replies.")
         return outcomes
 
-    def _read(self, record: Record, status: Status, files: Sequence[bytes]) -> tuple[list[Outcome], int]:
+    def _read(
+        self, record: Record, status: Status, files: Sequence[bytes], planned: Mapping[bytes, Request]
+    ) -> tuple[list[Outcome], int]:
         by_id = dict(self._api.results(files))
         results = [by_id.get(custom_id(record.tag, position)) for position in range(len(record.entries))]
         succeeded = sum(isinstance(result, Response) and result.status < 300 for result in results)
@@ -154,7 +156,7 @@ class Courier:
         outcomes: list[Outcome] = []
         for entry, result in zip(record.entries, results, strict=True):
             if isinstance(result, Response):
-                asked = Request(max_tokens=entry.output_cap, temperature=entry.temperature)
+                asked = entry.as_sent(planned.get(entry.digest))
                 outcomes.append(self._receipt(result, asked, record.dialect))
             else:
                 outcomes.append(result or missing)
@@ -175,7 +177,7 @@ class Courier:
                 return await self._once(call, _TRANSFER_TIMEOUTS)
             except Failure as failure:
                 failures += 1
-                passing = failure.remedy in (Remedy.RETRY, Remedy.SLOW_DOWN) and not isinstance(failure, TooLarge)
+                passing = failure.remedy in (Remedy.RETRY, Remedy.SLOW_DOWN)
                 if failures > self._policy.retries and not (passing and clock() < give_up_at):
                     raise
                 asked = min(failure.retry_after or 0.0, self._policy.outage)

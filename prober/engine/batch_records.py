@@ -1,10 +1,11 @@
 """What the run folder keeps of each open batch: enough to find it, collect it and settle it."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, NamedTuple
 
 from prober.errors import StoreError
 from prober.store.store import Store, pack, unpack
+from prober_providers.exchange import Request
 from prober_providers.wire.common import Dialect
 
 _FORMAT = 1
@@ -18,6 +19,12 @@ class Entry(NamedTuple):
     temperature: float
     held: int
     retry: bool
+
+    def as_sent(self, planned: Request | None) -> Request:
+        """The request that went out. Its prompt is not kept here, so without `planned` it has none."""
+        if planned is None:
+            return Request(max_tokens=self.output_cap, temperature=self.temperature)
+        return planned if planned.max_tokens == self.output_cap else replace(planned, max_tokens=self.output_cap)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -64,16 +71,9 @@ class Ledger:
             self.records.append(_record_from(batch, unpack(details)))
 
     def add(self, record: Record) -> None:
-        dialect = record.dialect
         details = {
             "entries": [(entry.digest.hex(), *entry[1:]) for entry in record.entries],
-            "dialect": {
-                "cap_field": dialect.cap_field,
-                "sends_temperature": dialect.sends_temperature,
-                "api_version": dialect.api_version,
-                "defaults": dict(dialect.defaults),
-                "adapted": sorted(dialect.adapted),
-            },
+            "dialect": asdict(record.dialect) | {"adapted": sorted(record.dialect.adapted)},
         }
         self.records.append(record)
         self._store.keep_document(f"{self._name}/{record.tag}", pack(details))
@@ -94,6 +94,12 @@ def _record_from(batch: dict[str, Any], details: dict[str, Any]) -> Record:
         tag=batch["tag"],
         sent_at=batch["sent_at"],
         id=batch["id"],
-        dialect=Dialect(**{**details["dialect"], "adapted": frozenset(details["dialect"]["adapted"])}),
+        dialect=_dialect_from(details["dialect"]),
         entries=[Entry(bytes.fromhex(digest), *rest) for digest, *rest in details["entries"]],
     )
+
+
+def _dialect_from(stored: dict[str, Any]) -> Dialect:
+    """Another version may have known more of a dialect, or less."""
+    known = {field.name: stored[field.name] for field in fields(Dialect) if field.name in stored}
+    return replace(Dialect(**known), adapted=frozenset(stored["adapted"]))

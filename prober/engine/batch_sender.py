@@ -245,7 +245,8 @@ class BatchSender:
                 return
             self._ledger.save()
             status = await self._courier.follow(record.id)
-            outcomes = await self._courier.collect(record, status)
+            planned = {digest: query.request for digest, query in flight.queries.items()}
+            outcomes = await self._courier.collect(record, status, planned)
         except Failure as failure:
             self._lost(record, failure)
             return
@@ -327,7 +328,7 @@ class BatchSender:
         if isinstance(outcome, Failure):
             self.account.fail(entry.held, maybe_billed=outcome.maybe_billed)
         else:
-            self.account.settle(entry.held, query and self.headroom.applied(query.request), outcome)
+            self.account.settle(entry.held, entry.as_sent(query.request) if query else None, outcome)
         if isinstance(outcome, Receipt) or earlier is None or earlier.reply is None:
             self._store.keep_answer(self.account.model_id, entry.digest, _answer_of(entry, outcome))
 

@@ -12,10 +12,12 @@ from aiohttp import web
 
 from prober.errors import UsageError, unknown_name
 from prober.sandbox.answers import Responder, answer, estimate_input
+from prober.sandbox.batch_routes import BATCH_PATHS, BatchRoutes
+from prober.sandbox.batches import Batches
 from prober.sandbox.faults import act_out
 from prober.sandbox.limits import SlidingWindow
 from prober.sandbox.protocols import PATHS, find_protocol
-from prober.sandbox.protocols.base import Answer, Call, Rejection, WireProtocol
+from prober.sandbox.protocols.base import Answer, Call, Json, Rejection, WireProtocol
 from prober.sandbox.responses import json_response, rejection_response
 from prober.sandbox.settings import BILLED_FAULTS, SandboxSettings
 from prober.sandbox.stats import SandboxStats
@@ -52,6 +54,8 @@ class Sandbox:
         self._random = random.Random(self._settings.seed)
         self._window = SlidingWindow()
         self._in_flight = 0
+        self._batches = Batches(self._run_batched, clock, self._random)
+        self._batch_routes = BatchRoutes(self._batches)
 
     @property
     def url(self) -> str:
@@ -92,6 +96,8 @@ class Sandbox:
         path = http.path.removeprefix("/v1")
         if http.method == "GET" and path == "/stats":
             return web.Response(body=self.stats.to_json(), content_type="application/json")
+        if path.startswith(BATCH_PATHS):
+            return self._batch_routes.respond(http, path, await http.content.read(), self._settings)
         protocol = find_protocol(http.path) if http.method == "POST" else None
         if protocol is None:
             message = f"There is no {http.method} {http.path}. POST to one of: {', '.join(PATHS)}."
@@ -138,16 +144,27 @@ class Sandbox:
         fault = self._draw_fault(settings)
         if fault is not None and fault not in BILLED_FAULTS:
             return fault
-        try:
-            result = answer(model, call)
-        except Exception as error:
-            raise Rejection(500, f"The sandbox's model raised {error!r}.") from error
+        result = _ask(model, call)
         self._window.recount_latest(protocol.limited_tokens(call, estimate, result.usage))
         self.stats.bill(result.usage, settings)
         if fault is not None:
             return fault
         self.stats.answered += 1
         return result
+
+    def _run_batched(self, protocol: WireProtocol, body: bytes, headers: Mapping[str, str]) -> Json:
+        """Answer one request of a batch. With no connection to break, every fault is an unbilled error."""
+        self.stats.requests += 1
+        call = protocol.parse(body, headers)
+        if self._on_request is not None:
+            self._on_request(call.request)
+        model = self._find_model(call.model)
+        if fault := self._draw_fault(self._settings):
+            raise Rejection(429 if fault == "429" else 500, f"The sandbox drew a {fault} fault.")
+        result = _ask(model, call)
+        self.stats.bill(result.usage, self._settings.at_half_price)
+        self.stats.answered += 1
+        return protocol.reply(call, result)
 
     def _find_model(self, name: str) -> Responder:
         if not isinstance(self._model, Mapping):
@@ -167,6 +184,13 @@ class Sandbox:
             return {}
         meters = self._window.meters(self._clock(), settings)
         return {name: value for meter in meters for name, value in protocol.rate_headers(meter).items()}
+
+
+def _ask(model: Responder, call: Call) -> Answer:
+    try:
+        return answer(model, call)
+    except Exception as error:
+        raise Rejection(500, f"The sandbox's model raised {error!r}.") from error
 
 
 @contextmanager

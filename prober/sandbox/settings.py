@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import cached_property
 
 from prober.errors import UsageError, unknown_name
 
@@ -29,9 +30,13 @@ class SandboxSettings:
     seed: int = 0
     price_in: Decimal | float = 0
     price_out: Decimal | float = 0
+    batch_seconds: float = 0.0
+    """How long a batch takes. Its requests cost half, and count against no rate limit."""
+    batch_queue_tokens: int | None = None
+    """The most that may wait in OpenAI's batches at once."""
 
     def __post_init__(self) -> None:
-        for name in ("latency", "jitter", "price_in", "price_out"):
+        for name in ("latency", "jitter", "price_in", "price_out", "batch_seconds"):
             value = getattr(self, name)
             if not math.isfinite(value) or value < 0:
                 raise UsageError(f"The sandbox's {name} is {value}. Give a number that is 0 or more.")
@@ -56,6 +61,10 @@ class SandboxSettings:
                 raise UsageError(unknown_name("fault", str(fault), FAULTS))
         if self.fault_rate and not self.faults:
             raise UsageError(f"A fault rate needs a kind of fault. Name one of: {', '.join(FAULTS)}.")
+
+    @cached_property
+    def at_half_price(self) -> "SandboxSettings":
+        return replace(self, price_in=Decimal(str(self.price_in)) / 2, price_out=Decimal(str(self.price_out)) / 2)
 
     def allowance(self, per_minute: int) -> int:
         """The part of a per-minute limit that one window holds."""
