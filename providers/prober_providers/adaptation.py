@@ -1,39 +1,97 @@
-"""Changing how a model is asked, once for each thing that it rejects."""
+"""Changing how a model is asked when it rejects something. Every change gives something up, so they end."""
 
+import re
 from dataclasses import replace
+from typing import NamedTuple
 
-from prober_providers.complaints import Complaint, rejects
+from prober_providers.complaints import Complaint, faults_a_parameter, rejects
+from prober_providers.exchange import Request
 from prober_providers.wire.common import Dialect, Wire
 
+_REASONING = re.compile("reasoning|thinking|effort|output_config")
+_NO_SUCH_FIELD = re.compile("(unsupported|unknown).parameter|unrecognized request|unused fields")
+_SYSTEM_ROLE = re.compile(
+    r"(system|developer)\W+(role|message|prompt|instruction)s?\W+(is |are )?(not|unsupported)"
+    r"|(not support|unsupported|unknown|invalid)\D{0,24}\b(system|instructions)\b|roles must alternate"
+)
+_CEILING = re.compile(
+    r"(?:at most|less than or equal to|<=|\d >|maximum (?:value )?(?:is|of))\W+(\d{1,9})|(\d{1,9}) \(exclusive\)"
+)
 
-def rejected_part(complaint: Complaint, wire: Wire, sent: Dialect) -> str | None:
-    """Which of the things that `sent` put in the request the server refuses, if any."""
+
+class Change(NamedTuple):
+    rejected: str
+    dialect: Dialect | None
+    """How to ask instead. None if there is no other way."""
+
+
+def adapt(complaint: Complaint, request: Request, sent: Dialect, wire: Wire) -> Change | None:
+    """What the server refused of a request in the dialect `sent`. None if the complaint is about something else."""
+    if most := _ceiling(complaint, sent.cap_field, sent.cap(request)):
+        return Change(f"an output cap above {most}", replace(sent, most_output=most))
     # Temperature comes early: its rejection may mention the version or the effort that rules it out.
-    names = [*(["temperature"] if sent.sends_temperature else []), sent.cap_field, *sent.defaults]
-    if wire.version_header:
-        names.append(wire.version_header)
-    return next((name for name in names if rejects(complaint, name)), None)
+    if sent.sends_temperature and rejects(complaint, "temperature"):
+        return Change("temperature", replace(sent, sends_temperature=False))
+    if rejects(complaint, sent.cap_field):
+        return Change(sent.cap_field, _renamed_cap(sent, wire))
+    if name := next((name for name in sent.defaults if rejects(complaint, name)), None):
+        return Change(name, replace(sent, defaults={key: value for key, value in sent.defaults.items() if key != name}))
+    if sent.effort and faults_a_parameter(complaint) and _REASONING.search(complaint.parameter or complaint.words):
+        return Change(f"the reasoning setting {sent.effort}", replace(sent, effort=_next_effort(complaint, sent, wire)))
+    if wire.version_header and rejects(complaint, wire.version_header):
+        return Change(wire.version_header, _other_version(sent, wire))
+    if sent.sends_system and _rejects_system(complaint, request):
+        return Change("the system role", replace(sent, sends_system=False))
+    if "no endpoints found that can handle the requested parameters" in complaint.words:
+        return Change("a parameter", _with_fewer_parameters(sent, wire))
+    return None
 
 
-def adapt(current: Dialect, sent: Dialect, name: str, wire: Wire) -> Dialect | None:
-    """The dialect to use after a request built from `sent` had `name` rejected. None if none is left."""
-    topic = "cap" if name == sent.cap_field else name
-    if topic in sent.adapted:
+def _ceiling(complaint: Complaint, cap_field: str, cap: int) -> int | None:
+    """The model's largest output cap, if the complaint is that `cap` is above it."""
+    words = complaint.words
+    if not faults_a_parameter(complaint) or cap_field.lower() not in f"{complaint.parameter} {words}":
         return None
-    if topic in current.adapted:
-        return current  # Another attempt, in flight at the same time, met the rejection first.
-    changed = _without(current, name, wire)
-    return changed and replace(changed, adapted=current.adapted | {topic})
+    if not (found := _CEILING.search(words)):
+        return None
+    most = int(found[1]) if found[1] else int(found[2]) - 1
+    return most if 0 < most < cap else None
 
 
-def _without(dialect: Dialect, name: str, wire: Wire) -> Dialect | None:
-    if name == "temperature":
-        return replace(dialect, sends_temperature=False)
-    if name == dialect.cap_field:
-        other = next((field for field in wire.cap_fields if field != name), None)
-        return replace(dialect, cap_field=other) if other else None
-    if name == wire.version_header:
-        version = next(version for version in wire.versions if version != dialect.api_version)
-        sends_temperature = dialect.sends_temperature and wire.versions[version]
-        return replace(dialect, api_version=version, sends_temperature=sends_temperature)
-    return replace(dialect, defaults={key: value for key, value in dialect.defaults.items() if key != name})
+def _renamed_cap(sent: Dialect, wire: Wire) -> Dialect | None:
+    other = next((field for field in wire.cap_fields if field != sent.cap_field), None)
+    if other is None or "cap" in sent.adapted:
+        return None
+    return replace(sent, cap_field=other, adapted=sent.adapted | {"cap"})
+
+
+def _next_effort(complaint: Complaint, sent: Dialect, wire: Wire) -> str | None:
+    if _NO_SUCH_FIELD.search(complaint.words):
+        return None
+    ladder = [*wire.efforts, None]
+    return ladder[ladder.index(sent.effort) + 1]
+
+
+def _other_version(sent: Dialect, wire: Wire) -> Dialect | None:
+    if "version" in sent.adapted:
+        return None
+    version = next(version for version in wire.versions if version != sent.api_version)
+    sends_temperature = sent.sends_temperature and wire.versions[version]
+    return replace(sent, api_version=version, sends_temperature=sends_temperature, adapted=sent.adapted | {"version"})
+
+
+def _rejects_system(complaint: Complaint, request: Request) -> bool:
+    # llama.cpp reports a chat template's objection as a 500.
+    plausible = faults_a_parameter(complaint) or complaint.status == 500
+    has_system = any(message["role"] == "system" for message in request.messages or ())
+    return plausible and has_system and bool(_SYSTEM_ROLE.search(complaint.words))
+
+
+def _with_fewer_parameters(sent: Dialect, wire: Wire) -> Dialect | None:
+    """OpenRouter does not say which one it cannot honour: try without reasoning, without temperature, without both."""
+    if sent.effort:
+        return replace(sent, effort=None, adapted=sent.adapted | {"effort"})
+    if not sent.sends_temperature:
+        return None
+    lowest = next(iter(wire.efforts), None) if "effort" in sent.adapted else None
+    return replace(sent, sends_temperature=False, effort=lowest)

@@ -9,13 +9,23 @@ from typing import Any
 
 from prober_providers.backend import TokenCounting
 from prober_providers.exchange import Mode
-from prober_providers.wire import anthropic_messages, openai_chat, openai_completions
+from prober_providers.wire import (
+    anthropic_messages,
+    gemini,
+    ollama_generate,
+    openai_chat,
+    openai_completions,
+    openai_responses,
+)
 from prober_providers.wire.common import Wire
 
 PROTOCOLS: Mapping[str, Wire] = {
     "openai-chat": openai_chat.WIRE,
     "openai-completions": openai_completions.WIRE,
+    "openai-responses": openai_responses.WIRE,
     "anthropic-messages": anthropic_messages.WIRE,
+    "gemini": gemini.WIRE,
+    "ollama-generate": ollama_generate.WIRE,
 }
 
 
@@ -26,8 +36,18 @@ class Quirks:
     pattern: str = ""
     sends_temperature: bool = True
     api_version: str | None = None
-    body: Mapping[str, Any] = field(default_factory=dict)
+    effort: str | None = None
+    """The least reasoning that the model may allow."""
     reasoning_tokens: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Login:
+    """A variable that may hold a key, and how that key is sent."""
+
+    variable: str
+    header: str = "authorization"
+    prefix: str = "Bearer "
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,14 +55,33 @@ class Vendor:
     protocols: Mapping[Mode, str]
     url: str | None = None
     url_variable: str
-    key_variable: str
+    bare_host_port: int | None = None
+    """If set, `url_variable` may hold a bare host, which has this port unless it names one."""
+    route: str = "as-given"
+    """A key of `routes.ROUTES`."""
+    version_variable: str | None = None
+    logins: tuple[Login, ...]
+    """The first whose variable is set is used."""
     key_optional: bool = False
-    auth_header: str = "authorization"
-    auth_prefix: str = "Bearer "
     header_variables: Mapping[str, str] = field(default_factory=dict)
     """Headers that are sent when their variables are set."""
     api_version: str | None = None
     cap_field: str = "max_tokens"
+    cap_is_fixed: bool = False
+    """Whether the server would silently drop a cap of any other name."""
+    min_output_tokens: int = 1
+    defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """By protocol: body fields that are sent until a model rejects them."""
+    pinned: Mapping[str, Any] = field(default_factory=dict)
+    efforts: Mapping[str, dict[str, Any]] = field(default_factory=dict)
+    """Replaces the ladder of the chat completions protocol."""
+    ignores_temperature: str | None = None
+    """A pattern for the models that take a temperature and do not use it."""
+    context_tokens: int | None = None
+    cuts_prompts: bool = False
+    """Whether the server shortens a prompt that is too long, and answers as if nothing had happened."""
+    states_cost: bool = False
+    free: bool = False
     price_list: str | None = None
     batch: str | None = None
     """Whose batch API it has: "openai" or "anthropic"."""
@@ -56,7 +95,10 @@ class Vendor:
 
 def load_vendors() -> dict[str, Vendor]:
     tables = tomllib.loads(files("prober_providers").joinpath("catalog.toml").read_text(encoding="utf-8"))
-    return {
-        name: Vendor(**table | {"models": tuple(Quirks(**row) for row in table.get("models", ()))})
-        for name, table in tables.items()
-    }
+    return {name: _vendor(table) for name, table in tables.items()}
+
+
+def _vendor(table: dict[str, Any]) -> Vendor:
+    logins = tuple(Login(**row) for row in table.pop("logins"))
+    models = tuple(Quirks(**row) for row in table.pop("models", ()))
+    return Vendor(**table, logins=logins, models=models)

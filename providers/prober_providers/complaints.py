@@ -1,29 +1,32 @@
 """What a server meant by an error, whose status alone often misleads."""
 
+import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from prober_providers.backend import Remedy
 from prober_providers.exchange import Finish
 from prober_providers.http import Response
-from prober_providers.wire.common import Json, as_object, parse_json
+from prober_providers.wire.common import Json, as_object, as_objects, parse_json
 
 _NO_CREDIT = re.compile(
     "insufficient_quota|credit_balance_exhausted|spend_limit_(exceeded|reached)|usage_limit_exceeded"
-    "|billing_(hard_limit_reached|not_active|error)|reached your specified|credit balance"
+    "|billing_(hard_limit_reached|not_active|error)|reached your specified|credit balance|credits are depleted"
 )
 _OVERFLOW = re.compile(
     "context_length_exceeded|exceed_context_size|maximum context length|prompt is too long"
     "|exceeds? the maximum number of tokens|longer than the context length|exceeds? context limit"
     "|exceeds the (available )?context|`inputs` tokens \\+ `max_new_tokens`"
+    "|less than the context length|exceeds the maximum context|longer than the maximum model length"
 )
 _BAD_KEY = re.compile("invalid_api_key|authentication_error|api_key_invalid|api key not valid")
 _NO_MODEL = re.compile("model_not_found|deploymentnotfound|invalid model|unknown model|not a valid model")
 _REJECTION = re.compile(
     "unsupported|not support|unrecognized|unknown|unexpected|not permitted|not allowed|extra_forbidden"
     "|deprecated|not accepted|no longer|only the default|may only be|not a valid|not available|removed"
-    "|only \\S+ is allowed|cannot be (used|set)"
+    "|only \\S+ is allowed|cannot be (used|set)|unused fields"
 )
 _OUT_OF_RANGE = re.compile("too large|above_max|below_min|less than|greater than|at most|at least|range")
 _FILTER_CODES = {"content_filter", "content_policy_violation", "invalid_prompt", "bio_policy"}
@@ -38,6 +41,9 @@ class Complaint:
     message: str
     codes: frozenset[str]
     parameter: str | None
+    wait: float | None = None
+    """The seconds that the body asks us to wait."""
+    has_retry_after: bool = False
 
     @property
     def words(self) -> str:
@@ -52,22 +58,50 @@ class Ruling(NamedTuple):
 
 
 def read_complaint(response: Response) -> Complaint:
+    """An error that came inside a 200 is given the status that it stands for."""
     body = parse_json(response.body)
     outer = as_object(body[0] if isinstance(body, list) and body else body)
-    error = as_object(outer.get("error")) or outer
+    holders = [outer, *as_objects(outer.get("choices"))[:1]]
+    stated = next((error for holder in holders if (error := as_object(holder.get("error")))), {})
+    error, status = stated or outer, response.status
+    metadata, details = as_object(error.get("metadata")), as_objects(error.get("details"))
     codes = (
         error.get("code"),
         error.get("type"),
+        error.get("status"),
         as_object(error.get("details")).get("error_code"),
-        as_object(error.get("metadata")).get("limit_source"),
+        metadata.get("limit_source"),
+        *(detail.get("reason") for detail in details),
+        *(violation.get("quotaId") for detail in details for violation in as_objects(detail.get("violations"))),
     )
-    parameter = error.get("param")
+    parameter, upstream = error.get("param"), metadata.get("raw")
+    message = _message(error) or response.body.decode(errors="replace")
     return Complaint(
-        status=response.status,
-        message=_message(error) or response.body.decode(errors="replace"),
+        status=_status_within(stated) if stated and status < 300 else status,
+        message=f"{message}: {upstream}" if isinstance(upstream, str) else message,
         codes=frozenset(code.lower() for code in codes if isinstance(code, str)),
         parameter=parameter if isinstance(parameter, str) else None,
+        wait=_retry_delay(details),
+        has_retry_after="retry-after" in response.headers,
     )
+
+
+def _status_within(error: Json) -> int:
+    code = error.get("code")
+    if isinstance(code, int) and 400 <= code < 600:
+        return code
+    if code == "rate_limit_exceeded":
+        return 429
+    return 400 if isinstance(code, str) and code in _FILTER_CODES else 500
+
+
+def _retry_delay(details: list[Json]) -> float | None:
+    """Google's RetryInfo."""
+    for detail in details:
+        with suppress(ValueError):
+            if 0 <= (seconds := float(str(detail.get("retryDelay")).removesuffix("s"))) < math.inf:
+                return seconds
+    return None
 
 
 def _message(error: Json) -> str:
@@ -90,12 +124,17 @@ def outcome(complaint: Complaint) -> Finish | None:
     return "length" if "model output limit was reached" in words else None
 
 
+def faults_a_parameter(complaint: Complaint) -> bool:
+    """Whether the request might pass with other parameters, since its prompt is not simply too long."""
+    return complaint.status in _PARAMETER_STATUSES and not _OVERFLOW.search(complaint.words)
+
+
 def rejects(complaint: Complaint, name: str) -> bool:
     """Whether the model refuses the field or header `name` as such, and not merely its size."""
     words = complaint.words
-    if complaint.status not in _PARAMETER_STATUSES or _OVERFLOW.search(words) or _OUT_OF_RANGE.search(words):
+    if not faults_a_parameter(complaint) or _OUT_OF_RANGE.search(words):
         return False
-    named = re.search(rf"\b{re.escape(name.lower())}\b", complaint.parameter or words)
+    named = re.search(rf"\b{re.escape(name.lower())}\b", (complaint.parameter or words).lower())
     return bool(named and _REJECTION.search(words))
 
 
@@ -126,6 +165,8 @@ _THROTTLED = Ruling(Remedy.SLOW_DOWN, "is throttling")
 
 def _by_words(complaint: Complaint) -> Ruling | None:
     words, status = complaint.words, complaint.status
+    if status == 402 and "openrouter_in_flight_budget" in complaint.codes and complaint.has_retry_after:
+        return _THROTTLED
     if _NO_CREDIT.search(words):
         return _CREDIT
     if _OVERFLOW.search(words):
@@ -133,8 +174,10 @@ def _by_words(complaint: Complaint) -> Ruling | None:
     if status == 429 and "request too large" in words:
         fix = "Ask the provider for a higher limit, or lower context_tokens for this model."
         return Ruling(Remedy.FAIL_QUERY, "allows fewer tokens a minute than this one request needs", fix)
-    if status == 402 and "openrouter_in_flight_budget" in complaint.codes:
-        return _THROTTLED
+    if status == 429 and any("perday" in code for code in complaint.codes):
+        return Ruling(Remedy.STOP_MODEL, "has used its daily quota", "Run again after midnight Pacific time.")
+    if status == 400 and "failed_precondition" in complaint.codes:
+        return Ruling(Remedy.STOP_MODEL, "does not serve this account", "Check its billing and its region.")
     if status in _PARAMETER_STATUSES and _BAD_KEY.search(words):
         return _KEY
     if status in _PARAMETER_STATUSES and _NO_MODEL.search(words):

@@ -1,15 +1,18 @@
 """Where a remote model is, and how to log in to it."""
 
+import re
 from base64 import b64encode
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from prober_providers.backend import ModelSpec
-from prober_providers.catalog import Vendor
+from prober_providers.catalog import Login, Vendor
 from prober_providers.errors import UsageError
+from prober_providers.routes import ROUTES, Route
 from prober_providers.text import public_url
 from prober_providers.transports.environment import is_http_url
+from prober_providers.wire.common import Wire
 
 _SHORTEST_SECRET = 4  # Hiding a placeholder such as "x" would garble every message.
 
@@ -27,10 +30,13 @@ class Endpoint:
         return self.base_url + path + (f"?{self.query}" if self.query else "")
 
 
-def find_endpoint(spec: ModelSpec, vendor: Vendor, environ: Mapping[str, str], *, need_key: bool) -> Endpoint:
+def find_endpoint(
+    spec: ModelSpec, vendor: Vendor, wire: Wire, environ: Mapping[str, str], *, version: str | None, need_key: bool
+) -> Endpoint:
     url = _base_url(spec, vendor, environ)
     parts = urlsplit(url)
-    variable = spec.api_key_env or vendor.key_variable
+    way_in = _login(spec, vendor, environ)
+    variable = way_in.variable
     required = need_key and (not vendor.key_optional or spec.api_key_env is not None)
     key = _header_value(variable, environ)
     if required and not key:
@@ -39,29 +45,43 @@ def find_endpoint(spec: ModelSpec, vendor: Vendor, environ: Mapping[str, str], *
         raise UsageError(f"{spec.name} needs an API key. Set {variable}.")
 
     headers = {name: _header_value(source, environ) for name, source in vendor.header_variables.items()}
-    headers[vendor.auth_header] = key and vendor.auth_prefix + key
+    headers[way_in.header] = key and way_in.prefix + key
     password, login = unquote(parts.password or ""), ""
     if parts.username or password:
         if headers.get("authorization"):
             raise UsageError(f"{spec.name} has both a login in its URL and a key in {variable}. Remove one.")
         login = b64encode(f"{unquote(parts.username or '')}:{password}".encode()).decode()
         headers["authorization"] = f"Basic {login}"
-    secrets = {key, password, login, *(value for _, value in parse_qsl(parts.query))}
+    secrets = {key, password, login, *(value for name, value in parse_qsl(parts.query) if name != "api-version")}
+    given = Route(public_url(url).rstrip("/"), parts.query)
+    route = ROUTES[vendor.route](given, wire, spec.name.partition("/")[2], version)
     return Endpoint(
-        base_url=public_url(url).rstrip("/"),
+        base_url=route.base_url,
         key_variable=variable,
-        query=parts.query,
+        query=route.query,
         headers={name: value for name, value in headers.items() if value},
         secrets=tuple(sorted((s for s in secrets if len(s) >= _SHORTEST_SECRET), key=len, reverse=True)),
     )
 
 
+def _login(spec: ModelSpec, vendor: Vendor, environ: Mapping[str, str]) -> Login:
+    usual = vendor.logins[0]
+    if spec.api_key_env:
+        return replace(usual, variable=spec.api_key_env)
+    return next((login for login in vendor.logins if environ.get(login.variable, "").strip()), usual)
+
+
 def _base_url(spec: ModelSpec, vendor: Vendor, environ: Mapping[str, str]) -> str:
     from_environment = environ.get(vendor.url_variable, "").strip()
+    if vendor.bare_host_port and from_environment and "://" not in from_environment:
+        port = "" if re.search(r":\d+(/|$)", from_environment) else f":{vendor.bare_host_port}"
+        from_environment = f"http://{from_environment.rstrip('/')}{port}"
     url = (spec.base_url or from_environment or vendor.url or "").strip()
-    example = "such as http://localhost:8000/v1"
+    example = "such as " + ("https://NAME.openai.azure.com" if vendor.route == "azure" else "http://localhost:8000/v1")
     if not url:
-        raise UsageError(f"{spec.name} needs its server's address. Give --base-url, {example}.")
+        raise UsageError(
+            f"{spec.name} needs its server's address. Give --base-url, {example}, or set {vendor.url_variable}."
+        )
     if not is_http_url(url):
         # The URL is not quoted, since there is no telling which part of a broken one is the password.
         source = f"The base URL of {spec.name}" if spec.base_url else vendor.url_variable

@@ -8,11 +8,14 @@ from email.utils import parsedate_to_datetime
 
 from prober_providers.backend import StatedLimits
 
+_EPOCH_SECONDS = 10**9  # Any larger number is a date, not a wait.
+
 
 def stated_limits(headers: Mapping[str, str]) -> StatedLimits | None:
     get = headers.get
     requests = _limit(get("x-ratelimit-limit-requests") or get("anthropic-ratelimit-requests-limit"))
-    tokens = _limit(get("x-ratelimit-limit-tokens"))
+    token_limits = (_limit(get("x-ratelimit-limit-tokens")), _limit(get("x-ratelimit-limit-project-tokens")))
+    tokens = min(filter(None, token_limits), default=None)
     inputs = _limit(get("anthropic-ratelimit-input-tokens-limit"))
     outputs = _limit(get("anthropic-ratelimit-output-tokens-limit"))
     if not (tokens or inputs or outputs):
@@ -33,6 +36,15 @@ def retry_after(headers: Mapping[str, str], clock: Callable[[], float]) -> float
     if (moment := _timestamp(hint)) is None:
         return None
     # The server's own date cancels any error in this machine's clock.
+    return max(0.0, moment - (_timestamp(headers.get("date", "")) or clock()))
+
+
+def limit_reset(headers: Mapping[str, str], clock: Callable[[], float]) -> float | None:
+    """The seconds until a limit lifts. Together gives them as such, and OpenRouter as a time in milliseconds."""
+    reset = _number(headers.get("x-ratelimit-reset", ""))
+    if reset is None or reset < _EPOCH_SECONDS:
+        return reset
+    moment = reset / 1000 if reset >= 1000 * _EPOCH_SECONDS else reset
     return max(0.0, moment - (_timestamp(headers.get("date", "")) or clock()))
 
 

@@ -1,13 +1,16 @@
 """A model behind an HTTP API."""
 
+import re
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import orjson
 
-from prober_providers.adaptation import adapt, rejected_part
+from prober_providers.adaptation import adapt
 from prober_providers.backend import Failure, Profile, Receipt, Remedy
+from prober_providers.bodies import build_body, settings_in
+from prober_providers.catalog import Vendor
 from prober_providers.complaints import (
     Complaint,
     Ruling,
@@ -18,11 +21,24 @@ from prober_providers.complaints import (
     rule,
 )
 from prober_providers.endpoint import Endpoint
-from prober_providers.exchange import Reply, Request
-from prober_providers.headers import retry_after, stated_limits
+from prober_providers.exchange import Reply, Request, prompt_bytes
+from prober_providers.headers import limit_reset, retry_after, stated_limits
 from prober_providers.http import Http, Response
 from prober_providers.text import excerpt
-from prober_providers.wire.common import Dialect, NoReplyError, Wire, as_object, parse_json
+from prober_providers.wire.common import (
+    AccountRestrictedError,
+    Dialect,
+    Json,
+    NoReplyError,
+    Wire,
+    as_object,
+    parse_json,
+)
+
+_MOST_BYTES_PER_TOKEN = 8
+_SHORTEST_WINDOW = 512
+_NO_REPLY = Ruling(Remedy.RETRY, "sent no reply")
+_RESTRICTED = Ruling(Remedy.STOP_MODEL, "has restricted this account", "Ask the provider why.")
 
 
 class RemoteBackend:
@@ -30,12 +46,13 @@ class RemoteBackend:
         self,
         *,
         profile: Profile,
+        vendor: Vendor,
         endpoint: Endpoint,
+        url: str,
         wire: Wire,
         dialect: Dialect,
         extra_body: Mapping[str, Any],
         http: Http,
-        batch_api: str | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.profile = profile
@@ -44,9 +61,11 @@ class RemoteBackend:
         self.dialect = dialect
         self._extra_body = extra_body
         self.http = http
-        self.batch_api = batch_api
+        self.batch_api = vendor.batch
+        self._vendor = vendor
+        self._own_settings = dict(settings_in(extra_body))
         self._clock = clock
-        self._url = endpoint.url(wire.path)
+        self._url = url
         self._headers = {"content-type": "application/json", "user-agent": "prober", **endpoint.headers}
 
     async def start(self) -> None:
@@ -66,7 +85,7 @@ class RemoteBackend:
 
     def body_for(self, request: Request) -> dict[str, Any]:
         """What to send for `request`, in the present dialect."""
-        return {**self.wire.encode(self.profile.model, request, self.dialect), **self._extra_body}
+        return build_body(self.profile.model, request, self.wire, self.dialect, self._extra_body)
 
     def headers(self) -> Mapping[str, str]:
         """The headers of a JSON request, in the present dialect. They hold the key."""
@@ -76,51 +95,80 @@ class RemoteBackend:
 
     def receipt_from(self, response: Response, request: Request, sent: Dialect) -> Receipt:
         """Read the answer to `request`, which went out in the dialect `sent`. Adapts, and raises `Failure`."""
-        reply, tier = self._read(response, sent)
-        temperature = self._extra_body.get("temperature", request.temperature if sent.sends_temperature else None)
+        reply, body = self._read(response, request, sent)
+        if self._vendor.cuts_prompts:
+            self._check_prompt_was_whole(request, reply)
         return Receipt(
             reply=reply,
             limits=stated_limits(response.headers),
-            tier=tier,
-            temperature_ignored=temperature != request.temperature,
+            tier=self.wire.tier(body),
+            usd=self.wire.charge(body),
+            temperature_ignored=self._temperature_used(request, reply, sent) != request.temperature,
         )
 
-    def _read(self, response: Response, sent: Dialect) -> tuple[Reply, str | None]:
-        """The reply, and the service tier that was billed."""
-        if 200 <= response.status < 300:
+    def _read(self, response: Response, request: Request, sent: Dialect) -> tuple[Reply, Json]:
+        """The reply, and the body that held it."""
+        accepted = 200 <= response.status < 300
+        if accepted:
             body = as_object(parse_json(response.body))
             try:
-                return self.wire.decode(body), self.wire.tier(body)
+                return self.wire.decode(body), body
+            except AccountRestrictedError:
+                raise self._failure(_RESTRICTED, read_complaint(response), response) from None
             except NoReplyError:
-                ruling = Ruling(Remedy.RETRY, "sent no reply")
-                raise self._failure(ruling, read_complaint(response), response, billed=True) from None
+                pass
         complaint = read_complaint(response)
+        if accepted and complaint.status == response.status:
+            raise self._failure(_NO_REPLY, complaint, response)
         if finish := outcome(complaint):
-            return Reply(text="", finish=finish), None
-        ruling = self._adapt(complaint, sent) or rule(complaint, response.headers.get("x-should-retry"))
-        raise self._failure(ruling, complaint, response, billed=maybe_billed(response.status))
+            return Reply(text="", finish=finish), {}
+        ruling = self._adapt(complaint, request, sent) or rule(complaint, response.headers.get("x-should-retry"))
+        raise self._failure(ruling, complaint, response)
 
-    def _adapt(self, complaint: Complaint, sent: Dialect) -> Ruling | None:
-        name = rejected_part(complaint, self.wire, sent)
-        if name is None or name in self._extra_body:
-            if own := next((field for field in self._extra_body if rejects(complaint, field)), None):
+    def _temperature_used(self, request: Request, reply: Reply, sent: Dialect) -> object:
+        pattern = self._vendor.ignores_temperature
+        if pattern and any(re.search(pattern, name) for name in (self.profile.model, reply.model or "")):
+            return None
+        return self._own_settings.get("temperature", request.temperature if sent.sends_temperature else None)
+
+    def _check_prompt_was_whole(self, request: Request, reply: Reply) -> None:
+        """A model that never saw the whole prompt would pass for one that does not know the answer."""
+        if reply.usage is None:
+            return
+        read, size = reply.usage.input_tokens, prompt_bytes(request)
+        filled_window = read + 1 >= (self.profile.context_tokens or read + 2)
+        if filled_window or size > _MOST_BYTES_PER_TOKEN * max(read, _SHORTEST_WINDOW):
+            raise Failure(
+                Remedy.FAIL_QUERY,
+                f"{self.profile.name} seems to have cut the prompt: it read {read} tokens of {size} bytes. "
+                "Set context_tokens to the server's context length.",
+                maybe_billed=True,
+            )
+
+    def _adapt(self, complaint: Complaint, request: Request, sent: Dialect) -> Ruling | None:
+        change = adapt(complaint, request, sent, self.wire)
+        if change is None or change.rejected in self._own_settings:
+            if own := next((field for field in self._own_settings if rejects(complaint, field)), None):
                 return Ruling(Remedy.STOP_MODEL, f"rejects {own}", "Remove it from extra_body.")
             return None
-        dialect = adapt(self.dialect, sent, name, self.wire)
-        if dialect is None:
+        if change.dialect is None:
             fix = "Prober cannot ask without it. Check the model's name, its mode and the base URL."
-            return Ruling(Remedy.STOP_MODEL, f"rejects {name}", fix)
-        self.dialect = dialect
-        return Ruling(Remedy.ADAPTED, f"rejects {name}")
+            return Ruling(Remedy.STOP_MODEL, f"rejects {change.rejected}", fix)
+        if self.dialect == sent:  # If not, another attempt in flight has already changed it.
+            self.dialect = change.dialect
+        return Ruling(Remedy.ADAPTED, f"rejects {change.rejected}")
 
-    def _failure(self, ruling: Ruling, complaint: Complaint, response: Response, *, billed: bool) -> Failure:
+    def _failure(self, ruling: Ruling, complaint: Complaint, response: Response) -> Failure:
         said = excerpt(complaint.message, self.endpoint.secrets)
         detail = f"HTTP {response.status}: {said}" if said else f"HTTP {response.status}"
         fix = ruling.fix.format(key=self.endpoint.key_variable)
+        waits = [retry_after(response.headers, self._clock), complaint.wait]
+        if ruling.remedy is Remedy.SLOW_DOWN:
+            waits.append(limit_reset(response.headers, self._clock))
         return Failure(
             ruling.remedy,
             f"{self.profile.name} at {self.endpoint.base_url} {ruling.problem} ({detail}). {fix}".rstrip(),
-            maybe_billed=billed,
-            retry_after=retry_after(response.headers, self._clock),
+            maybe_billed=response.status < 300 or maybe_billed(response.status),
+            retry_after=next((wait for wait in waits if wait is not None), None),
             limits=stated_limits(response.headers),
         )

@@ -1,61 +1,62 @@
 """Joining the catalogue and the user's settings into a remote backend."""
 
 from collections.abc import Mapping
-from typing import Any
-
-import orjson
+from dataclasses import replace
 
 from prober_providers.backend import ModelSpec, Profile
+from prober_providers.bodies import checked_extra_body, sets_reasoning
 from prober_providers.catalog import PROTOCOLS, Vendor
 from prober_providers.endpoint import find_endpoint
 from prober_providers.errors import UsageError, unknown_name
 from prober_providers.http import Http
 from prober_providers.identity import fingerprint
 from prober_providers.remote import RemoteBackend
+from prober_providers.routes import path_of
 from prober_providers.wire.common import Dialect, Wire
-
-# Every name under which some server takes the model, the prompt, the amount of output, or streaming.
-_RESERVED_FIELDS = frozenset(
-    {"model", "models", "messages", "prompt", "system", "input", "instructions", "stream", "echo"}
-    | {"max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "n_predict"}
-    | {"n", "best_of"}
-)
+from prober_providers.wire.openai_choices import stated_cost
 
 
 def open_remote(
     spec: ModelSpec, vendor: Vendor, *, http: Http, environ: Mapping[str, str], need_key: bool
 ) -> RemoteBackend:
     provider, _, model = spec.name.partition("/")
-    wire, extra_body, quirks = _wire(spec, vendor), _extra_body(spec), vendor.quirks(model)
-    endpoint = find_endpoint(spec, vendor, environ, need_key=need_key)
-    version = quirks.api_version or vendor.api_version
+    wire, extra_body, quirks = _wire(spec, vendor), checked_extra_body(spec), vendor.quirks(model)
+    chosen_version = environ.get(vendor.version_variable, "").strip() if vendor.version_variable else None
+    version = chosen_version or quirks.api_version or vendor.api_version
+    endpoint = find_endpoint(spec, vendor, wire, environ, version=version, need_key=need_key)
+    url = endpoint.url(path_of(wire, model, version))
     dialect = Dialect(
         cap_field=vendor.cap_field if vendor.cap_field in wire.cap_fields else wire.cap_fields[0],
         sends_temperature=quirks.sends_temperature,
         api_version=version or next(iter(wire.versions), None),
-        defaults=quirks.body if wire.mode == "chat" else {},
+        effort=quirks.effort if quirks.effort in wire.efforts and not sets_reasoning(extra_body) else None,
+        context_tokens=spec.context_tokens or vendor.context_tokens,
+        defaults=wire.defaults,
     )
     profile = Profile(
         name=spec.name,
         provider=provider,
         model=model,
         mode=wire.mode,
-        identity=fingerprint(endpoint.url(wire.path), model, extra_body),
+        identity=fingerprint(url, model, extra_body),
         url=endpoint.base_url,
         price_list=vendor.price_list,
-        context_tokens=spec.context_tokens,
+        free=vendor.free,
+        context_tokens=dialect.context_tokens,
         max_concurrency=vendor.max_concurrency,
         token_counting=vendor.token_counting,
+        min_output_tokens=max(wire.min_output_tokens, vendor.min_output_tokens),
         reasoning_tokens=quirks.reasoning_tokens,
     )
     return RemoteBackend(
         profile=profile,
+        vendor=vendor,
         endpoint=endpoint,
+        url=url,
         wire=wire,
         dialect=dialect,
         extra_body=extra_body,
         http=http,
-        batch_api=vendor.batch,
     )
 
 
@@ -68,17 +69,11 @@ def _wire(spec: ModelSpec, vendor: Vendor) -> Wire:
     wire = PROTOCOLS[protocol]
     if spec.mode not in (None, wire.mode):
         raise UsageError(f"The protocol {protocol} is for {wire.mode} mode, not {spec.mode}. Change one.")
-    return wire
-
-
-def _extra_body(spec: ModelSpec) -> dict[str, Any]:
-    if reserved := sorted(_RESERVED_FIELDS.intersection(spec.extra_body)):
-        raise UsageError(
-            f"extra_body of {spec.name} may not set {', '.join(reserved)}: "
-            "Prober decides what is asked and how much is written, to keep to the budget. Remove it."
-        )
-    try:
-        copy: dict[str, Any] = orjson.loads(orjson.dumps(spec.extra_body, default=dict))
-    except orjson.JSONEncodeError:
-        raise UsageError(f"extra_body of {spec.name} is not JSON. Use plain values and text keys.") from None
-    return copy
+    return replace(
+        wire,
+        cap_fields=wire.cap_fields[:1] if vendor.cap_is_fixed else wire.cap_fields,
+        charge=stated_cost if vendor.states_cost else wire.charge,
+        defaults={**wire.defaults, **vendor.defaults.get(protocol, {})},
+        pinned=vendor.pinned,
+        efforts=vendor.efforts if vendor.efforts and protocol == "openai-chat" else wire.efforts,
+    )

@@ -58,6 +58,7 @@ async def test_openai_chat_request():
         "messages": [*TURNS],
         "max_completion_tokens": 20,
         "temperature": 0,
+        "store": False,
         "top_k": 1,
     }
     assert not receipt.temperature_ignored

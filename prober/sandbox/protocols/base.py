@@ -74,13 +74,10 @@ class WireProtocol(Protocol):
     def rate_headers(self, meter: Meter) -> dict[str, str]: ...
 
 
-class Body(BaseModel):
-    """The fields that all requests have. Unknown ones are ignored, as compatible servers ignore them."""
+class Fields(BaseModel):
+    """Part or all of a request. Unknown fields are ignored, as compatible servers ignore them."""
 
     model_config = ConfigDict(strict=True)
-
-    model: str = Field(min_length=1)
-    stream: Literal[False] | None = None
 
     @classmethod
     def read(cls, body: bytes) -> Self:
@@ -91,6 +88,13 @@ class Body(BaseModel):
             place = ".".join(map(str, first["loc"])) or "body"
             param = str(first["loc"][0]) if first["loc"] else None
             raise Rejection(400, f"{place}: {first['msg']}", param=param) from error
+
+
+class Body(Fields):
+    """The fields that OpenAI's and Anthropic's requests all have."""
+
+    model: str = Field(min_length=1)
+    stream: Literal[False] | None = None
 
 
 class TextPart(BaseModel):

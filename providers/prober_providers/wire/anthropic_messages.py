@@ -14,14 +14,14 @@ from prober_providers.wire.common import (
     credible,
     join_text,
     sampling,
+    system_and_turns,
 )
 
 
 def encode(model: str, request: Request, dialect: Dialect) -> Json:
-    messages = request.messages or ()
-    turns = [message for message in messages if message["role"] != "system"]
+    system, turns = system_and_turns(request)
     body = {"model": model, "messages": turns, **sampling(request, dialect)}
-    if system := "\n\n".join(message["content"] for message in messages if message["role"] == "system"):
+    if system:
         body["system"] = system
     return body
 
@@ -64,6 +64,11 @@ WIRE = Wire(
     encode=encode,
     decode=decode,
     tier=tier,
+    efforts={
+        "none": {"thinking": {"type": "disabled"}},
+        "minimal": {"thinking": {"type": "between_tools"}},
+        "low": {"output_config": {"effort": "low"}},
+    },
     version_header="anthropic-version",
     versions={"2023-06-01": True, "2026-10-21": False},
 )

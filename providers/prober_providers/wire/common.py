@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from prober_providers.exchange import Finish, Mode, Reply, Request, Usage
+from prober_providers.exchange import Finish, Message, Mode, Reply, Request, Usage
 from prober_providers.text import well_formed
 
 Json = dict[str, Any]
@@ -31,17 +31,30 @@ class NoReplyError(Exception):
     """A body that holds no reply, whatever its status said."""
 
 
+class AccountRestrictedError(NoReplyError):
+    """A body that says the provider will answer this account no more."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Dialect:
     """How one model wants to be asked."""
 
     cap_field: str = "max_tokens"
     sends_temperature: bool = True
+    sends_system: bool = True
     api_version: str | None = None
+    effort: str | None = None
+    """A key of `Wire.efforts`, or None to say nothing about reasoning."""
+    most_output: int | None = None
+    """The model's largest output cap, once it has named one."""
+    context_tokens: int | None = None
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """Body fields from the catalogue, which the model may turn out to reject."""
     adapted: frozenset[str] = frozenset()
-    """What was changed after a rejection. Nothing is changed twice."""
+    """What was changed after a rejection. None of it is changed back."""
+
+    def cap(self, request: Request) -> int:
+        return min(request.max_tokens, self.most_output or request.max_tokens)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,12 +63,23 @@ class Wire:
 
     mode: Mode
     path: str
+    """May hold `{model}` and `{version}`."""
+    path_version: str | None = None
+    min_output_tokens: int = 1
     cap_fields: tuple[str, ...]
     """The names that the output cap can have."""
     encode: Callable[[str, Request, Dialect], Json]
     decode: Callable[[Json], Reply]
     """Raises `NoReplyError`."""
-    tier: Callable[[Json], str | None]
+    tier: Callable[[Json], str | None] = lambda body: None
+    charge: Callable[[Json], float | None] = lambda body: None
+    """The dollars that a reply says it cost."""
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """What `Dialect.defaults` starts from."""
+    pinned: Mapping[str, Any] = field(default_factory=dict)
+    """Body fields that are never given up."""
+    efforts: Mapping[str, Json] = field(default_factory=dict)
+    """The body fields for each amount of reasoning, from least to most."""
     version_header: str | None = None
     versions: Mapping[str, bool] = field(default_factory=dict)
     """Each API version, and whether it takes a temperature."""
@@ -78,6 +102,10 @@ def as_object(value: object) -> Json:
     return value if isinstance(value, dict) else {}
 
 
+def as_objects(value: object) -> list[Json]:
+    return [as_object(item) for item in value] if isinstance(value, list) else []
+
+
 def as_name(value: object) -> str | None:
     return well_formed(value) if isinstance(value, str) and value else None
 
@@ -87,17 +115,23 @@ def as_finish(reason: object) -> Finish:
     return _FINISHES.get(reason.lower(), "stop") if isinstance(reason, str) else "stop"
 
 
-def join_text(blocks: list[Any]) -> str:
+def join_text(blocks: list[Any], kind: str = "text") -> str:
     """The text among a reply's content blocks, without its thinking."""
-    texts = [block.get("text") for block in map(as_object, blocks) if block.get("type") == "text"]
+    texts = [block.get("text") for block in map(as_object, blocks) if block.get("type") == kind]
     if not all(isinstance(text, str) for text in texts):
         raise NoReplyError
     return "".join(map(str, texts))
 
 
+def system_and_turns(request: Request) -> tuple[str, list[Message]]:
+    messages = request.messages or ()
+    system = "\n\n".join(message["content"] for message in messages if message["role"] == "system")
+    return system, [message for message in messages if message["role"] != "system"]
+
+
 def sampling(request: Request, dialect: Dialect) -> Json:
     """The body fields that say how much to write, and how."""
-    fields = {**dialect.defaults, dialect.cap_field: request.max_tokens}
+    fields: Json = {dialect.cap_field: dialect.cap(request)}
     if dialect.sends_temperature:
         fields["temperature"] = request.temperature
     return fields

@@ -2,7 +2,7 @@
 
 from prober_providers.exchange import Reply, Request
 from prober_providers.wire.common import Dialect, Json, NoReplyError, Wire, as_object, join_text, sampling
-from prober_providers.wire.openai_choices import finish_of, first_choice, reply_of, tier
+from prober_providers.wire.openai_choices import EFFORTS, finish_of, first_choice, reply_of, tier
 
 
 def encode(model: str, request: Request, dialect: Dialect) -> Json:
@@ -31,4 +31,5 @@ WIRE = Wire(
     encode=encode,
     decode=decode,
     tier=tier,
+    efforts={effort: {"reasoning_effort": effort} for effort in EFFORTS},
 )

@@ -1,4 +1,6 @@
-"""The envelope that OpenAI's chat and completions protocols share."""
+"""What OpenAI's protocols share."""
+
+from typing import Any
 
 from prober_providers.exchange import Finish, Reply, Usage
 from prober_providers.text import well_formed
@@ -11,6 +13,9 @@ from prober_providers.wire.common import (
     as_object,
     credible,
 )
+
+_MOST_USD = 10**6
+EFFORTS = ("none", "minimal", "low", "medium", "high")
 
 
 def first_choice(body: Json) -> Json:
@@ -33,7 +38,7 @@ def finish_of(choice: Json) -> Finish:
 
 
 def reply_of(body: Json, text: str, finish: Finish) -> Reply:
-    usage = _usage(as_object(body.get("usage")), text)
+    usage = read_usage(as_object(body.get("usage")), text, "prompt_tokens", "completion_tokens")
     return Reply(text=well_formed(text), finish=finish, usage=usage, model=as_name(body.get("model")))
 
 
@@ -41,12 +46,20 @@ def tier(body: Json) -> str | None:
     return as_name(body.get("service_tier"))
 
 
-def _usage(usage: Json, text: str) -> Usage | None:
-    prompt, output = usage.get("prompt_tokens", -1), usage.get("completion_tokens", -1)
+def stated_cost(body: Json) -> float | None:
+    """OpenRouter's charge. With the user's own key for the upstream provider, that provider bills apart."""
+    usage = as_object(body.get("usage"))
+    upstream = as_object(usage.get("cost_details")).get("upstream_inference_cost") if usage.get("is_byok") else 0
+    costs: list[Any] = [usage.get("cost"), upstream]
+    return float(sum(costs)) if all(type(cost) in (int, float) and 0 <= cost < _MOST_USD for cost in costs) else None
+
+
+def read_usage(usage: Json, text: str, input_name: str, output_name: str) -> Usage | None:
+    prompt, output = usage.get(input_name, -1), usage.get(output_name, -1)
     total = usage.get("total_tokens") or 0
-    cache = as_object(usage.get("prompt_tokens_details"))
+    cache = as_object(usage.get(f"{input_name}_details"))
     read, written = cache.get("cached_tokens") or 0, cache.get("cache_write_tokens") or 0
-    details = as_object(usage.get("completion_tokens_details"))
+    details = as_object(usage.get(f"{output_name}_details"))
     reasoning = details.get("reasoning_tokens") or usage.get("reasoning_tokens") or 0
     if not are_counts(prompt, output, total, read, written, reasoning):
         return None

@@ -3,6 +3,7 @@
 import anthropic
 import openai
 import pytest
+from google import genai
 
 from prober.sandbox import Sandbox, SandboxSettings, running_in_thread
 from prober_providers.exchange import Reply, Usage
@@ -41,6 +42,48 @@ def claude(sandbox):
     options = {"api_key": "any", "max_retries": 0, "_strict_response_validation": True}
     with anthropic.Anthropic(base_url=sandbox.url, **options) as client:
         yield client
+
+
+@pytest.fixture
+def gemini(sandbox):
+    options = {"base_url": sandbox.url, "retry_options": {"attempts": 1}}
+    with genai.Client(api_key="any", http_options=options) as client:
+        yield lambda model: client.models.generate_content(
+            model=model, contents="one two", config={"max_output_tokens": 20}
+        )
+
+
+def test_openais_sdk_reads_responses(gpt):
+    def ask(model):
+        return gpt.responses.create(model=model, input="one two", max_output_tokens=20)
+
+    assert ask("ngram").output_text == " three four"
+    assert ask("wordy").incomplete_details.reason == "max_output_tokens"
+    assert ask("recites").incomplete_details.reason == "content_filter"
+    assert ask("refuses").output[0].content[0].refusal == "No."
+    usage = ask("cached").usage
+    assert (usage.output_tokens, usage.output_tokens_details.reasoning_tokens) == (5, 2)
+    with pytest.raises(openai.BadRequestError, match="max_output_tokens"):
+        gpt.responses.create(model="ngram", input="one", max_output_tokens=15)
+
+
+def test_openais_sdk_reads_azures_dated_api(sandbox):
+    with openai.AzureOpenAI(azure_endpoint=sandbox.url, api_key="any", api_version="2024-10-21") as azure:
+        assert azure.chat.completions.create(model="ngram", **ASK).choices[0].message.content == " three four"
+        assert azure.responses.create(model="ngram", input="one two").output_text == " three four"
+
+
+def test_googles_sdk_reads_replies_and_errors(sandbox, gemini):
+    assert gemini("ngram").text == " three four"
+    assert gemini("wordy").candidates[0].finish_reason is genai.types.FinishReason.MAX_TOKENS
+    assert gemini("recites").candidates[0].finish_reason is genai.types.FinishReason.RECITATION
+    usage = gemini("cached").usage_metadata
+    assert (usage.prompt_token_count, usage.candidates_token_count, usage.thoughts_token_count) == (10, 3, 2)
+    with pytest.raises(genai.errors.ClientError, match="NOT_FOUND"):
+        gemini("absent")
+    sandbox.settings = SandboxSettings(requests_per_minute=1)
+    with pytest.raises(genai.errors.ClientError, match="RetryInfo"):
+        [gemini("ngram") for _ in range(2)]
 
 
 def test_each_sdk_reads_the_reply(gpt, claude):

@@ -1,0 +1,92 @@
+"""Gemini's generateContent."""
+
+from prober_providers.exchange import Finish, Reply, Request, Usage
+from prober_providers.text import well_formed
+from prober_providers.wire.common import (
+    AccountRestrictedError,
+    Dialect,
+    Json,
+    NoReplyError,
+    Wire,
+    are_counts,
+    as_name,
+    as_object,
+    as_objects,
+    credible,
+    sampling,
+    system_and_turns,
+)
+
+# Any other reason, and Google keeps adding them, means that something stopped the model.
+_FINISHES: dict[str | None, Finish] = {
+    None: "stop",
+    "STOP": "stop",
+    "MAX_TOKENS": "length",
+    "CONTINUATION": "length",
+    "RECITATION": "recitation",
+}
+# Spelt as Google's SDK spells them.
+_THINKING: dict[str, Json] = {
+    "none": {"thinking_budget": 0},
+    **{level: {"thinking_level": level.upper()} for level in ("minimal", "low", "medium")},
+}
+
+
+def encode(model: str, request: Request, dialect: Dialect) -> Json:
+    system, turns = system_and_turns(request)
+    contents = [
+        {"role": "model" if turn["role"] == "assistant" else "user", "parts": [{"text": turn["content"]}]}
+        for turn in turns
+    ]
+    body: Json = {"contents": contents, "generationConfig": sampling(request, dialect)}
+    if system:
+        body["systemInstruction"] = {"role": "user", "parts": [{"text": system}]}
+    return body
+
+
+def decode(body: Json) -> Reply:
+    if body.get("error"):
+        raise NoReplyError
+    text, finish = _outcome(body)
+    usage = _usage(as_object(body.get("usageMetadata")), text)
+    return Reply(text=well_formed(text), finish=finish, usage=usage, model=as_name(body.get("modelVersion")))
+
+
+def _outcome(body: Json) -> tuple[str, Finish]:
+    if as_object(body.get("promptFeedback")).get("blockReason"):
+        return "", "filter"
+    candidate = next(iter(as_objects(body.get("candidates"))), {})
+    reason = as_name(candidate.get("finishReason"))
+    if reason == "PUP_LIMITED_DISABLED":
+        raise AccountRestrictedError
+    parts = as_objects(as_object(candidate.get("content")).get("parts"))
+    texts = [part.get("text", "") for part in parts if not part.get("thought")]
+    if reason == "MALFORMED_RESPONSE" or not all(isinstance(text, str) for text in texts):
+        raise NoReplyError
+    if reason or texts:
+        return "".join(texts), _FINISHES.get(reason, "filter")
+    if as_object(body.get("usageMetadata")).get("thoughtsTokenCount"):
+        return "", "length"
+    raise NoReplyError
+
+
+def _usage(usage: Json, text: str) -> Usage | None:
+    names = ("prompt", "cachedContent", "candidates", "thoughts")
+    prompt, cached, answer, thoughts = (usage.get(f"{name}TokenCount") or 0 for name in names)
+    if not are_counts(prompt, cached, answer, thoughts):
+        return None
+    counted = Usage(
+        input_tokens=prompt, output_tokens=answer + thoughts, cache_read_tokens=cached, reasoning_tokens=thoughts
+    )
+    return credible(counted, text)
+
+
+WIRE = Wire(
+    mode="chat",
+    path="/{version}/models/{model}:generateContent",
+    cap_fields=("maxOutputTokens",),
+    encode=encode,
+    decode=decode,
+    path_version="v1",
+    efforts={name: {"generationConfig": {"thinkingConfig": config}} for name, config in _THINKING.items()},
+)

@@ -1,0 +1,43 @@
+"""Ollama's own API in raw mode. Its OpenAI-style completions would wrap the prompt in a chat template."""
+
+from prober_providers.exchange import Reply, Request, Usage
+from prober_providers.text import well_formed
+from prober_providers.wire.common import (
+    Dialect,
+    Json,
+    NoReplyError,
+    Wire,
+    are_counts,
+    as_finish,
+    as_name,
+    credible,
+    sampling,
+)
+
+
+def encode(model: str, request: Request, dialect: Dialect) -> Json:
+    # The default penalty on repeated tokens would steer a model away from reciting a table.
+    options = {**sampling(request, dialect), "repeat_penalty": 1.0}
+    if dialect.context_tokens:
+        options["num_ctx"] = dialect.context_tokens
+    return {"model": model, "prompt": request.prompt, "raw": True, "stream": False, "options": options}
+
+
+def decode(body: Json) -> Reply:
+    text = body.get("response")
+    if body.get("error") or not body.get("done") or not isinstance(text, str):
+        raise NoReplyError
+    prompt, output = body.get("prompt_eval_count", 0), body.get("eval_count", 0)
+    usage = credible(Usage(input_tokens=prompt, output_tokens=output), text) if are_counts(prompt, output) else None
+    finish = as_finish(body.get("done_reason"))
+    return Reply(text=well_formed(text), finish=finish, usage=usage, model=as_name(body.get("model")))
+
+
+WIRE = Wire(
+    mode="base",
+    path="/api/generate",
+    cap_fields=("num_predict",),
+    encode=encode,
+    decode=decode,
+    defaults={"truncate": False},
+)
