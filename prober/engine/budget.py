@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from prober.engine.prices import Tariff, to_nanos
+from prober.engine.prices import BATCH, Tariff, to_nanos
 from prober.engine.tokens import most_input_tokens
 from prober.store.records import Tally
 from prober.store.store import Store
@@ -87,7 +87,8 @@ class Account:
     def settle(self, held: int, request: Request | None, receipt: Receipt) -> None:
         """Replace the reservation with the bill. A reply that states no usage is charged its reservation."""
         usage, served_as = receipt.reply.usage, receipt.reply.model
-        self._billed_as.add((receipt.tier, served_as))
+        if receipt.tier != BATCH:  # A batch's discount says nothing of what a direct request will cost.
+            self._billed_as.add((receipt.tier, served_as))
         if usage is None:
             return self.fail(held, maybe_billed=True)
         cost = 0

@@ -5,9 +5,11 @@ import genai_prices
 import httpx
 import pytest
 
-from prober import Usage, UsageError
+from prober import Reply, Request, Usage, UsageError
+from prober.engine.budget import Account, Budget
 from prober.engine.prices import BATCH, FixedTariff, find_tariff, to_usd
-from prober_providers.backend import Profile
+from prober.store.store import open_store
+from prober_providers.backend import Profile, Receipt
 from tests.fake_api import FakeApi, completion, failure
 
 OUTPUT_ONLY = (0, 100)
@@ -143,6 +145,13 @@ def test_a_price_rise_tonight_is_reserved_for():
 
 def test_an_unlisted_model_has_no_price():
     assert listed("openai", "no-such-model") is None
+
+
+async def test_a_collected_batch_does_not_halve_later_reservations():
+    async with open_store(None) as store:
+        account = Account(Budget(None, {}), store, 1, FixedTariff(OUTPUT_ONLY))
+        account.settle(0, None, Receipt(reply=Reply(text=""), tier=BATCH))
+        assert to_usd(account.worst_case(Request(prompt="", max_tokens=100))) == 0.01
 
 
 def test_the_users_price_wins_and_is_halved_in_a_batch(table):
