@@ -16,7 +16,6 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from prober_providers.backend import Failure, Remedy
 from prober_providers.http import open_http
-from prober_providers.transports import common
 from prober_providers.transports.environment import proxy_for
 
 
@@ -131,10 +130,9 @@ async def test_a_post_dropped_on_a_reused_connection_may_be_billed_and_is_not_se
     assert (failure.remedy, failure.maybe_billed, seen) == (Remedy.RETRY, True, [b"first", b"hello"])
 
 
-async def test_the_size_bound_counts_decoded_bytes(http, serve, monkeypatch):
-    monkeypatch.setattr(common, "MAX_REPLY_BYTES", 1000)
+async def test_the_size_bound_counts_decoded_bytes(http, serve):
     with pytest.raises(Failure, match="larger than") as caught:
-        await http.send("POST", await serve(echo), {}, bytes(5000))
+        await http.send("POST", await serve(echo), {}, bytes(5000), most_bytes=1000)
     assert caught.value.maybe_billed
 
 
