@@ -351,11 +351,8 @@ class BatchSender:
         if self.headroom.wants_more(query.request.max_tokens, answer):
             return True
         self.answered += 1
-        if self.headroom.hopeless(receipt.reply):
-            self._halt(
-                f"The model keeps spending {self.headroom.most} tokens on reasoning and giving no answer. "
-                "Raise --reasoning-tokens and run again."
-            )
+        if reason := self.headroom.hopeless(receipt.reply):
+            self._halt(reason)
         return False
 
     def _failed(self, query: Query, failure: Failure) -> bool:

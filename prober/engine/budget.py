@@ -94,7 +94,7 @@ class Account:
         cost = 0
         if self.tariff is not None:
             cost = self.tariff.rates(usage.input_tokens, receipt.tier, served_as)[0].cost(usage)
-        if receipt.usd is not None and self.tariff is not None and not self.tariff.given_by_user:
+        if receipt.usd is not None and not (self.tariff and self.tariff.given_by_user):
             cost = to_nanos(receipt.usd)
         if cost > held and request and (bound := self._bound(request, receipt.tier)):
             self.overrun = max(self.overrun, cost / bound)

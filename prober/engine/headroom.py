@@ -43,7 +43,9 @@ class Headroom:
             self.tokens = max(self.tokens, min(self.most, max(_FIRST_STEP, had * 4)))
         return empty and had < self.most
 
-    def hopeless(self, reply: Reply) -> bool:
-        """Whether replies have kept coming back empty at the largest cap, so that more would be money wasted."""
+    def hopeless(self, reply: Reply) -> str | None:
+        """Why to stop, once replies have kept coming back empty at the largest cap."""
         self._streak = self._streak + 1 if starved(reply) else 0
-        return self._streak >= _HOPELESS_STREAK
+        if self._streak < _HOPELESS_STREAK:
+            return None
+        return f"It keeps spending {self.most} tokens on reasoning alone. Raise --reasoning-tokens and run again."

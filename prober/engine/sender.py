@@ -232,11 +232,8 @@ class Sender:
         if self.headroom.wants_more(query.request.max_tokens, answer):
             return used, 0.0
         self.answered += 1
-        if self.headroom.hopeless(reply):
-            self.stop(
-                f"The model keeps spending {self.headroom.most} tokens on reasoning and giving no answer. "
-                "Raise --reasoning-tokens and run again."
-            )
+        if reason := self.headroom.hopeless(reply):
+            self.stop(reason)
         return used, None
 
     def _failed(self, attempt: _Attempt, failure: Failure) -> float | None:

@@ -4,7 +4,10 @@ from collections import Counter
 import httpx
 import pytest
 
+from prober import Prober, Progress
+from prober.sandbox import Sandbox, SandboxSettings
 from tests.fake_api import FakeApi, completion, failure
+from tests.kit import audit_of, copycat
 
 
 def outcomes(result):
@@ -126,3 +129,20 @@ def test_a_change_of_served_model_is_reported(table):
     result = FakeApi(lambda call: completion(model="old" if call.number < 20 else "new")).run(table)
     assert result.models[0].served_as == ("new", "old")
     assert "changed during the run" in result.notices[0].message
+
+
+async def test_a_silent_and_a_dripping_reply_both_meet_the_deadline_and_show_as_retries(table):
+    faults = iter(["hang", "drip"])
+
+    def next_fault(request):
+        fault = next(faults, None)
+        sandbox.settings = SandboxSettings(fault_rate=1, faults=[fault]) if fault else SandboxSettings()
+
+    async with Sandbox(copycat, on_request=next_fault) as sandbox:
+        next_fault(None)
+        audit = audit_of(sandbox, table, timeout=1, queries=10, concurrency=2)
+        async with Prober().stream(audit) as stream:
+            last = [event async for event in stream if isinstance(event, Progress)][-1]
+    assert sandbox.stats.faults == 2
+    assert last.done == 10
+    assert last.retries >= 2
