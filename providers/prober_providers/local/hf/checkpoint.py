@@ -26,6 +26,14 @@ _LOCAL_AND_SAFE = {"local_files_only": True, "trust_remote_code": False}
 _QUIET = threading.RLock()
 
 
+class _NoBar(huggingface_hub.utils.tqdm):  # type: ignore[misc]
+    # Even a hidden bar would start a thread to watch it, which never ends.
+    monitor_interval = 0
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **{**options, "disable": True})
+
+
 class Checkpoint:
     """A model's configuration and tokenizer. Its weights wait for `load`."""
 
@@ -90,7 +98,7 @@ class Checkpoint:
     def _download(self, patterns: tuple[str, ...], commit: str | None) -> Path:
         return Path(
             huggingface_hub.snapshot_download(
-                self._name, revision=commit, allow_patterns=list(patterns), ignore_patterns="*/*"
+                self._name, revision=commit, allow_patterns=list(patterns), ignore_patterns="*/*", tqdm_class=_NoBar
             )
         )
 
@@ -134,7 +142,7 @@ def _quietly() -> Iterator[None]:
             restore.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.CRITICAL)
         set_hook = transformers.logging.set_tqdm_hook
-        restore.callback(set_hook, set_hook(lambda bar, args, options: bar(*args, **{**options, "disable": True})))
+        restore.callback(set_hook, set_hook(lambda _, args, options: _NoBar(*args, **options)))
         if not huggingface_hub.utils.are_progress_bars_disabled():
             huggingface_hub.utils.disable_progress_bars()
             restore.callback(huggingface_hub.utils.enable_progress_bars)
