@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from prober.errors import ProberError, StoreError, UsageError
     from prober.results import Estimate, Finding, ModelEstimate, ModelSummary, Notice, Result, Spend, Verdict
     from prober_providers.exchange import Message, Model, Reply, Request, Usage
+    from prober_providers.local.hf.model import HFModel
 
 __all__ = [
     "Audit",
@@ -19,6 +20,7 @@ __all__ = [
     "Event",
     "Finding",
     "Found",
+    "HFModel",
     "Message",
     "Model",
     "ModelEstimate",
@@ -50,6 +52,7 @@ _HOMES = {
     "prober.errors": ("ProberError", "StoreError", "UsageError"),
     "prober.results": ("Estimate", "Finding", "ModelEstimate", "ModelSummary", "Notice", "Result", "Spend", "Verdict"),
     "prober_providers.exchange": ("Message", "Model", "Reply", "Request", "Usage"),
+    "prober_providers.local.hf.model": ("HFModel",),
 }
 
 if not TYPE_CHECKING:

@@ -11,7 +11,7 @@ from typing import Any
 
 from prober.audit import plans
 from prober.audit.agenda import Agenda, AgendaModel, AgendaSubject
-from prober.audit.description import Audit
+from prober.audit.description import Audit, settings_for_model
 from prober.audit.models import OpenModel
 from prober.audit.subjects import Subject
 from prober.audit.workload import Workload
@@ -116,7 +116,12 @@ def _room(audit: Audit, model: OpenModel) -> int | None:
     """A request must fit the model's context, and a minute's tokens too."""
     per_minute = (model.limit("tokens_per_minute"), model.limit("input_tokens_per_minute"))
     tight = [limit for limit in per_minute if limit and limit < _ROOM_FOR_ANY_REQUEST]
-    return min(filter(None, (model.profile.context_tokens or audit.context_tokens, *tight)), default=None)
+    return min(
+        filter(
+            None, (model.profile.context_tokens, settings_for_model(audit, model.profile.name).context_tokens, *tight)
+        ),
+        default=None,
+    )
 
 
 def _plan_id(subject: Subject, fingerprint: str, briefs: Sequence[Brief]) -> str:

@@ -77,10 +77,15 @@ def _weigh(tested: Sequence[Finding], *, significant: bool) -> tuple[VerdictName
         return "evidence", strongest.reason
     widest_first = sorted(tested, key=lambda finding: -finding.planned)
     for finding in widest_first:
-        if finding.verdict == "inconclusive":
+        if finding.verdict == "inconclusive" and not _one_short(finding):
             return "inconclusive", finding.reason
     if strongest.verdict == "evidence":
         return "no-evidence", (
             f"The {strongest.probe} probe gives evidence, but too little once all {len(tested)} probes count."
         )
-    return "no-evidence", widest_first[0].reason
+    return widest_first[0].verdict, widest_first[0].reason
+
+
+def _one_short(finding: Finding) -> bool:
+    """A probe of four queries is inconclusive for want of one, which should not void hundreds of answers."""
+    return finding.planned - finding.outcomes.get("answered", 0) == 1 and not finding.outcomes.get("blocked")

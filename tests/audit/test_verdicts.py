@@ -105,6 +105,13 @@ def test_one_inconclusive_probe_keeps_a_verdict_from_being_clean():
     assert verdict.verdict == "inconclusive"
 
 
+@pytest.mark.parametrize(("lost", "expected"), [("truncated", "no-evidence"), ("blocked", "inconclusive")])
+def test_one_lost_header_reply_does_not_void_the_rest_unless_it_was_blocked(lost, expected):
+    header = finding("header", 0, "inconclusive", planned=4, outcomes={"answered": 3, lost: 1})
+    (verdict,) = combine_findings([[header, finding("row-completion", 0, planned=100)]], 0.05)
+    assert verdict.verdict == expected
+
+
 def test_weak_evidence_does_not_hold_across_a_sweep():
     groups = [[finding("row-completion", math.log(e))] for e in (1000, 110, 25, *[1] * 7)]
     assert [verdict.holds_across_sweep for verdict in combine_findings(groups, 0.05)][:4] == [True, True, False, False]
