@@ -30,13 +30,16 @@ async def estimate(audit: Audit, shared: Shared) -> Estimate:
     priced = all(model.tariff for model in opened.models)
     expected = sum(workload.left.expected for workload in surveyed.workloads)
     seconds = max(model.seconds for model in models)
+    notices = list(_shortfalls(audit, max(0, budget.left), expected, seconds))
+    if any(surveyed.open_batches):
+        notices = [Notice(message="Some of these queries are in open batches, and are already paid for.")]
     return Estimate(
         requests=sum(model.requests for model in models),
         expected_usd=to_usd(expected) if priced else None,
         worst_case_usd=to_usd(sum(workload.left.worst for workload in surveyed.workloads)) if priced else None,
         seconds=seconds,
         models=models,
-        notices=(*surveyed.agenda.notices, *_shortfalls(audit, max(0, budget.left), expected, seconds)),
+        notices=(*surveyed.agenda.notices, *notices),
     )
 
 

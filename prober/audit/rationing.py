@@ -16,6 +16,7 @@ from prober.engine.budget import Budget
 from prober.engine.sender import Sender
 
 _GROWTH = 4
+_SECONDS_BETWEEN_SHARINGS = 0.2
 
 
 class Ration:
@@ -28,30 +29,49 @@ class Ration:
         self._ends_at = ends_at
         self._clock = asyncio.get_running_loop().time
         self._started_at = self._clock()
+        self._whole = workload.left
         self._fed = Load()
+        self._stalled = False
 
     @property
     def going(self) -> bool:
         return bool(self._waiting) and not self._sender.stopped
 
-    @property
-    def expected_cost(self) -> float:
-        return sum(load.expected for _, load in self._waiting) * self._actual_per_expected()
-
-    async def spend(self, allowance: float) -> bool:
-        """Send rounds until `allowance` nanos are spent. False if it pays for none."""
-        account, fed_before = self._sender.account, self._fed.requests
-        limit, settled = account.spent + allowance, True
+    async def spend(self, everyone: Sequence["Ration"], budget: Budget) -> None:
+        """Send rounds within this model's share, until no model's share pays for another."""
         while self.going:
-            if places := self._affordable(limit - account.spent):
+            if places := self._affordable(self._allowance(everyone, budget)):
+                self._stalled = False
                 await self._send_round(places)
-                settled = False
-            elif settled:
-                break
-            else:
+            elif not self._stalled:
                 await self._sender.queue.join()
-                settled = True
-        return self._fed.requests > fed_before
+                self._stalled = True
+            elif all(ration._stalled for ration in everyone if ration.going):
+                return
+            else:
+                await asyncio.sleep(_SECONDS_BETWEEN_SHARINGS)
+
+    def _allowance(self, everyone: Sequence["Ration"], budget: Budget) -> float:
+        """What is left of this model's share, when the money is split by expected cost among those still going."""
+        going = [ration for ration in everyone if ration.going]
+        if not (own_need := self._need()):
+            return math.inf
+        pool = max(0, budget.left) + sum(ration._sender.account.spent for ration in going)
+        return pool * own_need / sum(ration._need() for ration in going) - self._sender.account.spent
+
+    def _need(self) -> float:
+        """What this model should cost in all, leaving out what it is too slow to ask before the deadline."""
+        left: float = self._whole.expected - self._fed.expected
+        now = self._clock()
+        if self._ends_at and now - self._started_at > (self._ends_at - self._started_at) / 10:
+            left *= min(1.0, self._requests_in_time() / (self._whole.requests - self._fed.requests))
+        return self._sender.account.spent + left * self._actual_per_expected()
+
+    def _requests_in_time(self) -> float:
+        now = self._clock()
+        if self._ends_at is None or now <= self._started_at or isinstance(self._sender, BatchSender):
+            return math.inf
+        return self._feeder.ended / (now - self._started_at) * max(0.0, self._ends_at - now)
 
     async def spend_the_rest(self) -> None:
         """The smallest rounds, until the budget itself stops the sender."""
@@ -86,23 +106,13 @@ class Ration:
         """Rounds start small, and each takes half the time left at most. A batch takes as long whatever its size."""
         if isinstance(self._sender, BatchSender):
             return math.inf
-        now, fed = self._clock(), self._fed.requests
-        if self._ends_at is None or now <= self._started_at:
-            return fed * _GROWTH
-        return min(fed * _GROWTH, self._feeder.ended / (now - self._started_at) * (self._ends_at - now) / 2)
+        return min(self._fed.requests * _GROWTH, self._requests_in_time() / 2)
 
 
 async def share_out(rations: Sequence[Ration], budget: Budget) -> None:
-    """Split the money between the models by expected cost, and then again whatever they leave."""
-    progress = True
-    while progress and (going := [ration for ration in rations if ration.going]):
-        costs, left = [ration.expected_cost for ration in going], max(0, budget.left)
-        async with asyncio.TaskGroup() as tasks:
-            rounds = [
-                tasks.create_task(ration.spend(left * cost / sum(costs) if cost else math.inf))
-                for ration, cost in zip(going, costs, strict=True)
-            ]
-        progress = any(task.result() for task in rounds)
+    async with asyncio.TaskGroup() as tasks:
+        for ration in rations:
+            tasks.create_task(ration.spend(rations, budget))
     async with asyncio.TaskGroup() as tasks:
         for ration in rations:
             tasks.create_task(ration.spend_the_rest())

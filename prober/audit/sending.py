@@ -68,11 +68,15 @@ class Sending:
 
     async def run(self, ends_at: float | None) -> None:
         clock = asyncio.get_running_loop().time
+        for line in self._lines:
+            await line.sender.account.recall_overrun()
         meter = ProgressMeter(self._lines, self._budget, clock())
         async with asyncio.TaskGroup() as tasks:
             reporter = tasks.create_task(self._report(meter))
             work = [tasks.create_task(line.feeder.judge_all()) for line in self._lines]
-            affordable = sum(line.workload.left.worst for line in self._lines) <= self._budget.left
+            affordable = (
+                sum(line.workload.left.worst * line.sender.account.overrun for line in self._lines) <= self._budget.left
+            )
             if affordable and (ends_at is None or self._audit.batch):
                 work += [tasks.create_task(self._send_whole(line)) for line in self._lines]
             else:
@@ -111,6 +115,9 @@ class Sending:
             for line in self._lines:
                 await self._collect_open_batches(line)
                 await senders.enter_async_context(line.sender.running())
+            # Inherited batches hold money that they will partly give back, so they settle before it is shared out.
+            for line in self._lines:
+                await line.sender.round_sent()
             rations = [Ration(line.workload, line.feeder, line.sender, ends_at) for line in self._lines]
             await share_out(rations, self._budget)
         for line in self._lines:

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping
+from itertools import product
 
 from prober.engine.prices import BATCH, Tariff, to_nanos
 from prober.engine.tokens import most_input_tokens
 from prober.store.records import Tally
-from prober.store.store import Store
+from prober.store.store import Store, pack, unpack
 from prober.tasks import Signal
 from prober_providers.backend import Receipt
 from prober_providers.exchange import Request
@@ -40,23 +41,31 @@ class Account:
         """Nanos charged by this run, reservations included."""
         self.overrun = 1.0
         """The most by which a bill has passed its reservation, which later ones then allow for."""
+        self._held = 0
+        self._under_reserved = False
+        """Set by an overrun until the attempts in flight, which may cost as much, have settled."""
         self._store = store
-        self._billed_as: set[tuple[str | None, str | None]] = set()
+        self._overrun_document = f"overrun/{model_id}"
+        self._served_as: set[str | None] = {None}
+
+    async def recall_overrun(self) -> None:
+        (body,) = await self._store.documents(self._overrun_document)
+        self.overrun = unpack(body) if body else 1.0
 
     def worst_case(self, request: Request, tier: str | None = None) -> int:
         return math.ceil(self._bound(request, tier) * self.overrun)
 
     def _bound(self, request: Request, tier: str | None) -> int:
-        """Until a reply shows how this account is billed, the dearest service tier is assumed."""
+        """The provider picks the service tier of each request, so the dearest is assumed."""
         if self.tariff is None:
             return 0
         tokens = most_input_tokens(request)
-        ways = {(tier, None)} if tier else self._billed_as or {(each, None) for each in self.tariff.tiers}
+        ways = product([tier] if tier == BATCH else self.tariff.tiers, self._served_as)
         return max(rates.most(tokens, request.max_tokens) for way in ways for rates in self.tariff.rates(tokens, *way))
 
     async def reserve(self, request: Request, *, retry: bool) -> int | None:
         """Charge the worst case, waiting for others to settle if need be. None if it can never fit."""
-        while (nanos := self.worst_case(request)) > max(0, self.budget.left):
+        while (nanos := self.worst_case(request)) > max(0, self.budget.left) or self._under_reserved:
             if not self.budget.reserved:
                 return None
             await self.budget.settled.wait()
@@ -64,12 +73,13 @@ class Account:
         return nanos
 
     def hold(self, nanos: int, *, retry: bool = False) -> None:
-        self.budget.reserved += nanos
+        self.resume(nanos)
         self._post(Tally(nanos=nanos, unconfirmed_nanos=nanos, requests=1, retries=retry))
 
     def resume(self, held: int) -> None:
         """Take over a reservation that an earlier run charged."""
         self.budget.reserved += held
+        self._held += held
 
     def leave(self, held: int) -> None:
         """Leave a reservation charged, for a later run to settle."""
@@ -87,8 +97,6 @@ class Account:
     def settle(self, held: int, request: Request | None, receipt: Receipt) -> None:
         """Replace the reservation with the bill. A reply that states no usage is charged its reservation."""
         usage, served_as = receipt.reply.usage, receipt.reply.model
-        if receipt.tier != BATCH:  # A batch's discount says nothing of what a direct request will cost.
-            self._billed_as.add((receipt.tier, served_as))
         if usage is None:
             return self.fail(held, maybe_billed=True)
         cost = 0
@@ -98,11 +106,16 @@ class Account:
             cost = to_nanos(receipt.usd)
         if cost > held and request and (bound := self._bound(request, receipt.tier)):
             self.overrun = max(self.overrun, cost / bound)
+            self._under_reserved = self.budget.cap is not None
+            self._store.keep_document(self._overrun_document, pack(self.overrun))
+        self._served_as.add(served_as)
         tokens = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
         return self._close(held, Tally(nanos=cost - held, unconfirmed_nanos=-held, **tokens))
 
     def _close(self, held: int, change: Tally) -> None:
         self.budget.reserved -= held
+        self._held -= held
+        self._under_reserved &= self._held > 0
         self._post(change)
         self.budget.settled.notify()
 

@@ -48,6 +48,7 @@ class Rates:
 
 class Tariff(Protocol):
     given_by_user: bool
+    free: bool
     tiers: Sequence[str | None]
     """Every service tier at which a provider might choose to bill a request."""
 
@@ -62,6 +63,7 @@ class FixedTariff:
     tiers: Sequence[str | None] = (None,)
 
     def __init__(self, dollars: Sequence[float]) -> None:
+        self.free = not any(dollars)
         nanos = [to_nanos(price) for price in (*dollars, dollars[0], dollars[0])[:4]]
         self._standard = (Rates(*nanos),)
         self._batch = (Rates(*(-(-price // 2) for price in nanos)),)
@@ -74,6 +76,7 @@ class ListedTariff:
     """A model's prices in genai-prices. A look-up costs as much as a request, so each is kept for the hour."""
 
     given_by_user = False
+    free = False
 
     def __init__(self, price_list: str, model: "ModelInfo", wall_clock: Callable[[], float]) -> None:
         self._price_list = price_list

@@ -23,6 +23,8 @@ OUT_OF_BUDGET = "The budget ran out. Raise --budget and run again to go on."
 # Starting attempts in small bursts keeps each turn of the host's event loop short.
 _BURST = 32
 _SCOUTING_SECONDS = 5.0
+_MOST_SCOUTS = 12
+_MOST_UNAFFORDABLE = 500
 _MOST_ADAPTATIONS = 10
 _WORTH_TELLING = 5.0
 
@@ -67,7 +69,10 @@ class Sender:
         self._dispatcher: asyncio.Task[None] | None = None
         self._deadlines: set[asyncio.Timeout] = set()
         self._abandoned = False
-        self._scouting_until = self._clock() + _SCOUTING_SECONDS if account.budget.cap is not None else 0.0
+        self._scouts = (
+            _MOST_SCOUTS if account.budget.cap is not None and account.tariff and not account.tariff.free else 0
+        )
+        self._unaffordable = 0
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -77,6 +82,8 @@ class Sender:
             try:
                 yield
                 await self.queue.join()
+                if self._unaffordable:
+                    self.stop(OUT_OF_BUDGET)
             finally:
                 self._dispatcher.cancel()
                 self.queue.close()
@@ -121,10 +128,14 @@ class Sender:
                 if attempt is None:
                     self.queue.end(query)
             if attempt is None:
+                # A cheaper query may still fit.
+                self._unaffordable += 1
+                if self._unaffordable < _MOST_UNAFFORDABLE:
+                    continue
                 return self.stop(OUT_OF_BUDGET)
             self.in_flight += 1
             tasks.create_task(self._attempt(attempt))
-            if self._scouting_until:
+            if self._scouts:
                 await self._scout()
             if (started := started + 1) % _BURST == 0:
                 await asyncio.sleep(0)
@@ -132,7 +143,9 @@ class Sender:
 
     async def _scout(self) -> None:
         """Under a cap, attempts go one by one until a reply shows that the server bills within a reservation."""
-        while self.in_flight and (seconds := self._scouting_until - self._clock()) > 0:
+        self._scouts -= 1
+        until = self._clock() + _SCOUTING_SECONDS
+        while self.in_flight and self._scouts and (seconds := until - self._clock()) > 0:
             await self.queue.changed.wait(seconds)
 
     async def _ready(self) -> bool:
@@ -224,7 +237,8 @@ class Sender:
             temperature_ignored=receipt.temperature_ignored,
         )
         self._keep(query, answer)
-        self._scouting_until = 0.0
+        if reply.usage:
+            self._scouts = 0
         self.outage.succeeded()
         self._track.succeeded()
         self._track.learn(receipt.limits)

@@ -20,7 +20,7 @@ def spreadsheet_text(cell: str) -> str:
 
 
 def dollars(usd: float) -> str:
-    return f"${usd:,.2f}" if usd >= 1 or not usd else f"${usd:.4f}" if usd >= 1e-4 else f"${usd:.2g}"
+    return f"${usd:,.2f}" if usd >= 1 or not usd else f"${usd:.4f}" if usd >= 1e-4 else "under $0.0001"
 
 
 def duration(seconds: float) -> str:

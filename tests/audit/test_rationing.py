@@ -48,6 +48,12 @@ def test_a_short_deadline_is_spread_too(tables, tmp_path):
     assert "deadline" in result.notices[0].message
 
 
+def test_money_that_a_slow_model_cannot_spend_in_time_goes_to_the_others(tables, tmp_path):
+    (limits := tmp_path / "limits.toml").write_text("[compatible.models.dear]\nrequests_per_minute = 3")
+    result = FakeApi().run(tables, queries=50, budget=0.6, deadline="10m", limits=limits, **TWO_MODELS)
+    assert answered(result)[::2] == [50] * 6
+
+
 def test_a_prompt_is_shrunk_to_fit_a_minutes_tokens(long_table, tmp_path):
     (limits := tmp_path / "limits.toml").write_text("[compatible]\ntokens_per_minute = 600")
     api = FakeApi(sliding_window(600, weigh=lambda call: call.input_tokens + call.cap))

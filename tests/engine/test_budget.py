@@ -65,6 +65,28 @@ def test_an_attempt_of_unknown_fate_stays_charged(table, response, charged):
     assert spend.usd == pytest.approx(0.04 + spend.unconfirmed_usd)
 
 
+def test_a_dearer_service_tier_cannot_pass_the_cap(long_table):
+    def respond(call):
+        return completion(
+            usage=(call.input_tokens * 2, call.cap), service_tier="priority" if call.number else "default"
+        )
+
+    result = FakeApi(respond).run(long_table, models="openai/gpt-4.1", queries=100, budget=0.01, concurrency=64)
+    assert 0.007 < result.spend.usd <= 0.01
+
+
+def test_one_dear_query_does_not_stop_the_cheap_ones(table):
+    result = FakeApi().run(table, probes=[], price=OUTPUT_ONLY, budget=0.04)
+    assert 0.034 < result.spend.usd <= 0.04
+
+
+def test_an_overrun_is_remembered_and_a_slow_first_reply_is_waited_for(table, tmp_path):
+    api = FakeApi(lambda call: completion(usage=(10, 1000)), latency=6)
+    for _ in range(2):
+        result = api.run(table, budget=0.55, price=OUTPUT_ONLY, concurrency=64, out=tmp_path / "run")
+    assert result.spend.usd <= 0.55
+
+
 def test_a_server_that_ignores_the_output_cap_is_noticed_before_it_breaks_the_budget(table):
     api = FakeApi(lambda call: completion(usage=(10, 1000)))
     result = api.run(table, budget=1, price=OUTPUT_ONLY, concurrency=64)
