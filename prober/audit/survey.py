@@ -63,7 +63,7 @@ async def survey(
             agenda.notices.append(Notice(message=f"Skipped: {error}", incomplete=True))
         else:
             agenda.subjects.append(entry)
-            wanted.update(subject.options.mask)
+            wanted.update(subject.options.columns_named())
             columns.update(indexes[0].columns)
             for listed, workload, index in zip(agenda.models, workloads, indexes, strict=True):
                 await worker.run(workload.add, index, await store.answers(listed.id, index.digests))

@@ -26,6 +26,11 @@ def run(
     examples: Annotated[int | None, _option("Worked examples in each prompt.", "N")] = None,
     header_length: Annotated[int | None, _option("Characters that the header probe asks for (500).", "N")] = None,
     system_prompt: Annotated[str | None, _option("Replaces each probe's own.", "TEXT")] = None,
+    target: Annotated[str | None, _option("The column to complete or predict.", "COLUMN")] = None,
+    given: Annotated[
+        list[str] | None, _option("A column that samples are conditioned on. Repeatable.", "COLUMN")
+    ] = None,
+    prefix_columns: Annotated[int | None, _option("Column names that feature-names shows.", "N")] = None,
     mask: Annotated[list[str] | None, _option("A column that counts in no hit. Repeatable.", "COLUMN")] = None,
     header: Annotated[
         bool | None, typer.Option(help="Whether tables start with column names.", show_default=False)

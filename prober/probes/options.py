@@ -18,5 +18,14 @@ class ProbeOptions(BaseModel):
     header_length: int = Field(default=500, ge=1)
     """Characters that the header probe asks for."""
     system_prompt: str | None = None
+    target: str | None = None
+    """The column that feature-completion and prediction ask for."""
+    given: tuple[str, ...] = ()
+    """Columns whose cells, from real rows, the sample probe is conditioned on."""
+    prefix_columns: int | None = Field(default=None, ge=1)
+    """Column names that feature-names shows."""
     mask: tuple[str, ...] = ()
     """Columns that count in no hit, besides those that Prober masks itself."""
+
+    def columns_named(self) -> set[str]:
+        return {*self.mask, *self.given, *([self.target] if self.target else ())}
