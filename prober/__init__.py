@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from prober.audit.events import Event, Found, Noticed, Progress, Replied
     from prober.audit.prober import Prober, Stream, run_sync
     from prober.errors import ProberError, StoreError, UsageError
-    from prober.results import Estimate, Finding, ModelEstimate, ModelSummary, Notice, Result, Spend, Verdict
+    from prober.results import Estimate, Finding, Gate, ModelEstimate, ModelSummary, Notice, Result, Spend, Verdict
     from prober_providers.exchange import Message, Model, Reply, Request, Usage
     from prober_providers.local.hf.model import HFModel
 
@@ -20,6 +20,7 @@ __all__ = [
     "Event",
     "Finding",
     "Found",
+    "Gate",
     "HFModel",
     "Message",
     "Model",
@@ -50,7 +51,17 @@ _HOMES = {
     "prober.audit.events": ("Event", "Found", "Noticed", "Progress", "Replied"),
     "prober.audit.prober": ("Prober", "Stream", "run_sync"),
     "prober.errors": ("ProberError", "StoreError", "UsageError"),
-    "prober.results": ("Estimate", "Finding", "ModelEstimate", "ModelSummary", "Notice", "Result", "Spend", "Verdict"),
+    "prober.results": (
+        "Estimate",
+        "Finding",
+        "Gate",
+        "ModelEstimate",
+        "ModelSummary",
+        "Notice",
+        "Result",
+        "Spend",
+        "Verdict",
+    ),
     "prober_providers.exchange": ("Message", "Model", "Reply", "Request", "Usage"),
     "prober_providers.local.hf.model": ("HFModel",),
 }

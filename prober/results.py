@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import orjson
 
+from prober.errors import UsageError
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -92,6 +94,15 @@ class Notice:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Gate:
+    """A condition that the user set. An incomplete run can trip a gate, but never pass it."""
+
+    name: str
+    status: Literal["passed", "tripped", "undecided"]
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result:
     """The outcome of an audit."""
 
@@ -102,6 +113,7 @@ class Result:
     findings: tuple[Finding, ...] = field(repr=False)
     models: tuple[ModelSummary, ...] = ()
     notices: tuple[Notice, ...] = ()
+    gates: tuple[Gate, ...] = ()
 
     def to_json(self) -> str:
         """The text of `results.json`."""
@@ -112,6 +124,20 @@ class Result:
         import pandas as pd
 
         return pd.DataFrame([finding_row(finding) for finding in self.findings], columns=FINDING_COLUMNS)
+
+    def samples(self, subject: str | None = None, model: str | None = None) -> "pd.DataFrame":
+        """The rows that the `sample` probe drew, as text. Name the subject and model if there are several."""
+        import pandas as pd
+
+        drawn = [
+            finding.details["samples"]
+            for finding in self.findings
+            if "samples" in finding.details and subject in (None, finding.subject) and model in (None, finding.model)
+        ]
+        if len(drawn) != 1:
+            fix = "Name a subject and a model" if drawn else "Run the sample probe, and check the names"
+            raise UsageError(f"{len(drawn)} sets of samples match. {fix}.")
+        return pd.DataFrame(drawn[0]["rows"], columns=drawn[0]["columns"])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -33,5 +33,6 @@ class Agenda:
     seed: int
     alpha: float
     models: list[AgendaModel]
+    fail_on_evidence: bool = False
     subjects: list[AgendaSubject] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)

@@ -95,6 +95,9 @@ class Audit(TableSettings):
     batch: bool = False
     """Use the providers' half-price batch APIs."""
 
+    fail_on_evidence: bool = False
+    """Trip a gate if any evidence holds across the sweep."""
+
     out: File | None = None
     """The run folder. With none, nothing is written."""
     table_settings: Settings = Field(default_factory=dict)

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from prober.audit import plans
 from prober.audit.agenda import Agenda
+from prober.audit.gates import check_gates
 from prober.audit.verdicts import combine_findings
 from prober.engine.headroom import starved
 from prober.engine.prices import to_usd
@@ -112,13 +113,15 @@ class Judge:
                 "Running again will not help; see each verdict's reason."
             )
             notices.append(Notice(message=message, incomplete=True))
+        complete = not any(notice.incomplete for notice in notices)
         return Result(
-            status="incomplete" if any(notice.incomplete for notice in notices) else "complete",
+            status="complete" if complete else "incomplete",
             spend=_spend(total),
             verdicts=verdicts,
             findings=tuple(finding for group in groups for finding in group),
             models=tuple(summaries),
             notices=tuple(notices),
+            gates=tuple(check_gates(self._agenda, verdicts, complete=complete)),
         )
 
 

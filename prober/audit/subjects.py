@@ -1,6 +1,6 @@
 """The subjects that an audit names, found but not yet read."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Set
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -8,11 +8,12 @@ from typing import Any, cast
 
 from prober.audit.description import Audit, settings_for_table
 from prober.errors import UsageError, unknown_name
-from prober.probes.base import SubjectKind
+from prober.probes.base import Brief, SubjectKind
 from prober.probes.options import ProbeOptions
 from prober.probes.registry import AnyProbe, find_probe, probes_for
 from prober.subjects.canaries import read_manifest
 from prober.subjects.sources import TableSource, find_tables, fingerprint, read_table
+from prober.subjects.table import Table
 
 _HOW_TO_NAME: Mapping[SubjectKind, str] = {"table": "a table file or folder", "canaries": "--canaries FILE"}
 
@@ -46,6 +47,25 @@ def find_subjects(audit: Audit) -> list[Subject]:
     for name in audit.table_settings.keys() - names:
         raise UsageError(f"table_settings is for a table that is not audited. {unknown_name('table', name, names)}")
     return subjects
+
+
+def read_one_table(path: Path, settings: Mapping[str, Any]) -> tuple[Table, Brief]:
+    """For commands that take one table and no model. `settings` are fields of `Audit`; other keys are ignored."""
+    audit = Audit(
+        **{name: value for name, value in settings.items() if name in Audit.model_fields and value is not None}
+    )
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder. Name one table.")
+    (source,) = find_tables([path])
+    options, reading = settings_for_table(audit, source.name)
+    table = read_table(source, reading)
+    check_columns(options.columns_named(), table.columns)
+    return table, Brief(seed=audit.seed, alpha=audit.alpha, mode=audit.mode or "chat", options=options)
+
+
+def check_columns(named: Set[str], columns: Collection[str]) -> None:
+    for name in sorted(named - set(columns)):
+        raise UsageError(unknown_name("column", name, columns))
 
 
 def _table(audit: Audit, source: TableSource) -> Subject:

@@ -13,12 +13,12 @@ from prober.audit import plans
 from prober.audit.agenda import Agenda, AgendaModel, AgendaSubject
 from prober.audit.description import Audit, settings_for_model
 from prober.audit.models import OpenModel
-from prober.audit.subjects import Subject
+from prober.audit.subjects import Subject, check_columns
 from prober.audit.workload import Workload
 from prober.engine.batch_sender import has_open_batches
 from prober.engine.headroom import Headroom
 from prober.engine.prices import BATCH
-from prober.errors import UsageError, unknown_name
+from prober.errors import UsageError
 from prober.probes.base import Brief
 from prober.results import Notice
 from prober.store.store import Store
@@ -43,7 +43,9 @@ async def survey(
     worker: Worker,
     on_subject: Callable[[], None] = lambda: None,
 ) -> Survey:
-    agenda = Agenda(version=VERSION, seed=audit.seed, alpha=audit.alpha, models=[])
+    agenda = Agenda(
+        version=VERSION, seed=audit.seed, alpha=audit.alpha, models=[], fail_on_evidence=audit.fail_on_evidence
+    )
     workloads = []
     for model in models:
         profile = model.profile
@@ -73,8 +75,7 @@ async def survey(
     if not agenda.subjects:
         raise UsageError(f"No table could be read. {agenda.notices[-1].message.removeprefix('Skipped: ')}")
     # An option may be meant for some of the tables, but one that fits none is a mistake.
-    for name in wanted - columns:
-        raise UsageError(unknown_name("column", name, columns))
+    check_columns(wanted, columns)
     return Survey(agenda, workloads, [await has_open_batches(store, model.id) for model in agenda.models])
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from prober.audit.description import Audit
 from prober.audit.values import as_sequence
+from prober.cli import flags
 from prober.errors import UsageError
 from prober.settings import read_toml
 
@@ -14,9 +15,9 @@ _PATHS = ("canaries", "limits", "out")
 _PLURALS = {"table": "tables", "model": "models", "probe": "probes"}
 
 
-def build_audit(config: Path | None, flags: Mapping[str, Any]) -> Audit:
-    """`flags` are named like the fields of `Audit`, and are None or empty where not given."""
-    given = {name: value for name, value in flags.items() if value not in (None, (), [])}
+def build_audit(config: Path | None, values: Mapping[str, Any]) -> Audit:
+    """`values` are the flags: named like the fields of `Audit`, and are None or empty where not given."""
+    given = flags.given(values)
     if "price" in given:
         given["price"] = _prices(given["price"])
     saved = _read_config(config) if config else {}
@@ -65,10 +66,10 @@ def _beside(config: Path, path: object) -> Path:
     return config.parent / (Path.home() / path[2:] if path.startswith("~/") else path)
 
 
-def _prices(flags: Sequence[str]) -> str | dict[str, str]:
-    if len(flags) == 1 and "=" not in flags[0]:
-        return flags[0]
-    by_model = {model: price for model, _, price in (flag.rpartition("=") for flag in flags)}
-    if "" in by_model or len(by_model) < len(flags):
+def _prices(texts: Sequence[str]) -> str | dict[str, str]:
+    if len(texts) == 1 and "=" not in texts[0]:
+        return texts[0]
+    by_model = {model: price for model, _, price in (text.rpartition("=") for text in texts)}
+    if "" in by_model or len(by_model) < len(texts):
         raise UsageError("With several models, write --price MODEL=IN,OUT once for each.")
     return by_model

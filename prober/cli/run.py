@@ -1,58 +1,56 @@
 """`prober run`. Each parameter that describes the work is named like its field of `Audit`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-
-def _option(help_text: str, metavar: str, *names: str) -> Any:
-    return typer.Option(*names, help=help_text, metavar=metavar, show_default=False)
+from prober.cli import flags
+from prober.cli.flags import option, switch
 
 
 def run(
     context: typer.Context,
     tables: Annotated[list[Path] | None, typer.Argument(metavar="[TABLE|FOLDER]...", show_default=False)] = None,
-    models: Annotated[list[str] | None, _option("A model to audit. Repeatable.", "PROVIDER/NAME", "--model")] = None,
-    config: Annotated[Path | None, _option("Settings in TOML. Flags win.", "FILE")] = None,
-    canaries: Annotated[Path | None, _option("A manifest from `prober plant`.", "FILE")] = None,
-    probes: Annotated[list[str] | None, _option("A probe to run, or `all`. Repeatable.", "NAME", "--probe")] = None,
-    queries: Annotated[int | None, _option("Queries per probe and table (100).", "N")] = None,
-    seed: Annotated[int | None, _option("Decides which rows are asked about (0).", "N")] = None,
-    alpha: Annotated[float | None, _option("The accepted chance of a wrong accusation (0.05).", "A")] = None,
-    mode: Annotated[str | None, _option("How the models are prompted (chat).", "chat|base")] = None,
-    temperature: Annotated[float | None, _option("Replaces each probe's own.", "T")] = None,
-    prefix_rows: Annotated[int | None, _option("Rows shown before the one to complete (10).", "N")] = None,
-    examples: Annotated[int | None, _option("Worked examples in each prompt.", "N")] = None,
-    header_length: Annotated[int | None, _option("Characters that the header probe asks for (500).", "N")] = None,
-    system_prompt: Annotated[str | None, _option("Replaces each probe's own.", "TEXT")] = None,
-    target: Annotated[str | None, _option("The column to complete or predict.", "COLUMN")] = None,
+    models: Annotated[list[str] | None, option("A model to audit. Repeatable.", "PROVIDER/NAME", "--model")] = None,
+    config: Annotated[Path | None, option("Settings in TOML. Flags win.", "FILE")] = None,
+    canaries: Annotated[Path | None, option("A manifest from `prober plant`.", "FILE")] = None,
+    probes: Annotated[list[str] | None, option("A probe to run, or `all`. Repeatable.", "NAME", "--probe")] = None,
+    queries: flags.Queries = None,
+    seed: flags.Seed = None,
+    alpha: flags.Alpha = None,
+    mode: Annotated[str | None, option("How the models are prompted (chat).", "chat|base")] = None,
+    temperature: Annotated[float | None, option("Replaces each probe's own.", "T")] = None,
+    prefix_rows: flags.PrefixRows = None,
+    examples: Annotated[int | None, option("Worked examples in each prompt.", "N")] = None,
+    header_length: Annotated[int | None, option("Characters that the header probe asks for (500).", "N")] = None,
+    system_prompt: Annotated[str | None, option("Replaces each probe's own.", "TEXT")] = None,
+    target: flags.Target = None,
     given: Annotated[
-        list[str] | None, _option("A column that samples are conditioned on. Repeatable.", "COLUMN")
+        list[str] | None, option("A column that samples are conditioned on. Repeatable.", "COLUMN")
     ] = None,
-    prefix_columns: Annotated[int | None, _option("Column names that feature-names shows.", "N")] = None,
-    mask: Annotated[list[str] | None, _option("A column that counts in no hit. Repeatable.", "COLUMN")] = None,
-    header: Annotated[
-        bool | None, typer.Option(help="Whether tables start with column names.", show_default=False)
-    ] = None,
-    separator: Annotated[str | None, _option("The tables' separator, if it is guessed wrongly.", "CHAR")] = None,
-    encoding: Annotated[str | None, _option("The tables' encoding, if it is guessed wrongly.", "NAME")] = None,
-    skip_rows: Annotated[int | None, _option("Lines above each table.", "N")] = None,
-    sheet: Annotated[str | None, _option("The sheet to read from a workbook.", "NAME")] = None,
-    base_url: Annotated[str | None, _option("The server, in place of the provider's own.", "URL")] = None,
-    context_tokens: Annotated[int | None, _option("Shrink prompts to fit this context window.", "N")] = None,
-    reasoning_tokens: Annotated[int | None, _option("The most tokens for reasoning per query (8192).", "N")] = None,
-    limits: Annotated[Path | None, _option("Rate limits (./ratelimits.toml).", "FILE")] = None,
-    concurrency: Annotated[int | None, _option("Requests in flight per provider.", "N")] = None,
-    timeout: Annotated[float | None, _option("The total time for one attempt (120).", "SECONDS")] = None,
-    retries: Annotated[int | None, _option("Further attempts after a failure (5).", "N")] = None,
-    budget: Annotated[float | None, _option("The most that the run folder may ever spend.", "USD")] = None,
-    price: Annotated[list[str] | None, _option("Dollars per million tokens. Repeatable.", "[MODEL=]IN,OUT")] = None,
-    deadline: Annotated[str | None, _option("Stop sending after this long, such as 8h.", "TIME")] = None,
-    batch: Annotated[bool | None, typer.Option(help="Use half-price batch APIs.", show_default=False)] = None,
+    prefix_columns: Annotated[int | None, option("Column names that feature-names shows.", "N")] = None,
+    mask: flags.Mask = None,
+    header: flags.Header = None,
+    separator: flags.Separator = None,
+    encoding: flags.Encoding = None,
+    skip_rows: flags.SkipRows = None,
+    sheet: flags.Sheet = None,
+    base_url: Annotated[str | None, option("The server, in place of the provider's own.", "URL")] = None,
+    context_tokens: Annotated[int | None, option("Shrink prompts to fit this context window.", "N")] = None,
+    reasoning_tokens: Annotated[int | None, option("The most tokens for reasoning per query (8192).", "N")] = None,
+    limits: Annotated[Path | None, option("Rate limits (./ratelimits.toml).", "FILE")] = None,
+    concurrency: Annotated[int | None, option("Requests in flight per provider.", "N")] = None,
+    timeout: Annotated[float | None, option("The total time for one attempt (120).", "SECONDS")] = None,
+    retries: Annotated[int | None, option("Further attempts after a failure (5).", "N")] = None,
+    budget: Annotated[float | None, option("The most that the run folder may ever spend.", "USD")] = None,
+    price: Annotated[list[str] | None, option("Dollars per million tokens. Repeatable.", "[MODEL=]IN,OUT")] = None,
+    deadline: Annotated[str | None, option("Stop sending after this long, such as 8h.", "TIME")] = None,
+    batch: Annotated[bool | None, switch("Use half-price batch APIs.")] = None,
+    fail_on_evidence: Annotated[bool | None, switch("Exit with 1 if evidence holds across the sweep.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Estimate cost and time, and send nothing.")] = False,
-    out: Annotated[Path | None, _option("The run folder (prober-run).", "DIR")] = None,
-    json: Annotated[bool, typer.Option("--json", help="Print results.json and nothing else.")] = False,
+    out: Annotated[Path | None, option("The run folder (prober-run).", "DIR")] = None,
+    json: flags.Json = False,
 ) -> int:
     """Audit tables and canaries. The same command resumes an unfinished run."""
     from prober.audit.description import Audit

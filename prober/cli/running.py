@@ -92,7 +92,8 @@ def show(result: Result, out: str | PathLike[str] | None, *, json: bool) -> None
         return
     console = Screen(soft_wrap=True)
     console.print(summary(result))
-    console.print(plain(f"The results are in {out}."))
+    if out:
+        console.print(plain(f"The results are in {out}."))
 
 
 def show_estimate(audit: Audit, environ: Mapping[str, str], *, json: bool) -> int:
@@ -105,6 +106,8 @@ def show_estimate(audit: Audit, environ: Mapping[str, str], *, json: bool) -> in
 
 
 def exit_code(result: Result, received_signal: int | None) -> int:
+    if any(gate.status == "tripped" for gate in result.gates):
+        return exits.GATE_TRIPPED
     if received_signal:
         return _SIGNAL_BASE + received_signal
     return exits.FINISHED if result.status == "complete" else exits.INCOMPLETE

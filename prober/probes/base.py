@@ -29,6 +29,8 @@ class Brief:
     named: bool = False
     """The user asked for this probe, so it gathers raw counts even where it can give no evidence."""
     with_row_completion: bool = False
+    rows: tuple[int, ...] | None = None
+    """The rows to ask about, in place of a random draw, for judging replies that were saved elsewhere."""
     options: ProbeOptions = field(default_factory=ProbeOptions)
 
     def rng(self, subject_digest: str, purpose: str) -> np.random.Generator:

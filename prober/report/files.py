@@ -3,26 +3,37 @@
 import csv
 import io
 import os
+import re
 import tempfile
+import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from prober.errors import StoreError
 from prober.report.text import spreadsheet_text
-from prober.results import FINDING_COLUMNS, Result, finding_row
+from prober.results import FINDING_COLUMNS, Finding, Result, finding_row
 
 
 def write_outputs(result: Result, folder: Path) -> None:
     _replace(folder / "results.json", result.to_json() + "\n")
     _replace(folder / "results.csv", csv_text([FINDING_COLUMNS, *map(finding_row, result.findings)]))
+    for finding in result.findings:
+        if samples := finding.details.get("samples"):
+            _replace(folder / _samples_name(finding), csv_text([samples["columns"], *samples["rows"]]))
+
+
+def _samples_name(finding: Finding) -> str:
+    """Safe on any file system. The hash tells apart names that differ only in what is replaced."""
+    name = f"{finding.subject.removesuffix('.csv')}-{finding.model}"
+    return f"samples-{re.sub(r'[^A-Za-z0-9.]+', '-', name)[-100:]}-{zlib.crc32(name.encode()):08x}.csv"
 
 
 def remove_outputs(folder: Path) -> None:
     """So that a killed run does not leave an earlier command's results standing as its own."""
-    for name in ("results.json", "results.csv"):
+    for path in (folder / "results.json", folder / "results.csv", *folder.glob(f"samples-*-{'[0-9a-f]' * 8}.csv")):
         with suppress(OSError):
-            (folder / name).unlink()
+            path.unlink()
 
 
 def csv_text(rows: Iterable[Sequence[object]]) -> str:

@@ -12,6 +12,7 @@ from prober.report.text import dollars, p_value, printable
 from prober.results import Finding, Notice, Result, Verdict
 
 _STYLES = {"evidence": "bold red", "no-evidence": "green", "inconclusive": "bold yellow"}
+_STYLES |= {"tripped": "bold red", "passed": "green", "undecided": "bold yellow"}
 _MOST_VERDICTS_IN_FULL = 12
 _MOST_VERDICTS_LISTED = 40
 _URGENCY = ("evidence", "inconclusive", "no-evidence", "descriptive", "not-testable")
@@ -38,7 +39,9 @@ def notice_text(notice: Notice) -> Text:
 
 def summary(result: Result) -> RenderableType:
     parts = _in_full(result) if len(result.verdicts) <= _MOST_VERDICTS_IN_FULL else _in_brief(result.verdicts)
-    return Group(*parts, spend_text(result), *map(notice_text, result.notices))
+    spend = [spend_text(result)] if result.models else []
+    gates = [plain(f"Gate {gate.name}: {gate.status}. {gate.reason}", _STYLES[gate.status]) for gate in result.gates]
+    return Group(*parts, *spend, *map(notice_text, result.notices), *gates)
 
 
 def _in_full(result: Result) -> Iterator[RenderableType]:
@@ -51,6 +54,8 @@ def _in_full(result: Result) -> Iterator[RenderableType]:
         yield plain(verdict.reason)
         yield _findings_table(findings)
         for finding in findings:
+            if finding.verdict not in ("evidence", "no-evidence") and finding.reason != verdict.reason:
+                yield plain(f"{finding.probe}: {finding.reason}", "dim")
             if "by_copies" in finding.details:
                 yield from (Text(), canary_curve(finding))
         yield Text()

@@ -1,0 +1,32 @@
+"""Flags that several commands take. Each is None unless given, and is named like its field of `Audit`."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import typer
+
+
+def option(help_text: str, metavar: str, *names: str) -> Any:
+    return typer.Option(*names, help=help_text, metavar=metavar, show_default=False)
+
+
+def switch(help_text: str, *names: str) -> Any:
+    return typer.Option(*names, help=help_text, show_default=False)
+
+
+def given(flags: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value not in (None, (), [])}
+
+
+Header = Annotated[bool | None, switch("Whether tables start with column names.")]
+Separator = Annotated[str | None, option("The tables' separator, if it is guessed wrongly.", "CHAR")]
+Encoding = Annotated[str | None, option("The tables' encoding, if it is guessed wrongly.", "NAME")]
+SkipRows = Annotated[int | None, option("Lines above each table.", "N")]
+Sheet = Annotated[str | None, option("The sheet to read from a workbook.", "NAME")]
+Queries = Annotated[int | None, option("Queries per probe and table (100).", "N")]
+Alpha = Annotated[float | None, option("The accepted chance of a wrong accusation (0.05).", "A")]
+Seed = Annotated[int | None, option("Decides which rows are asked about (0).", "N")]
+Mask = Annotated[list[str] | None, option("A column that counts in no hit. Repeatable.", "COLUMN")]
+Target = Annotated[str | None, option("The column to complete or predict.", "COLUMN")]
+PrefixRows = Annotated[int | None, option("Rows shown before the one to complete (10).", "N")]
+Json = Annotated[bool, switch("Print JSON and nothing else.", "--json")]
