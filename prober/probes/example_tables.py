@@ -1,5 +1,7 @@
 """Small made-up tables, from which prompts take their worked examples."""
 
+from functools import cache
+
 from prober.subjects.table import Table
 
 _FERRIES = """\
@@ -47,14 +49,22 @@ _HIVES = """\
 301,"clover",9,29.3,"yes"
 112,"bean",7,20.5,"no\""""
 
+_TEXTS = {"ferry-crossings": _FERRIES, "kiln-firings": _KILNS, "hive-inspections": _HIVES}
+
 
 def unrelated_tables(table: Table) -> list[str]:
     """The text of each example table that shares no column name and no row with this one."""
+    return [_TEXTS[other.name] for other in example_tables(table)]
+
+
+def example_tables(table: Table) -> list[Table]:
+    """Each example table that shares no column name and no row with this one."""
     names = {name.casefold() for name in table.columns}
-    unrelated = []
-    for text in (_FERRIES, _KILNS, _HIVES):
-        header, *lines = text.split("\n")
-        own_names = header.replace('"', "").replace(";", ",").split(",")
-        if names.isdisjoint(own_names) and set(lines).isdisjoint(table.lines):
-            unrelated.append(text)
-    return unrelated
+    return [
+        other for other in _parsed() if names.isdisjoint(other.columns) and set(other.lines).isdisjoint(table.lines)
+    ]
+
+
+@cache
+def _parsed() -> tuple[Table, ...]:
+    return tuple(Table.from_text(text, name) for name, text in _TEXTS.items())

@@ -6,12 +6,25 @@ from typing import Any
 from prober.errors import UsageError, unknown_name
 from prober.probes.base import Probe, SubjectKind
 from prober.probes.canary import CANARY
+from prober.probes.dataset_name import DATASET_NAME
+from prober.probes.feature_names import FEATURE_NAMES
+from prober.probes.feature_values import FEATURE_VALUES
 from prober.probes.first_token import FIRST_TOKEN
 from prober.probes.header import HEADER
 from prober.probes.row_completion import ROW_COMPLETION
+from prober.probes.sample import SAMPLE
 
 AnyProbe = Probe[Any, Any]
-_ALL: tuple[AnyProbe, ...] = (HEADER, ROW_COMPLETION, FIRST_TOKEN, CANARY)
+_ALL: tuple[AnyProbe, ...] = (
+    HEADER,
+    ROW_COMPLETION,
+    FIRST_TOKEN,
+    FEATURE_NAMES,
+    DATASET_NAME,
+    FEATURE_VALUES,
+    SAMPLE,
+    CANARY,
+)
 PROBES = {probe.name: probe for probe in _ALL}
 
 
