@@ -32,6 +32,8 @@ class Analysis:
     """Why no probe of whole rows can give evidence."""
     columns: list[Column]
     """The compared columns."""
+    cues: dict[str, Integers]
+    """The codes of the masked columns, which a guesser sees although they count in no hit."""
     answers: list[str]
     """The compared part of each row."""
     truth: Integers
@@ -49,6 +51,8 @@ class Analysis:
         guesses[STEP] = self._by_cell(map(step_guesses, self.columns), targets)
         successors = (successor_guesses(column.codes) for column in self.columns)
         guesses[f"{SUCCESSOR} in each column"] = self._by_cell(successors, targets)
+        for name, cues in self.cues.items():
+            guesses[f"{SUCCESSOR} by the column {name!r}"] = successor_guesses(self.truth, cues)[targets]
         return guesses
 
     def _by_cell(self, guesses: Iterable[Integers], targets: Integers) -> Integers:
@@ -94,6 +98,7 @@ def _analyse(table: Table, mask: frozenset[str]) -> Analysis:
         masked={name: reason for name, reason in zip(table.columns, reasons, strict=True) if reason},
         obstacle=None if unmasked else "Every column is masked, so nothing is left that would show memory.",
         columns=compared,
+        cues={name: columns[at].codes for at, name in enumerate(table.columns) if reasons[at]},
         answers=answers,
         truth=fingerprints(answers),
         block_ends=ends,

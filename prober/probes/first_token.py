@@ -73,4 +73,5 @@ FIRST_TOKEN: Probe[Table, NextRowKey] = Probe(
     key_type=NextRowKey,
     plan=_plan,
     judge=judge_next_row,
+    revision=2,
 )

@@ -238,4 +238,5 @@ HEADER: Probe[Table, HeaderKey] = Probe(
     key_type=HeaderKey,
     plan=_plan,
     judge=_judge,
+    revision=2,
 )

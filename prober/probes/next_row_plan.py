@@ -13,7 +13,7 @@ from prober.probes.prompts import NO_ROOM, Prompter, first_seed, token_bound
 from prober.scoring.cells import NO_ANSWER, fingerprint
 from prober.scoring.columns import Integers
 from prober.scoring.gate import Gate, rehearse
-from prober.scoring.urns import Urns
+from prober.scoring.urns import BLOCK_ROWS, Urns
 from prober.subjects.table import Table
 from prober_providers.exchange import Request
 
@@ -38,7 +38,7 @@ class Target:
     urn: tuple[int, ...]
     """The target itself, then the later rows of its block."""
     recent: tuple[int, ...]
-    """The rows just before it. Repeating one is evidence of nothing."""
+    """Earlier rows, ending with the one just before it. Repeating one is evidence of nothing."""
     shown: int
     """The number of rows in the prompt's last text."""
     shown_ends: tuple[int, int]
@@ -69,18 +69,23 @@ def plan_next_row(
     recent_rows: int,
     truth: Callable[[int], str],
 ) -> Plan[NextRowKey]:
-    """An answer that repeats one of the last `recent_rows` is skipped. `truth` gives a row's answer."""
+    """An answer that repeats one of the last `recent_rows` is always skipped. `truth` gives a row's answer."""
     order, prefix = _target_order(table, brief), brief.options.prefix_rows
     queries = list(islice(_queries(table, brief, order, cap), brief.options.queries))
+    rows = np.array([shown.stop for shown, _ in queries], np.int64)
+    repeats = _repeats(analysis, rows, recent_rows)
     if not len(order):
         gate = Gate(obstacle=f"The table is too short to show {prefix} rows and ask for another.")
     elif obstacle := analysis.obstacle or (None if queries else NO_ROOM):
         gate = Gate(obstacle=obstacle)
     else:
-        gate = _gate(analysis, np.array([shown.stop for shown, _ in queries]), recent_rows)
+        gate = _gate(analysis, rows, repeats)
     if gate.objection(brief.alpha) and not brief.named:
         queries = []
-    targets = tuple(_target(table, analysis, shown, recent_rows, truth(shown.stop)) for shown, _ in queries)
+    targets = tuple(
+        _target(table, analysis, shown, repeats[:, at].tolist(), truth(shown.stop))
+        for at, (shown, _) in enumerate(queries)
+    )
     key = NextRowKey(
         layout=analysis.layout,
         chat=brief.mode == "chat",
@@ -129,24 +134,40 @@ def _text(table: Table, rows: range) -> str:
     return "\n".join(table.lines[rows.start : rows.stop]) + "\n"
 
 
-def _gate(analysis: Analysis, targets: Integers, recent_rows: int) -> Gate:
+def _repeats(analysis: Analysis, targets: Integers, recent_rows: int) -> Integers:
+    """The answers to skip, a column for each target, ending with the row before it.
+
+    Where most targets are new rows, we can afford to skip all earlier ones, and then no way of copying wins.
+    """
+    truth = analysis.truth
+    recent: Integers = truth[targets - np.arange(recent_rows, 0, -1)[:, None]]
+    _, firsts, kinds = np.unique(truth, return_index=True, return_inverse=True)
+    # An answer outside the urn is skipped anyway, so only the urn's rows need listing.
+    urn_rows = np.minimum(targets + np.arange(BLOCK_ROWS)[:, None], analysis.block_ends[targets] - 1)
+    seen = firsts[kinds[urn_rows]] < targets
+    if 2 * np.count_nonzero(seen[0]) > len(targets):
+        return recent
+    return np.vstack([np.where(seen, truth[urn_rows], NO_ANSWER), recent])
+
+
+def _gate(analysis: Analysis, targets: Integers, repeats: Integers) -> Gate:
     truth = analysis.truth
     urns = Urns(truth, targets, analysis.block_ends[targets])
-    recent = truth[targets - np.arange(1, recent_rows + 1)[:, None]]
 
     def score(answers: Integers) -> float:
-        return urns.log_e_value(answers, skipped=(answers == NO_ANSWER) | (recent == answers).any(axis=0))
+        return urns.log_e_value(answers, skipped=(answers == NO_ANSWER) | (repeats == answers).any(axis=0))
 
     return rehearse(score, truth[targets], analysis.blind_guesses(targets))
 
 
-def _target(table: Table, analysis: Analysis, shown: range, recent_rows: int, text: str) -> Target:
+def _target(table: Table, analysis: Analysis, shown: range, repeats: list[int], text: str) -> Target:
     row = shown.stop
+    *earlier, previous = repeats
     return Target(
         row=row,
         text=text,
         urn=tuple(analysis.truth[row : analysis.block_ends[row]].tolist()),
-        recent=tuple(analysis.truth[row - recent_rows : row].tolist()),
+        recent=(*sorted(set(earlier) - {NO_ANSWER}), previous),
         shown=len(shown),
         shown_ends=(fingerprint(table.lines[shown.start].strip()), fingerprint(table.lines[row - 1].strip())),
     )

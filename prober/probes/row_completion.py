@@ -27,4 +27,5 @@ ROW_COMPLETION: Probe[Table, NextRowKey] = Probe(
     key_type=NextRowKey,
     plan=_plan,
     judge=judge_next_row,
+    revision=2,
 )

@@ -23,11 +23,12 @@ def pattern_guesses(values: Integers) -> Iterator[tuple[str, Integers]]:
     yield SUCCESSOR, successor_guesses(values)
 
 
-def successor_guesses(values: Integers) -> Integers:
-    """What followed the previous row's value when it last occurred."""
-    order = np.argsort(values[:-1], kind="stable")
+def successor_guesses(values: Integers, cues: Integers | None = None) -> Integers:
+    """What followed when the previous row's cue last occurred. The cues are the values, unless given."""
+    cues = values if cues is None else cues
+    order = np.argsort(cues[:-1], kind="stable")
     earlier, later = order[:-1], order[1:]
-    recurs = values[earlier] == values[later]
+    recurs = cues[earlier] == cues[later]
     guesses = np.full(len(values), NO_GUESS)
     guesses[later[recurs] + 1] = values[earlier[recurs] + 1]
     return guesses

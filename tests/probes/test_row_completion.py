@@ -102,3 +102,24 @@ def test_first_token_starts_at_the_first_unmasked_cell():
     judgement = audit(FIRST_TOKEN, table, lambda shown: f"0,{know(shown).split(',')[1]},0,0,oak")
     assert (judgement.verdict, judgement.rate) == ("evidence", 1)
     assert judgement.modal_rate < 0.5
+
+
+def test_copying_rows_from_far_back_is_no_evidence_but_recall_of_the_rest_is():
+    table = table_of(TABLE.header_line, [*TABLE.lines, *TABLE.lines[100:180]])
+    plan = ROW_COMPLETION.plan(table, brief(queries=1000))
+
+    def judged(lag):
+        replies = [Reply(text=table.lines[max(target.row - lag, 0)]) for target in plan.key.targets]
+        return ROW_COMPLETION.judge(plan.key, replies, 0.05)
+
+    assert (judged(200).verdict, judged(200).hits) == ("no-evidence", 80)
+    assert judged(0).verdict == "evidence"
+
+
+def test_a_masked_column_that_announces_the_next_row_makes_it_not_testable():
+    rng = random.Random(0)
+    signs = [rng.randrange(5) for _ in range(301)]
+    table = table_of("next,now", [f"s{coming},s{now}" for now, coming in itertools.pairwise(signs)])
+    judgement = audit(FIRST_TOKEN, table, lambda shown: "s1,s1", mask=("next",))
+    assert judgement.verdict == "not-testable"
+    assert "by the column 'next'" in judgement.reason
