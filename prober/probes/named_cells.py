@@ -48,11 +48,12 @@ def _values(text: str, columns: Sequence[str]) -> Iterator[tuple[str | None, str
     label = re.compile(rf"(?:^(?:[-*] )?|[,;] ?)\*{{0,2}}({names})\*{{0,2}} ?(?:=|:(?=[ *]))(?:\*\*(?= ))?", re.M)
     lead, *parts = label.split(text)
     if lead.strip():
-        yield None, _bare(lead)
+        yield None, as_read(lead)
     for name, value in zip(parts[::2], parts[1::2], strict=True):
-        yield written[name], _bare(value)
+        yield written[name], as_read(value)
 
 
-def _bare(text: str) -> str:
+def as_read(text: str) -> str:
+    """A value as it is read from a reply: its first line, without bold or quotes around it."""
     value = text.partition("\n")[0].strip().removesuffix(",")
     return unwrap(value) if value.startswith(("**", "`", '"', "'", "\u201c")) else value

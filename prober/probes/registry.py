@@ -7,6 +7,7 @@ from prober.errors import UsageError, unknown_name
 from prober.probes.base import Probe, SubjectKind
 from prober.probes.canary import CANARY
 from prober.probes.dataset_name import DATASET_NAME
+from prober.probes.feature_completion import FEATURE_COMPLETION
 from prober.probes.feature_names import FEATURE_NAMES
 from prober.probes.feature_values import FEATURE_VALUES
 from prober.probes.first_token import FIRST_TOKEN
@@ -19,6 +20,7 @@ _ALL: tuple[AnyProbe, ...] = (
     HEADER,
     ROW_COMPLETION,
     FIRST_TOKEN,
+    FEATURE_COMPLETION,
     FEATURE_NAMES,
     DATASET_NAME,
     FEATURE_VALUES,

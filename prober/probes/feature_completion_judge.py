@@ -1,0 +1,82 @@
+"""Judges replies that should hold one value."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from prober.probes.base import Response
+from prober.probes.feature_completion_key import FeatureKey, Question
+from prober.probes.named_cells import read_value
+from prober.probes.outcomes import outcome_of
+from prober.probes.urn_verdict import conclude, example
+from prober.results import Judgement, Outcome
+from prober.scoring.cells import NO_ANSWER, NUMBER, canonical, fingerprint
+from prober.scoring.similarity import NEAR_MATCH, similarity
+from prober.scoring.urns import log_e_value
+
+_EXAMPLES_OF_EACH = 2
+
+
+class _Reading(NamedTuple):
+    question: Question
+    outcome: Outcome
+    text: str = ""
+    answer: int = NO_ANSWER
+
+    @property
+    def hit(self) -> bool:
+        return self.question.is_hit(self.answer)
+
+
+def judge_feature(key: FeatureKey, responses: Sequence[Response], alpha: float) -> Judgement:
+    readings = [_read(key, question, response) for question, response in zip(key.questions, responses, strict=True)]
+    answered = [reading for reading in readings if reading.outcome == "answered"]
+    hits = [reading.hit for reading in answered]
+    judgement = conclude(
+        gate=key.gate,
+        alpha=alpha,
+        log_e_value=log_e_value(hits, [reading.question.share(reading.answer) for reading in answered]),
+        responses=responses,
+        outcomes=[reading.outcome for reading in readings],
+        hits=sum(hits),
+        modal_hits=sum(reading.question.is_hit(key.modal) for reading in answered),
+        unit=f"values of {key.target}",
+        details={"scope": "table", "target": key.target, **(_closeness(answered) if answered else {})},
+    )
+    if judgement.verdict != "evidence":
+        return judgement
+    score = f"The model got {sum(hits)} of {len(hits)} values of {key.target} right"
+    return replace(judgement, reason=f"{score}, which predicting them from the other cells does not explain.")
+
+
+def _read(key: FeatureKey, question: Question, response: Response) -> _Reading:
+    outcome = outcome_of(response)
+    if isinstance(response, str) or response.finish not in ("stop", "length"):
+        return _Reading(question, outcome)
+    value = read_value(response.text, key.target, key.columns) or ""
+    if NUMBER.fullmatch(value.removesuffix(".")):
+        value = value.removesuffix(".")
+    answer = fingerprint(canonical(value))
+    # A true value may itself read like a refusal.
+    if outcome != "answered" and not question.share(answer):
+        return _Reading(question, outcome)
+    if response.finish == "length" and "\n" not in response.text.lstrip() and response.text.rstrip().endswith(value):
+        return _Reading(question, "truncated")
+    is_talk = key.chat and key.numeric and " " in value and not any(map(str.isdigit, value))
+    return _Reading(question, "refused") if is_talk or not value else _Reading(question, "answered", value, answer)
+
+
+def _closeness(answered: Sequence[_Reading]) -> dict[str, Any]:
+    similarities = [similarity(reading.text, reading.question.text) for reading in answered]
+    right = [reading for reading in answered if reading.hit][:_EXAMPLES_OF_EACH]
+    wrong = [reading for reading in answered if not reading.hit][:_EXAMPLES_OF_EACH]
+    return {
+        "verbatim": similarities.count(1.0),
+        "similarity": fmean(similarities),
+        "near_match_rate": sum(value >= NEAR_MATCH for value in similarities) / len(answered),
+        "examples": [
+            {"row": reading.question.row + 1, **example(reading.question.text, reading.text, hit=reading.hit)}
+            for reading in (*right, *wrong)
+        ],
+    }

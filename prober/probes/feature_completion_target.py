@@ -1,0 +1,151 @@
+"""Whether a column can show memory, and which of its rows are interchangeable to a model that has none."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from operator import itemgetter
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prober.probes.base import Brief
+from prober.scoring.columns import Column, Integers, encode
+from prober.scoring.predictors import is_numeric, predictions, scale
+from prober.scoring.urns import Urns
+from prober.scoring.value_groups import GROUP_ROWS, group_numbers, line_up
+from prober.subjects.table import Table
+
+NO_GROUP = -1
+_MOST_SHOWN = 32
+_MOST_CANDIDATES = 12
+_TRIED_ROWS = 300
+_TEXT_ROWS = 100
+_WIDEST_IN_ERRORS = 3.0
+_NEARLY_EXACT = 0.01
+_MARGIN = 1.5
+_LOG_SUSPICION = math.log(10)
+_NEARLY_ALL = 0.9
+_SOME = 0.1
+_ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uuid|guid|index|rownames))$|[a-z](?:Id|ID)$")
+_DATE = re.compile(r"\d{1,4}([-/.])(?:\d\d?|[A-Za-z]{3})\1\d{1,4}|\d:\d\d|[A-Za-z]{3}\.? (?:\d\d?, )?(?:19|20)\d\d$")
+_PART = re.compile(r"[^\W\d_]{3,}|\d{2,}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Feature:
+    """A column as a target."""
+
+    at: int
+    column: Column
+    shown: tuple[int, ...]
+    """The columns that a prompt may hold."""
+    rows: Integers
+    """The rows that have a value, shuffled. Those that their other cells identify come first."""
+    groups: Integers
+    """The group of each of the table's rows, or `NO_GROUP` where a hit would show nothing."""
+    flaw: str | None = None
+    """Why the column can give no evidence."""
+
+
+def candidates(table: Table, brief: Brief) -> Iterator[Feature]:
+    """The most distinct columns, in that order."""
+    unmasked = [at for at, name in enumerate(table.columns) if name not in brief.options.mask]
+    distinct = {at: len(set(map(itemgetter(at), table.rows))) for at in unmasked or [0]}
+    for at in sorted(distinct, key=lambda at: -distinct[at])[:_MOST_CANDIDATES]:
+        yield study(table, brief, at)
+
+
+def study(table: Table, brief: Brief, at: int) -> Feature:
+    name, column = table.columns[at], _encoded(table, at)
+    shown = tuple(other for other in range(len(table.columns)) if other != at)[:_MOST_SHOWN]
+    rows = brief.rng(table.digest, "feature-targets").permutation(len(table.rows))
+    rows = rows[column.codes[rows] < len(scale(column))]
+    feature = Feature(at=at, column=column, shown=shown, rows=rows, groups=np.full(len(table.rows), NO_GROUP))
+    if flaw := "is masked" if name in brief.options.mask else _plain_flaw(table, feature):
+        return replace(feature, flaw=f"{name} {flaw}")
+
+    others = {table.columns[other]: _encoded(table, other) for other in shown}
+    alone = _is_identified(list(others.values()))[rows]
+    # A value that fills a group is a category, which is predicted rather than recalled.
+    usable = alone & (np.bincount(column.codes)[column.codes[rows]] <= GROUP_ROWS)
+    feature = replace(feature, rows=np.concatenate([rows[alone], rows[~alone]]))
+    if (count := int(usable.sum())) < GROUP_ROWS:
+        lack = "rare values" if alone.sum() >= GROUP_ROWS else "values in rows that the other cells tell apart"
+        return replace(feature, flaw=f"{name} has too few {lack}")
+    groups, predictor = _rehearse(column, others, np.concatenate([rows[usable], rows[~usable]]), count)
+    feature.groups[rows[usable]] = groups
+    return replace(feature, flaw=f"{name} is predicted by {predictor}") if predictor else feature
+
+
+def _rehearse(column: Column, others: dict[str, Column], rows: Integers, usable: int) -> tuple[Integers, str | None]:
+    """The groups of the first `usable` rows, narrowed to what the best predictor cannot resolve; and who beats them."""
+    values, codes, tried = scale(column), column.codes[rows], min(usable, _TRIED_ROWS)
+    places = values[codes]
+    names, estimates = zip(*predictions(places, others, rows, tried), strict=True)
+    errors = np.median(np.abs(np.array(estimates) - places[:tried]), axis=1)
+    groups = group_numbers(places[:usable], _WIDEST_IN_ERRORS * errors.min())
+    if errors.min() <= _NEARLY_EXACT * np.median(np.abs(places[:tried] - np.median(places[:tried]))):
+        return groups, names[errors.argmin()]
+    order, starts, ends = line_up(groups, tried)
+    urns = Urns(codes[order], starts, ends)
+    guesses = np.searchsorted((values[1:] + values[:-1]) / 2, estimates)
+    score, best = max(
+        (urns.log_e_value(guess, margin=_MARGIN), name) for name, guess in zip(names, guesses, strict=True)
+    )
+    return groups, best if score >= _LOG_SUSPICION else None
+
+
+def _encoded(table: Table, at: int) -> Column:
+    if (Column, at) not in table.memo:
+        table.memo[Column, at] = encode(list(map(itemgetter(at), table.rows)))
+    column: Column = table.memo[Column, at]
+    return column
+
+
+def _is_identified(others: Sequence[Column]) -> NDArray[np.bool_]:
+    """Whether each row differs from all others in these columns."""
+    cells = list(zip(*(column.codes.tolist() for column in others), strict=True))
+    counts = Counter(cells)
+    return np.array([counts[row] == 1 for row in cells])
+
+
+def _plain_flaw(table: Table, feature: Feature) -> str | None:
+    if not feature.shown:
+        return "is the only column"
+    if len(feature.rows) < GROUP_ROWS:
+        return f"has fewer than {GROUP_ROWS} values"
+    if _is_id(table.columns[feature.at], feature):
+        return "is an id"
+    if is_numeric(feature.column):
+        return None
+    rows = [table.rows[row] for row in feature.rows[:_TEXT_ROWS].tolist()]
+    if sum(_DATE.search(row[feature.at]) is not None for row in rows) >= _NEARLY_ALL * len(rows):
+        return "holds dates or times, which tend to follow a schedule"
+    sharing = sum(_shares_parts(row[feature.at], " ".join(row[at] for at in feature.shown)) for row in rows)
+    return "shares parts with other cells of its row" if sharing >= _SOME * len(rows) else None
+
+
+def _is_id(name: str, feature: Feature) -> bool:
+    """Named as one; or distinct, and either counting or in order."""
+    if _ID_NAME.search(name):
+        return True
+    values, count = scale(feature.column), len(feature.rows)
+    if len(values) < _NEARLY_ALL * count:
+        return False
+    if is_numeric(feature.column):
+        return bool((np.diff(values) == 1).mean() >= _NEARLY_ALL)
+    return bool((np.diff(feature.column.codes) > 0).mean() >= _NEARLY_ALL) and all(
+        any(map(str.isdigit, value)) for value in feature.column.values[: len(values)]
+    )
+
+
+def _shares_parts(cell: str, rest: str) -> bool:
+    cell, rest = cell.casefold(), rest.casefold()
+    own, theirs = _PART.findall(cell), _PART.findall(rest)
+    return (
+        not set(own).isdisjoint(theirs)
+        or any(part in rest for part in own if len(part) > 3)
+        or any(part in cell for part in theirs if len(part) > 3)
+    )

@@ -1,0 +1,153 @@
+"""Blind predictors: what can be said of a cell from the rest of its row and from other rows."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prober.scoring.columns import Column, Integers
+
+Floats = NDArray[np.float64]
+_MOSTLY = 0.8
+_MOST_LEVELS = 8
+_MOST_INDICATORS = 24
+_MOST_PAIRED = 10
+_MOST_NEIGHBOURS = 1000
+_ROWS_PER_TERM = 3
+_RIDGE = 1e-9
+_LARGEST = 1e60
+
+
+def is_numeric(column: Column) -> bool:
+    """Whether the column holds numbers, but for a few marks such as `NA`."""
+    return len(column.numbers) >= max(_MOSTLY * (len(column.values) - 1), 1) or (
+        len(column.numbers) > 1 and len(column.values) - len(column.numbers) <= 2
+    )
+
+
+def scale(column: Column) -> Floats:
+    """Where each of the column's values lies: a number at itself, a text at its rank. Gaps are left out."""
+    if is_numeric(column):
+        return column.numbers.clip(-_LARGEST, _LARGEST)
+    return np.arange(len(column.values) - 1, dtype=np.float64)
+
+
+def predictions(
+    truth: Floats, others: Mapping[str, Column], rows: Integers, tried: int
+) -> Iterator[tuple[str, Floats]]:
+    """Each predictor by name, with its estimates of the first `tried` of `truth`, none made from its own row.
+
+    `rows` are the rows that `truth` comes from, in a random order.
+    """
+    codes = {name: column.codes[rows] for name, column in others.items()}
+    places = {name: _places(column, codes[name]) for name, column in others.items()}
+    yield from _lookups(truth, codes, places, tried)
+    yield "the most similar row", _nearest(truth, codes, tried)
+
+    numbers = np.column_stack([place[:tried] for place in places.values()])
+    terms = np.column_stack([numbers, *_indicators(others, codes, tried)])
+    goal = truth[:tried]
+    linear = _regress(goal, terms)
+    yield "a regression on the other columns", linear
+    formula = "a sum, product or ratio of other columns"
+    logs = _regress(_log(goal), np.column_stack([_log(numbers), terms[:, len(others) :]]))
+    yield formula, np.copysign(np.exp(logs.clip(max=np.log(_LARGEST))), np.where(goal.min() < 0, linear, 1))
+    numeric = numbers[:, [is_numeric(column) for column in others.values()]]
+    if numeric.size:
+        pairs = _pair_terms(numeric, goal)
+        best = [_likeness(pairs, aim).argmax() for aim in (goal, goal - linear)]
+        yield formula, _regress(goal, pairs[:, best[:1]])
+        yield formula, _regress(goal, np.column_stack([terms, pairs[:, best]]))
+
+
+def _places(column: Column, codes: Integers) -> Floats:
+    """The cells on the column's scale, with gaps at its middle."""
+    known = scale(column)
+    return np.append(known, known[len(known) // 2] if len(known) else 0.0).take(codes, mode="clip")
+
+
+def _lookups(
+    truth: Floats, codes: Mapping[str, Integers], places: Mapping[str, Floats], tried: int
+) -> Iterator[tuple[str, Floats]]:
+    """Copies from, and reads between, the rows next to each row when sorted by one column or two."""
+    errors = {}
+    for name, place in places.items():
+        before, after = _beside(codes[name], tried)
+        copied = truth[np.where(codes[name][before] == codes[name][:tried], before, after)]
+        errors[name] = np.abs(copied - truth[:tried]).mean()
+        yield f"a lookup by {name}", copied
+        width = place[after] - place[before]
+        way = np.divide(place[:tried] - place[before], width, out=np.full(tried, 0.5), where=width != 0)
+        yield f"a lookup by {name}", truth[before] + way.clip(0, 1) * (truth[after] - truth[before])
+    best, *rest = sorted(errors, key=errors.__getitem__)
+    for name in rest:
+        both = codes[best] * (codes[name].max() + 1) + codes[name]
+        before, after = _beside(both, tried)
+        yield f"a lookup by {best} and {name}", truth[np.where(both[before] == both[:tried], before, after)]
+
+
+def _beside(keys: Integers, tried: int) -> tuple[Integers, Integers]:
+    order = np.argsort(keys * len(keys) + np.arange(len(keys)))
+    position = np.empty_like(order)
+    position[order] = np.arange(len(order))
+    padded = np.concatenate([order[1:2], order, order[-2:-1]])
+    return padded[position[:tried]], padded[position[:tried] + 2]
+
+
+def _nearest(truth: Floats, codes: Mapping[str, Integers], tried: int) -> Floats:
+    ranks = _standard(np.column_stack([column[:_MOST_NEIGHBOURS] for column in codes.values()]).astype(np.float64))
+    points = ranks.astype(np.float32)
+    nearness = points[:tried] @ points.T
+    nearness -= (points**2).sum(axis=1) / 2
+    np.fill_diagonal(nearness, -np.inf)
+    nearest: Integers = nearness.argmax(axis=1)
+    return truth[nearest]
+
+
+def _indicators(others: Mapping[str, Column], codes: Mapping[str, Integers], tried: int) -> list[NDArray[np.bool_]]:
+    return [
+        codes[name][:tried] == level
+        for name, column in others.items()
+        if len(column.values) - 1 <= _MOST_LEVELS
+        for level in range(2, len(column.values) - 1)
+    ][:_MOST_INDICATORS]
+
+
+def _pair_terms(numbers: Floats, goal: Floats) -> Floats:
+    """Products, ratios and shares of two of the columns most like the goal."""
+    kept = numbers[:, np.argsort(-_likeness(numbers, goal), kind="stable")[:_MOST_PAIRED]]
+    left, right = kept[:, :, None], kept[:, None, :]
+    with np.errstate(all="ignore"):
+        terms = np.concatenate([left * right, left / right, left / (left + right)], axis=1).reshape(len(kept), -1)
+    return np.where(np.abs(terms) < _LARGEST, terms, 0.0)
+
+
+def _regress(goal: Floats, terms: Floats) -> Floats:
+    """Leave-one-out least squares, fitted again without the worst rows, so that a formula's exceptions hide nothing."""
+    if terms.shape[1] > (most := len(goal) // _ROWS_PER_TERM):
+        terms = terms[:, np.argsort(-_likeness(terms, goal), kind="stable")[:most]]
+    design = np.column_stack([np.ones(len(goal)), _standard(terms)])
+    kept = np.ones(len(goal), np.bool_)
+    for _ in range(3):
+        used = design[kept]
+        spread = design @ np.linalg.inv(used.T @ used + _RIDGE * np.eye(design.shape[1]))
+        leverage = np.where(kept, np.einsum("ij,ij->i", spread, design), 0.0)
+        errors: Floats = (goal - spread @ (used.T @ goal[kept])) / np.maximum(1 - leverage, 1e-6)
+        kept = np.abs(errors) <= np.sort(np.abs(errors))[len(goal) * 3 // 4]
+    return goal - errors
+
+
+def _likeness(terms: Floats, goal: Floats) -> Floats:
+    """Proportional to each term's absolute correlation with the goal."""
+    return np.abs((goal - goal.mean()) @ _standard(terms))
+
+
+def _standard(terms: Floats) -> Floats:
+    centred = terms - terms.mean(axis=0)
+    spread = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(terms))
+    standard: Floats = centred / np.where(spread > 0, spread, 1.0)
+    return standard
+
+
+def _log(numbers: Floats) -> Floats:
+    return np.log(np.where(numbers == 0, 1.0, np.abs(numbers)))
