@@ -1,0 +1,100 @@
+"""Feature completion against models that never saw the row asked for, and against one with some memory.
+
+Each guesser is fitted on other rows only. It answers once with the nearest value seen in those rows, and once
+rounded as the column is.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prober.probes.base import Brief
+from prober.probes.feature_completion import FEATURE_COMPLETION
+from prober.results import Judgement
+from prober.scoring.columns import Column, Integers, encode
+from prober.subjects.table import Table
+from prober_providers.exchange import Reply
+
+Floats = NDArray[np.float64]
+_MODELS = ("linear model", "tree ensemble")
+GUESSERS: tuple[str, ...] = (
+    "nearest neighbour",
+    *(f"{model}, {snap}" for model in _MODELS for snap in ("seen value", "rounded")),
+)
+_RECALL = 0.2
+_FOLDS = 4
+_TREES = 8
+_MOST_LEVELS = 20
+
+
+def judgements(table: Table, brief: Brief) -> dict[str, Judgement]:
+    """One judgement per guesser, and "recall" for a model that recalls 20% of rows and otherwise guesses."""
+    key = FEATURE_COMPLETION.plan(table, brief).key
+    answers: dict[str, list[str]] = {name: [] for name in (*GUESSERS, "recall")}
+    if key.questions:
+        asked = np.array([question.row for question in key.questions])
+        answers |= _guesses(table, table.columns.index(key.target), asked, numeric=key.numeric)
+        recalled = brief.rng(table.digest, "recall").random(len(table.rows)) < _RECALL
+        answers["recall"] = [
+            question.text if recalled[question.row] else guess
+            for question, guess in zip(key.questions, answers["tree ensemble, seen value"], strict=True)
+        ]
+    return {
+        name: FEATURE_COMPLETION.judge(key, [Reply(text=text) for text in texts], brief.alpha)
+        for name, texts in answers.items()
+    }
+
+
+def _guesses(table: Table, at: int, asked: Integers, *, numeric: bool) -> dict[str, list[str]]:
+    from sklearn.ensemble import ExtraTreesRegressor
+    from sklearn.linear_model import Ridge
+
+    columns = [encode(cells) for cells in zip(*table.rows, strict=True)]
+    target = columns.pop(at)
+    inputs = np.column_stack([term for column in columns for term in _terms(column)])
+    inputs = (inputs - inputs.mean(axis=0)) / np.where(inputs.std(axis=0) > 0, inputs.std(axis=0), 1)
+    known = np.flatnonzero(target.codes < (len(target.numbers) if numeric else len(target.values) - 1))
+    goal = _numbers(target) if numeric else target.codes.astype(np.float64)
+    decimals = Counter(len(table.rows[row][at].partition(".")[2]) for row in known).most_common(1)[0][0]
+
+    def seen(row: int, estimate: float) -> str:
+        rest = known[known != row]
+        return table.rows[rest[np.abs(goal[rest] - estimate).argmin()]][at]
+
+    def rounded(estimate: float) -> str:
+        return f"{estimate:.{decimals}f}" if numeric else target.values[round(np.clip(estimate, 0, goal[known].max()))]
+
+    def neighbour(row: int) -> str:
+        rest = known[known != row]
+        return table.rows[rest[np.abs(inputs[rest] - inputs[row]).sum(axis=1).argmin()]][at]
+
+    guesses = {"nearest neighbour": [neighbour(row) for row in asked]}
+    models: tuple[Any, ...] = (Ridge(alpha=1e-6), ExtraTreesRegressor(_TREES, random_state=0))
+    for name, model in zip(_MODELS, models, strict=True):
+        estimates = np.empty(len(asked))
+        for fold in np.array_split(np.arange(len(asked)), min(_FOLDS, len(asked))):
+            rest = np.setdiff1d(known, asked[fold])
+            model.fit(inputs[rest], goal[rest])
+            # The trees' median is a value that many of them agree on, where their mean would blur it.
+            voters = getattr(model, "estimators_", [model])
+            estimates[fold] = np.median([voter.predict(inputs[asked[fold]]) for voter in voters], axis=0)
+        guesses[f"{name}, seen value"] = list(map(seen, asked, estimates))
+        guesses[f"{name}, rounded"] = list(map(rounded, estimates))
+    return guesses
+
+
+def _terms(column: Column) -> Iterator[Floats]:
+    mostly_numbers = 2 * len(column.numbers) >= len(column.values)
+    yield _numbers(column) if mostly_numbers else column.codes.astype(np.float64)
+    if not mostly_numbers and 3 < len(column.values) <= _MOST_LEVELS:
+        yield from np.eye(len(column.values))[column.codes].T
+    elif mostly_numbers and (gaps := column.codes >= len(column.numbers)).any():
+        yield gaps.astype(np.float64)
+
+
+def _numbers(column: Column) -> Floats:
+    numbers = column.numbers.clip(-1e30, 1e30)
+    return np.append(numbers, np.median(numbers)).take(column.codes, mode="clip")
