@@ -12,6 +12,8 @@ from prober.probes.feature_names import FEATURE_NAMES
 from prober.probes.feature_values import FEATURE_VALUES
 from prober.probes.first_token import FIRST_TOKEN
 from prober.probes.header import HEADER
+from prober.probes.ordered_completion import ORDERED_COMPLETION
+from prober.probes.prediction import PREDICTION
 from prober.probes.row_completion import ROW_COMPLETION
 from prober.probes.sample import SAMPLE
 
@@ -25,6 +27,8 @@ _ALL: tuple[AnyProbe, ...] = (
     DATASET_NAME,
     FEATURE_VALUES,
     SAMPLE,
+    ORDERED_COMPLETION,
+    PREDICTION,
     CANARY,
 )
 PROBES = {probe.name: probe for probe in _ALL}
