@@ -9,6 +9,7 @@ import typer
 
 from prober.cli import exits
 from prober.cli.demo import demo
+from prober.cli.inspect import inspect
 from prober.cli.plant import plant
 from prober.cli.run import run
 from prober.cli.sandbox import sandbox
@@ -17,7 +18,7 @@ from prober.report.text import printable
 from prober.version import VERSION
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (demo, run, plant, sandbox):
+for command in (demo, run, inspect, plant, sandbox):
     app.command()(command)
 
 

@@ -1,0 +1,65 @@
+"""The smallest recall rate that a probe would detect, found by judging the replies of simulated models."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from prober.probes.base import Brief, Plan, Probe
+from prober.probes.feature_completion_key import FeatureKey
+from prober.probes.header import HeaderKey
+from prober.probes.named_cells import one_line
+from prober.probes.next_row_plan import NextRowKey
+from prober.scoring.urns import BLOCK_ROWS
+from prober.subjects.table import Table
+from prober_providers.exchange import Reply
+
+POWER = 0.8
+_TRIALS = 50
+_PERCENTS = (*range(1, 21), *range(25, 101, 5))
+
+Recall = Callable[[int], int]
+"""Gives the row that a model comes out with when asked for a row: that one, or a guess."""
+
+
+def smallest_detectable_rate(probe: Probe[Table, Any], plan: Plan[Any], table: Table, brief: Brief) -> float | None:
+    """The share of rows that a model must recall to be caught with `POWER`, if it guesses random rows otherwise.
+
+    None if no share would do.
+    """
+
+    def is_caught(percent: int, trial: int) -> bool:
+        # Every rate meets the same draws, so that a higher one recalls all that a lower one does.
+        rng = brief.rng(table.digest, f"power/{trial}")
+        luck, guesses = rng.random(len(table.rows)) * 100, rng.integers(len(table.rows), size=len(table.rows))
+        recalled = np.where(luck < percent, np.arange(len(table.rows)), guesses)
+        replies = [Reply(text=text) for text in _replies(plan.key, table, recalled.item)]
+        return probe.judge(plan.key, replies, brief.alpha).verdict == "evidence"
+
+    def is_enough(percent: int) -> bool:
+        needed, caught = round(POWER * _TRIALS), 0
+        for trial in range(_TRIALS):
+            caught += is_caught(percent, trial)
+            if caught >= needed or caught + _TRIALS - 1 - trial < needed:
+                break
+        return caught >= needed
+
+    at = bisect_left(_PERCENTS, True, key=is_enough)
+    return _PERCENTS[at] / 100 if at < len(_PERCENTS) else None
+
+
+def _replies(key: object, table: Table, recall: Recall) -> list[str]:
+    if isinstance(key, NextRowKey):
+        return [table.lines[recall(target.row)] for target in key.targets]
+    if isinstance(key, FeatureKey):
+        at = table.columns.index(key.target)
+        # An empty reply would count as a refusal.
+        return [one_line(table.rows[recall(question.row)][at]) or "?" for question in key.questions]
+    if isinstance(key, HeaderKey):
+        return [
+            "\n".join([key.text[cut.at : cut.row_end], *(table.lines[recall(row)] for row in rows), ""])
+            for cut in key.cuts
+            for rows in [range(cut.row + 1, cut.row + 1 + min(cut.whole_rows, BLOCK_ROWS))]
+        ]
+    raise TypeError(f"No model is simulated for {type(key).__name__}.")
