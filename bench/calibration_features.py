@@ -58,18 +58,18 @@ def _guesses(table: Table, at: int, asked: Integers, *, numeric: bool) -> dict[s
     inputs = (inputs - inputs.mean(axis=0)) / np.where(inputs.std(axis=0) > 0, inputs.std(axis=0), 1)
     known = np.flatnonzero(target.codes < (len(target.numbers) if numeric else len(target.values) - 1))
     goal = _numbers(target) if numeric else target.codes.astype(np.float64)
-    decimals = Counter(len(table.rows[row][at].partition(".")[2]) for row in known).most_common(1)[0][0]
+    decimals = Counter(len(table.rows[row][at].partition(".")[2]) for row in known.tolist()).most_common(1)[0][0]
 
     def seen(row: int, estimate: float) -> str:
         rest = known[known != row]
-        return table.rows[rest[np.abs(goal[rest] - estimate).argmin()]][at]
+        return table.rows[int(rest[np.abs(goal[rest] - estimate).argmin()])][at]
 
     def rounded(estimate: float) -> str:
         return f"{estimate:.{decimals}f}" if numeric else target.values[round(np.clip(estimate, 0, goal[known].max()))]
 
     def neighbour(row: int) -> str:
         rest = known[known != row]
-        return table.rows[rest[np.abs(inputs[rest] - inputs[row]).sum(axis=1).argmin()]][at]
+        return table.rows[int(rest[np.abs(inputs[rest] - inputs[row]).sum(axis=1).argmin()])][at]
 
     guesses = {"nearest neighbour": [neighbour(row) for row in asked]}
     models: tuple[Any, ...] = (Ridge(alpha=1e-6), ExtraTreesRegressor(_TREES, random_state=0))

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, islice
+from operator import itemgetter
 
 from prober.probes.base import Brief, Plan
 from prober.probes.feature_completion_key import FeatureKey, make_key
@@ -16,6 +17,7 @@ from prober.subjects.table import Table
 from prober_providers.exchange import Request
 
 _EXAMPLES = 5
+_FLAWS_TOLD = 3
 _INSTRUCTION = (
     "The user sends one row of a data file as named cells, with the last value left out. Reply with that value, "
     "written exactly as the file has it, and nothing else. If you are unsure, give your best guess."
@@ -23,11 +25,8 @@ _INSTRUCTION = (
 
 
 def plan_feature(table: Table, brief: Brief) -> Plan[FeatureKey]:
-    chosen = brief.options.target in table.columns
-    if chosen:
-        plan = _plan(table, brief, study(table, brief, table.columns.index(brief.options.target)))
-    else:
-        plan = _default_plan(table, brief)
+    chosen = [study(table, brief, at) for at, name in enumerate(table.columns) if name == brief.options.target]
+    plan = _plan(table, brief, chosen[0]) if chosen else _default_plan(table, brief)
     if plan.key.gate.objection(brief.alpha) and not (chosen or brief.named):
         return Plan(requests=[], key=replace(plan.key, questions=()))
     return plan
@@ -43,7 +42,7 @@ def _default_plan(table: Table, brief: Brief) -> Plan[FeatureKey]:
     closest = min(failed, key=lambda feature: feature.flaw is not None)
     plan = _plan(table, brief, closest)
     if closest.flaw:
-        flaws = "; ".join(str(feature.flaw) for feature in failed[:3])
+        flaws = "; ".join(str(feature.flaw) for feature in failed[:_FLAWS_TOLD])
         gate = Gate(obstacle=f"None of the most distinct columns would show memory: {flaws}.")
         return replace(plan, key=replace(plan.key, gate=gate))
     return plan
@@ -73,7 +72,7 @@ def _queries(
         return render(names[:width], [table.rows[row][at] for at in feature.shown[:width]]) + ending
 
     # The cap comes from the whole column, so that it says nothing about any one answer.
-    longest = max((token_bound(cells[feature.at]) for cells in table.rows), default=0)
+    longest = max(map(token_bound, map(itemgetter(feature.at), table.rows)), default=0)
     cap = longest + token_bound(ending) + PREFACE_TOKENS
     cap = min(cap, brief.context_tokens // 2) if brief.context_tokens else cap
     solved = [(question(row), one_line(table.rows[row][feature.at])) for row in examples]

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
@@ -74,6 +73,8 @@ def study(table: Table, brief: Brief, at: int) -> Feature:
     if (count := int(usable.sum())) < GROUP_ROWS:
         lack = "rare values" if alone.sum() >= GROUP_ROWS else "values in rows that the other cells tell apart"
         return replace(feature, flaw=f"{name} has too few {lack}")
+    if flaw := _text_flaw(table, feature):
+        return replace(feature, flaw=f"{name} {flaw}")
     groups, predictor = _rehearse(column, others, np.concatenate([rows[usable], rows[~usable]]), count)
     feature.groups[rows[usable]] = groups
     return replace(feature, flaw=f"{name} is predicted by {predictor}") if predictor else feature
@@ -106,9 +107,10 @@ def _encoded(table: Table, at: int) -> Column:
 
 def _is_identified(others: Sequence[Column]) -> NDArray[np.bool_]:
     """Whether each row differs from all others in these columns."""
-    cells = list(zip(*(column.codes.tolist() for column in others), strict=True))
-    counts = Counter(cells)
-    return np.array([counts[row] == 1 for row in cells])
+    cells = np.column_stack([column.codes for column in others])
+    _, kinds, counts = np.unique(cells.view(f"V{cells[0].nbytes}").ravel(), return_inverse=True, return_counts=True)
+    alone: NDArray[np.bool_] = counts[kinds] == 1
+    return alone
 
 
 def _plain_flaw(table: Table, feature: Feature) -> str | None:
@@ -116,8 +118,10 @@ def _plain_flaw(table: Table, feature: Feature) -> str | None:
         return "is the only column"
     if len(feature.rows) < GROUP_ROWS:
         return f"has fewer than {GROUP_ROWS} values"
-    if _is_id(table.columns[feature.at], feature):
-        return "is an id"
+    return "is an id" if _is_id(table.columns[feature.at], feature) else None
+
+
+def _text_flaw(table: Table, feature: Feature) -> str | None:
     if is_numeric(feature.column):
         return None
     rows = [table.rows[row] for row in feature.rows[:_TEXT_ROWS].tolist()]

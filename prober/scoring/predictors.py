@@ -139,7 +139,8 @@ def _regress(goal: Floats, terms: Floats) -> Floats:
 
 def _likeness(terms: Floats, goal: Floats) -> Floats:
     """Proportional to each term's absolute correlation with the goal."""
-    return np.abs((goal - goal.mean()) @ _standard(terms))
+    likeness: Floats = np.abs((goal - goal.mean()) @ _standard(terms))
+    return likeness
 
 
 def _standard(terms: Floats) -> Floats:
