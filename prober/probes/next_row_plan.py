@@ -1,7 +1,8 @@
 """Plans the queries that show some consecutive rows and ask for the next one."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice, pairwise
 
 import numpy as np
@@ -13,13 +14,15 @@ from prober.probes.prompts import NO_ROOM, Prompter, first_seed, token_bound
 from prober.scoring.cells import NO_ANSWER, fingerprint
 from prober.scoring.columns import Integers
 from prober.scoring.gate import Gate, rehearse
-from prober.scoring.urns import BLOCK_ROWS, Urns
+from prober.scoring.urns import BLOCK_ROWS, MARGIN, Urns
 from prober.subjects.table import Table
 from prober_providers.exchange import Request
 
 PREFACE_TOKENS = 32
 """Room in an output cap for a code fence or a few words before the answer."""
 _EXAMPLES = 7
+_ROW_START_GUESSERS_MARGIN = 1.25
+"""Where the gate's simple guessers come close on a row's start, cleverer ones pass, so they get a head start."""
 _INSTRUCTION = (
     "The user sends consecutive rows of a data file. Reply with the one row that comes next in that file, "
     "written exactly as the file has it, and nothing else. If you are unsure, give your best guess."
@@ -154,10 +157,12 @@ def _gate(analysis: Analysis, targets: Integers, repeats: Integers) -> Gate:
     truth = analysis.truth
     urns = Urns(truth, targets, analysis.block_ends[targets])
 
-    def score(answers: Integers) -> float:
-        return urns.log_e_value(answers, skipped=(answers == NO_ANSWER) | (repeats == answers).any(axis=0))
+    def score(answers: Integers, margin: float = MARGIN) -> float:
+        return urns.log_e_value(answers, (answers == NO_ANSWER) | (repeats == answers).any(axis=0), margin)
 
-    return rehearse(score, truth[targets], analysis.blind_guesses(targets))
+    margin = MARGIN if analysis.layout.token_length is None else _ROW_START_GUESSERS_MARGIN
+    gate = rehearse(partial(score, margin=margin), truth[targets], analysis.blind_guesses(targets))
+    return replace(gate, memorizer=score(truth[targets]))
 
 
 def _target(table: Table, analysis: Analysis, shown: range, repeats: list[int], text: str) -> Target:

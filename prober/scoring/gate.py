@@ -22,7 +22,7 @@ class Gate:
         if self.obstacle:
             return self.obstacle
         if is_evidence(self.guesser, alpha):
-            return f"The order of the rows gives them away: {self.guesser_name} would pass for memory."
+            return f"The order of the rows gives them away: {self.guesser_name} could pass for memory."
         if not is_evidence(self.memorizer, alpha):
             return "The rows asked for are too few or too alike: even perfect recall would not be evidence."
         return None

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from prober.scoring.columns import Integers
 
 BLOCK_ROWS = 25
+MARGIN = 2.0
 _STAKES = np.array([0.01, 0.03, 0.1, 0.3, 0.6, 0.9])
 _LOG_LOSSES = np.log1p(-_STAKES)
 _OUTSIDE = -1
@@ -28,7 +29,7 @@ def block_ends(rows: int, breaks: Sequence[int] = ()) -> Integers:
     return ends
 
 
-def log_e_value(hits: ArrayLike, shares: ArrayLike, margin: float = 2.0) -> float:
+def log_e_value(hits: ArrayLike, shares: ArrayLike, margin: float = MARGIN) -> float:
     """The evidence in answers that made up `shares` of their urns. A share of 0 is skipped.
 
     `margin` multiplies the odds of a hit by chance, to allow for rows that are not quite exchangeable.
@@ -55,7 +56,7 @@ class Urns:
         self._contents = np.where(rows < ends, values.take(rows, mode="clip"), _OUTSIDE)
         self._sizes = ends - targets
 
-    def log_e_value(self, guesses: Integers, skipped: ArrayLike = False, margin: float = 2.0) -> float:
+    def log_e_value(self, guesses: Integers, skipped: ArrayLike = False, margin: float = MARGIN) -> float:
         matches = self._contents == guesses
         shares = matches.sum(axis=0, dtype=np.uint8) / self._sizes
         return log_e_value(matches[0], np.where(skipped, 0.0, shares), margin)

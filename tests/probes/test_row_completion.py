@@ -123,3 +123,13 @@ def test_a_masked_column_that_announces_the_next_row_makes_it_not_testable():
     judgement = audit(FIRST_TOKEN, table, lambda shown: "s1,s1", mask=("next",))
     assert judgement.verdict == "not-testable"
     assert "by the column 'next'" in judgement.reason
+
+
+def test_a_guesser_that_only_comes_close_rules_out_row_starts_but_not_whole_rows():
+    rng, cells = random.Random(0), [0, 1]
+    for _ in range(398):
+        cells.append(cells[-2] if rng.random() < 0.2 else rng.randrange(10))
+    table = table_of("cell", map(str, cells))
+    gates = [probe.plan(table, brief(prefix_rows=1)).key.gate for probe in (ROW_COMPLETION, FIRST_TOKEN)]
+    assert [gate.objection(0.05) is None for gate in gates] == [True, False]
+    assert gates[0].memorizer == gates[1].memorizer

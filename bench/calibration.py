@@ -1,0 +1,121 @@
+"""How often the table probes accuse a blind guesser, and how often they catch partial recall, on real tables.
+
+python bench/calibration.py [--tables 500] [--seed 1]
+"""
+
+import argparse
+import math
+
+import calibration_features
+from calibration_guessers import guess_rows
+from calibration_tables import sample_names, sample_tables
+
+from prober.audit.verdicts import combine_findings
+from prober.probes.base import Brief
+from prober.probes.first_token import FIRST_TOKEN
+from prober.probes.header import HEADER
+from prober.probes.row_completion import ROW_COMPLETION
+from prober.results import Finding
+from prober.scoring.intervals import clopper_pearson
+from prober_providers.exchange import Reply
+
+ALPHA = 0.05
+RECALL, RECALL_RATE = "recall", 0.2
+MOST_ACCUSED, LEAST_TESTABLE, LEAST_CAUGHT = 0.02, 0.85, 0.75
+HELD_TO_POWER = ("row-completion", "combined")
+DEVELOPMENT_SAMPLE = {"count": 150, "seed": 0}
+
+
+def row_findings(table, brief, guesses):
+    """By probe and then by model. The model that recalls some rows guesses the others."""
+    recalled = brief.rng(table.digest, RECALL).random(len(table.lines)) < RECALL_RATE
+    choices = zip(recalled, table.lines, guesses["best rule so far"], strict=True)
+    models = {**guesses, RECALL: [line if known else guess for known, line, guess in choices]}
+    findings = {}
+    for probe, replies in ((HEADER, _recitals), (ROW_COMPLETION, _next_rows), (FIRST_TOKEN, _next_rows)):
+        key = probe.plan(table, brief).key
+        judged = {model: probe.judge(key, replies(key, lines), ALPHA) for model, lines in models.items()}
+        findings[probe.name] = _findings(table, probe.name, judged)
+    return findings
+
+
+def _next_rows(key, lines):
+    return [Reply(text=lines[target.row]) for target in key.targets]
+
+
+def _recitals(key, lines):
+    """The rest of the cut row is given away. Scoring ends at the first miss, so later guesses gain nothing."""
+    return [
+        Reply(text="\n".join([key.text[cut.at : cut.row_end], *lines[cut.row + 1 :][: cut.whole_rows], ""]))
+        for cut in key.cuts
+    ]
+
+
+def _findings(table, probe, judgements):
+    return {
+        model: Finding(**vars(judgement), subject=table.name, model=model, probe=probe)
+        for model, judgement in judgements.items()
+    }
+
+
+def combined(findings):
+    """The verdicts on the model that recalls, and on one that is each probe's luckiest guesser at once."""
+    groups = {
+        "guesser": [max(_guessers(by_model), key=_strength) for by_model in findings.values()],
+        RECALL: [by_model[RECALL] for by_model in findings.values()],
+    }
+    return {model: combine_findings([group], ALPHA)[0] for model, group in groups.items()}
+
+
+def _guessers(by_model):
+    return [finding for model, finding in by_model.items() if model != RECALL]
+
+
+def _strength(finding):
+    return -math.inf if finding.log_e_value is None else finding.log_e_value
+
+
+def measure(table):
+    brief = Brief(alpha=ALPHA, with_row_completion=True)
+    findings = row_findings(table, brief, guess_rows(table))
+    findings["feature-completion"] = _findings(
+        table, "feature-completion", calibration_features.judgements(table, brief)
+    )
+    return {**findings, "combined": combined(findings)}
+
+
+def report(results):
+    """Prints the rates, each over all the tables, and returns whether every target is met."""
+    print(f"| Probe | Wrongly accused | Testable | Catches {RECALL_RATE:.0%} recall |\n|---|---|---|---|")
+    count, notes, met = len(results), [], True
+    for probe in results[0]:
+        tables = [result[probe] for result in results]
+        accused = [t[RECALL].subject for t in tables if any(f.verdict == "evidence" for f in _guessers(t))]
+        testable = sum(t[RECALL].verdict != "not-testable" for t in tables) / count
+        caught = sum(t[RECALL].verdict == "evidence" for t in tables) / count
+        low, high = clopper_pearson(len(accused), count)
+        print(f"| {probe} | {len(accused) / count:.1%} ({low:.1%} to {high:.1%}) | {testable:.1%} | {caught:.1%} |")
+        if accused:
+            notes.append(f"Accused by {probe}: {', '.join(accused)}")
+        weak = probe in HELD_TO_POWER and (testable < LEAST_TESTABLE or caught < LEAST_CAUGHT)
+        if weak or len(accused) / count > MOST_ACCUSED:
+            notes.append(f"MISSED a target: {probe}")
+            met = False
+    print("", *notes, sep="\n")
+    return met
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tables", type=int, default=500)
+    parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
+    names = sample_names(arguments.tables, arguments.seed)
+    shared = set(names).intersection(sample_names(**DEVELOPMENT_SAMPLE))
+    print(f"{len(names)} tables, {len(shared)} of them also in the sample that the method was developed on.\n")
+    met = report([measure(table) for table in sample_tables(arguments.tables, arguments.seed)])
+    raise SystemExit(0 if met else 1)
+
+
+if __name__ == "__main__":
+    main()
