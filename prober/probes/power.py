@@ -37,10 +37,15 @@ def smallest_detectable_rate(probe: Probe[Table, Any], plan: Plan[Any], table: T
         replies = [Reply(text=text) for text in _replies(plan.key, table, recalled.item)]
         return probe.judge(plan.key, replies, brief.alpha).verdict == "evidence"
 
+    # A model caught at one rate is taken as caught at any higher one, which saves judging it again.
+    missed_at, caught_at = [0] * _TRIALS, [101] * _TRIALS
+
     def is_enough(percent: int) -> bool:
         needed, caught = round(POWER * _TRIALS), 0
         for trial in range(_TRIALS):
-            caught += is_caught(percent, trial)
+            if missed_at[trial] < percent < caught_at[trial]:
+                (caught_at if is_caught(percent, trial) else missed_at)[trial] = percent
+            caught += caught_at[trial] <= percent
             if caught >= needed or caught + _TRIALS - 1 - trial < needed:
                 break
         return caught >= needed
