@@ -13,12 +13,13 @@ from prober.cli.inspect import inspect
 from prober.cli.plant import plant
 from prober.cli.run import run
 from prober.cli.sandbox import sandbox
+from prober.cli.score import score
 from prober.errors import ProberError
 from prober.report.text import printable
 from prober.version import VERSION
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (demo, run, inspect, plant, sandbox):
+for command in (demo, run, score, inspect, plant, sandbox):
     app.command()(command)
 
 
