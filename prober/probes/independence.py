@@ -54,7 +54,7 @@ def _windows(table: Table, rng: np.random.Generator) -> Integers:
     """The indexes of runs of consecutive rows from all over the table, one run to a line."""
     stretches = pairwise([0, *table.breaks, len(table.rows)])
     starts = np.array([at for start, stop in stretches for at in range(start, stop - _WINDOW + 1, _WINDOW)], np.int64)
-    return np.add.outer(rng.permutation(starts)[:_MOST_WINDOWS], np.arange(_WINDOW)).astype(np.int64)
+    return np.asarray(rng.permutation(starts)[:_MOST_WINDOWS, None] + np.arange(_WINDOW), np.int64)
 
 
 def _ranked_columns(table: Table, rows: Integers, rng: np.random.Generator) -> dict[str, Floats]:
