@@ -107,6 +107,8 @@ def _example_count(brief: Brief) -> int:
 
 def _target_order(table: Table, brief: Brief) -> Integers:
     """Every row with a whole prefix, shuffled. Those near the top come last, as they get fewer examples."""
+    if brief.rows is not None:
+        return np.array(brief.rows, np.int64)
     prefix = brief.options.prefix_rows
     stretches = pairwise([0, *table.breaks, len(table.lines)])
     rows = np.concatenate([np.arange(min(start + prefix, stop), stop) for start, stop in stretches])

@@ -17,8 +17,8 @@ from tests.kit import Scripted, audit_of, copycat
 
 def test_the_public_names():
     assert " ".join(prober.__all__) == (
-        "Audit Estimate Event Finding Found Gate HFModel Message Model ModelEstimate ModelSummary Notice Noticed Prober "
-        "ProberError Progress Replied "
+        "Audit Estimate Event Finding Found Gate HFModel Message Model ModelEstimate ModelSummary Notice Noticed "
+        "Prober ProberError Progress Replied "
         "Reply Request Result Spend StoreError Stream Usage UsageError Verdict __version__ run_sync"
     )
     assert all(hasattr(prober, name) for name in prober.__all__)

@@ -102,6 +102,20 @@ def test_a_file_name_stays_text(cli, tmp_path, served):
     assert Path("prober-run/results.csv").read_text().splitlines()[1].startswith("'=")
 
 
+@pytest.mark.parametrize(
+    ("seed", "broken", "code", "status"),
+    [(0, False, 1, "tripped"), (0, True, 1, "tripped"), (1, False, 0, "passed"), (1, True, 3, "undecided")],
+)
+def test_fail_on_evidence(cli, table, served, seed, broken, code, status):
+    write_table(table, seed=seed)
+    if broken:
+        table.with_name("empty.csv").touch()
+    exit_code, output, _ = cli(
+        "run", table.parent, *served, "--probe", "row-completion", "--fail-on-evidence", "--json"
+    )
+    assert (exit_code, json.loads(output)["gates"][0]["status"]) == (code, status)
+
+
 def test_a_closed_pipe_does_not_change_the_exit_code(cli, table):
     command = [sys.executable, "-m", "prober", "run", table, "--model", f"ngram/{table}"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:

@@ -1,0 +1,36 @@
+"""The time to plan row completion for 1,000 rows of 10 mixed columns, in calls of `pandas.read_csv` on that file."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import pandas as pd
+from common import spread, write_tables
+
+from prober.audit.plans import encode_plans
+from prober.audit.subjects import read_one_table
+from prober.probes.row_completion import ROW_COMPLETION
+
+
+def plan(path):
+    """Read, mask, gate, write the prompts and encode them for the store."""
+    table, brief = read_one_table(path, {})
+    encode_plans({ROW_COMPLETION.name: ROW_COMPLETION.plan(table, brief)}, table.columns, table.notes)
+
+
+def seconds(function, path):
+    start = time.perf_counter()
+    function(path)
+    return time.perf_counter() - start
+
+
+def main():
+    with tempfile.TemporaryDirectory() as scratch:
+        first, *paths = sorted(write_tables(Path(scratch), 22).iterdir())
+        plan(first)
+        ratios = [seconds(plan, path) / min(seconds(pd.read_csv, path) for _ in range(5)) for path in paths]
+    print(f"planning takes {spread(ratios, 0)} read_csv calls")
+
+
+if __name__ == "__main__":
+    main()
