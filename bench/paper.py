@@ -47,7 +47,8 @@ def main():
             disagreements += not agrees
             print(
                 f"{probe:19}{name:25}{model:16}{'' if published is None else published:>9}{count:>7}{finding.hits:>6}"
-                f"{answered:>5}{round(finding.modal_rate * answered):>6}  {finding.verdict}{'' if agrees else '  DISAGREES'}"
+                f"{answered:>5}{round(finding.modal_rate * answered):>6}  {finding.verdict}"
+                f"{'' if agrees else '  DISAGREES'}"
             )
     print(f"{disagreements} disagreements")
     return bool(disagreements)
