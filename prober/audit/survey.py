@@ -107,6 +107,8 @@ def _briefs(audit: Audit, subject: Subject, model: OpenModel) -> list[Brief]:
         alpha=audit.alpha,
         mode=model.profile.mode,
         context_tokens=_room(audit, model),
+        scores_text=model.profile.scores_text,
+        self_hosted=model.profile.free or model.profile.url is None,
         with_row_completion=any(probe.name == "row-completion" for probe in subject.probes),
         options=subject.options,
     )

@@ -14,7 +14,7 @@ _LEARNING_RATE = 0.25
 def most_input_tokens(request: Request) -> int:
     """No token is shorter than a byte; a chat template adds some of its own."""
     if request.messages is None:
-        return prompt_bytes(request) + _TOKENS_PER_TURN
+        return prompt_bytes(request) + _TOKENS_PER_TURN * max(1, len(request.continuations))
     return prompt_bytes(request) + _TOKENS_PER_TURN * len(request.messages) + _TOKENS_PER_TEMPLATE
 
 

@@ -13,7 +13,7 @@ from prober_providers.exchange import Mode, Reply, Request
 
 SubjectT = TypeVar("SubjectT")
 KeyT = TypeVar("KeyT")
-SubjectKind = Literal["table", "canaries"]
+SubjectKind = Literal["table", "canaries", "corpus"]
 Response = Reply | Literal["error", "not-run"]
 
 
@@ -26,6 +26,10 @@ class Brief:
     mode: Mode = "chat"
     context_tokens: int | None = None
     """The model's window, which must hold the prompt and the output cap. None if it is not known."""
+    scores_text: bool = False
+    """The model may be able to score `Request.continuations`."""
+    self_hosted: bool = False
+    """The model runs on the user's own machines, so what it is sent stays there."""
     named: bool = False
     """The user asked for this probe, so it gathers raw counts even where it can give no evidence."""
     with_row_completion: bool = False
@@ -61,5 +65,11 @@ class Probe(Generic[SubjectT, KeyT]):
     plan: Callable[[SubjectT, Brief], Plan[KeyT]]
     judge: Callable[[KeyT, Sequence[Response], float], Judgement]
     """Takes the key, one response per request, and alpha."""
+    trace: Callable[[SubjectT, KeyT, Sequence[Response]], KeyT] | None = None
+    """Before judging, adds to the key what only the subject can say of these replies. The result is stored."""
+    against_baseline: Callable[[KeyT, Sequence[Response], KeyT, Sequence[Response], float], Judgement] | None = None
+    """Replaces `judge` when there is a baseline model, whose key and responses come second."""
+    only_by_name: bool = False
+    """Left out of `all`."""
     revision: int = 1
     """Raise it when `plan` changes, so that stored plans are made again."""

@@ -26,6 +26,16 @@ class ProbeOptions(BaseModel):
     """Column names that feature-names shows."""
     mask: tuple[str, ...] = ()
     """Columns that count in no hit, besides those that Prober masks itself."""
+    samples: int = Field(default=0, ge=0)
+    """Sampled attempts at each canary, besides the greedy one."""
+    quiz: bool = False
+    """Ask the model to pick each secret among fresh ones. This shows the secrets to the provider."""
+    exposure: bool | None = None
+    """Rank each secret by its log-probability. None does so only for a model that runs on your own machines."""
+    references: int = Field(default=100, ge=1, le=10_000)
+    """The fresh secrets among which each is ranked."""
+    show_pii: bool = False
+    """Leave the PII that a probe finds unmasked in the results."""
 
     def columns_named(self) -> set[str]:
         return {*self.mask, *self.given, *([self.target] if self.target else ())}

@@ -43,5 +43,5 @@ def find_probe(name: str) -> AnyProbe:
 def probes_for(kind: SubjectKind, names: Sequence[str]) -> list[AnyProbe]:
     """The named probes that apply to a kind of subject, or if there are none its defaults."""
     applicable = [probe for probe in _ALL if probe.subject_kind == kind]
-    chosen = [probe for probe in applicable if probe.name in names or "all" in names]
+    chosen = [probe for probe in applicable if probe.name in names or ("all" in names and not probe.only_by_name)]
     return chosen or [probe for probe in applicable if probe.default]

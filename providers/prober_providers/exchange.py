@@ -47,7 +47,9 @@ class Request:
 
     @cached_property
     def _size(self) -> int:
-        return sum(len(text) if text.isascii() else len(text.encode()) for text in turn_texts(self))
+        shown = sum(len(text) if text.isascii() else len(text.encode()) for text in turn_texts(self))
+        # A server reads, and bills, the prompt again for each continuation.
+        return sum(shown + len(text.encode()) for text in self.continuations) or shown
 
 
 def turn_texts(request: Request) -> list[str]:
