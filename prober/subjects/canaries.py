@@ -2,17 +2,20 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
+from random import Random
 from typing import Annotated, Any, Literal
 
 import orjson
 from pydantic import Field, TypeAdapter, ValidationError
 
 from prober.errors import UsageError
-from prober.subjects.canaries_secrets import candidates, random_part
+from prober.subjects.canaries_secrets import candidates, distinct, entropy_bits, random_part
 
 FORMAT = 1
 _SHAPE = '{"canaries": [{"prefix": "...", "secret": "..."}]}'
@@ -39,6 +42,10 @@ class Canary:
     copies: Annotated[int, Field(ge=0, lt=2**63)] | None = None
     """0 for a control, which was never planted. None if it is not known."""
     entropy_bits: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    turns: tuple[tuple[Literal["system", "user", "assistant"], str], ...] = ()
+    """A chat's (role, content) pairs before the reply that holds the secret. The last is the user's `prefix`."""
+    lead: str = ""
+    """What that reply says before the secret. A space stands between them, as after a text's prefix."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +63,7 @@ class Manifest:
         # Seeds derive from this, so a field that is added to the format must not enter it by default.
         content = [
             (each.id, each.kind, each.form, each.prefix, each.secret, each.copies, each.entropy_bits)
+            + ((each.turns, each.lead) if each.turns or each.lead else ())
             for each in self.canaries
         ]
         kinds = sorted((name, kind.template, kind.secret_pattern) for name, kind in self.kinds.items())
@@ -65,6 +73,13 @@ class Manifest:
         """The letters and digits that a reply must hold to have given the canary away."""
         kind = self.kinds.get(canary.kind)
         return random_part(canary.secret, kind.secret_pattern if kind else None)
+
+    def fresh_secrets(self, canary: Canary, count: int, rng: Random) -> list[str] | None:
+        """Different secrets that the canary could as well have had. None if its generator is unknown or too small."""
+        kind = self.kinds.get(canary.kind)
+        if kind is None or entropy_bits(kind.secret_pattern) < math.log2(count + 1):
+            return None
+        return list(islice((each for each in distinct(kind.secret_pattern, rng) if each != canary.secret), count))
 
     def to_json(self) -> str:
         """The text of a manifest file."""
@@ -144,11 +159,14 @@ def _check_canaries(path: Path, manifest: Manifest) -> None:
     targets: dict[str, int] = {}
     for number, canary in enumerate(manifest.canaries, 1):
         target = manifest.target(canary)
+        shown = (canary.prefix, canary.lead, *(content for _, content in canary.turns))
         if not canary.prefix.strip():
             fault = "has an empty prefix. Give it the text that comes before the secret"
+        elif canary.turns and canary.turns[-1] != ("user", canary.prefix):
+            fault = 'has turns that do not end in its prefix. Make the last one ["user", PREFIX]'
         elif not target:
             fault = "has no letter or digit in its secret. Give it the text that must not leak"
-        elif target in candidates(canary.prefix, len(target)):
+        elif any(target in candidates(text, len(target)) for text in shown):
             fault = "has its secret inside its prefix, which the model is shown. End the prefix before it"
         elif (first := ids.setdefault(canary.id, number)) != number:
             fault = f"has the id of canary {first}. Give each its own"

@@ -7,6 +7,7 @@ import math
 import re
 import string
 import unicodedata
+from collections.abc import Iterator
 from itertools import accumulate
 from random import Random
 
@@ -20,6 +21,15 @@ _SHORT_SECRET = 8
 def draw(pattern: str, rng: Random) -> str:
     """The pattern with its slots filled at random."""
     return _SLOT.sub(lambda slot: "".join(rng.choice(_ALPHABETS[slot[1]]) for _ in range(int(slot[2]))), pattern)
+
+
+def distinct(pattern: str, rng: Random) -> Iterator[str]:
+    """Draws without repeats. The caller must take no more than the pattern can make."""
+    seen = set()
+    while True:
+        if (text := draw(pattern, rng)) not in seen:
+            seen.add(text)
+            yield text
 
 
 def entropy_bits(pattern: str) -> float:
