@@ -1,0 +1,198 @@
+"""A training corpus as a stream of documents: plain text, JSONL, chat-format JSONL or CSV."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import chain, groupby
+from pathlib import Path
+from typing import Literal, get_args
+
+from prober.errors import UsageError
+from prober.subjects.decoding import WrongEncoding, guess_encoding, read_text
+from prober.subjects.documents_json import parse_object, record_text
+from prober.subjects.layout import guess_separator, is_header
+from prober.subjects.limits import MAX_ROW_CHARACTERS, Unreadable, excerpt
+from prober.subjects.records import Record, join_records, split_lines, split_record
+
+Unit = Literal["line", "paragraph"]
+Format = Literal["text", "jsonl", "csv"]
+
+_SAMPLE_LINES = 50
+_COLUMN_NAME = re.compile(r"[\w.()/%#:-]*( [\w.()/%#:-]+){0,3}(?<!\.)")
+_OPENS_OBJECT = re.compile(r'\s*\{\s*"')
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    file: str
+    number: int
+    """Its place among the documents of its file, from 1."""
+    line: int
+    """The line of its file on which it starts, from 1."""
+    text: str
+    raw: str
+    """As it stands in the file, with newlines for line ends and none at its end."""
+    one_line: bool
+    """Whether the newlines in `text` are not lines of the file, as in JSONL."""
+
+
+@dataclass(frozen=True, slots=True)
+class CorpusFile:
+    format: Format
+    header: str | None
+    documents: Iterator[Document]
+
+
+def corpus_files(path: str | os.PathLike[str]) -> list[Path]:
+    """A file, or the files in and below a folder, sorted, without hidden files and run folders."""
+    root = Path(path)
+    with _reading(root):
+        if not root.exists():
+            raise Unreadable("there is no such file or folder. Check the path.")
+        files = list(_files_below(root)) if root.is_dir() else [root]
+        if not all(file.is_file() for file in files):
+            raise Unreadable("it is a pipe or a device. Save the corpus as a file.")
+        if not any(file.stat().st_size for file in files):
+            raise Unreadable("it is empty. Name a file or folder that holds the corpus.")
+    return files
+
+
+def read_documents(
+    path: str | os.PathLike[str], *, text_field: str | None = None, unit: Unit = "line"
+) -> Iterator[Document]:
+    """The documents of a file or folder. `text_field` names a JSON field or CSV column; `unit` cuts plain text."""
+    for file in corpus_files(path):
+        yield from open_corpus_file(file, text_field=text_field, unit=unit).documents
+
+
+def open_corpus_file(path: Path, *, text_field: str | None = None, unit: Unit = "line") -> CorpusFile:
+    """One file's format, its header if it is a table, and its documents."""
+    if unit not in get_args(Unit):
+        raise UsageError(f"The unit is {unit!r}. Choose line or paragraph.")
+    with _reading(path):
+        lines = _lines(path)
+        start = _first_lines(lines)
+        sample = [line for line in start if line.strip()]
+        lines = chain(start, lines)
+        suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+        if _is_jsonl(sample, suffix):
+            found = ((number, record_text(line, number, text_field), line) for number, line in _filled(lines))
+            return CorpusFile("jsonl", None, _documents(path, found, one_line=True))
+        if separator := _table_separator(sample, suffix):
+            records = (record for record in join_records(lines, separator) if record[1].strip())
+            header = next(records)[1]
+            return CorpusFile("csv", header, _documents(path, _rows(records, header, separator, text_field)))
+        passages = _paragraphs(lines) if unit == "paragraph" else _filled(lines)
+        return CorpusFile("text", None, _documents(path, ((number, text, text) for number, text in passages)))
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except WrongEncoding:
+        raise Unreadable("its encoding is mixed or unknown. Save it as UTF-8.").about(str(path)) from None
+    except Unreadable as error:
+        # The readers that tables share offer a flag that a corpus does not have.
+        raise Unreadable(str(error).replace(", or pass --encoding", "")).about(str(path)) from None
+    except OSError as error:
+        raise Unreadable(f"{error.strerror}. Check the path and its permissions.").about(str(path)) from None
+
+
+def _files_below(folder: Path) -> Iterator[Path]:
+    if (folder / "run.sqlite").exists():
+        return
+    for entry in sorted(entry for entry in folder.iterdir() if not entry.name.startswith(".")):
+        if entry.is_file():
+            yield entry
+        elif entry.is_dir() and not entry.is_symlink():
+            yield from _files_below(entry)
+
+
+def _lines(path: Path) -> Iterator[str]:
+    # A first pass settles the encoding, since a document cannot be taken back once it is handed out.
+    encoding = None
+    try:
+        for _ in read_text(path, None, []):
+            pass
+    except WrongEncoding as failure:
+        encoding = guess_encoding(failure)
+    # Files that were joined have byte-order marks in the middle.
+    return (line.removeprefix("\ufeff") for line in split_lines(read_text(path, encoding, [])))
+
+
+def _first_lines(lines: Iterator[str]) -> list[str]:
+    start, filled, size = [], 0, 0
+    for line in lines:
+        start.append(line)
+        filled += bool(line.strip())
+        size += len(line) + 1
+        if filled == _SAMPLE_LINES or size > MAX_ROW_CHARACTERS:
+            break
+    return start
+
+
+def _is_jsonl(sample: list[str], suffix: str) -> bool:
+    if suffix in (".jsonl", ".ndjson", ".json"):
+        return True
+    return sum(bool(_OPENS_OBJECT.match(line) and parse_object(line)) for line in sample) > len(sample) / 2
+
+
+def _table_separator(sample: list[str], suffix: str) -> str | None:
+    """Prose has commas too, so a file that is not named as a table needs column names above rows that fit them."""
+    if not sample:
+        return None
+    separator = guess_separator(sample)
+    if suffix in (".csv", ".tsv"):
+        return separator
+    rows: list[list[str]] = []
+    with suppress(Unreadable):  # the sample may end inside a quoted cell
+        rows.extend(split_record(text, separator) for _, text, _ in join_records(sample, separator))
+    if len(rows) < 2 or separator == " " or f"{separator} " in sample[0]:
+        return None
+    names = rows[0]
+    fits = len(names) > 1 and all(len(row) == len(names) for row in rows)
+    named = all(map(_COLUMN_NAME.fullmatch, names)) and is_header(names, rows[1:]) is not False
+    return separator if fits and named else None
+
+
+def _filled(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    return ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+
+
+def _paragraphs(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    for is_filled, group in groupby(enumerate(lines, 1), key=lambda item: bool(item[1].strip())):
+        if not is_filled:
+            continue
+        parts, size, first = [], 0, 0
+        for number, line in group:
+            first = first or number
+            parts.append(line)
+            size += len(line) + 1
+            if size > MAX_ROW_CHARACTERS:
+                raise Unreadable(
+                    f"the paragraph at line {first:,} is over {MAX_ROW_CHARACTERS:,} characters. Use --unit line."
+                )
+        yield first, "\n".join(parts)
+
+
+def _rows(records: Iterable[Record], header: str, separator: str, column: str | None) -> Iterator[tuple[int, str, str]]:
+    if column is None:
+        yield from ((number, raw, raw) for number, raw, _ in records)
+        return
+    names = split_record(header, separator)
+    if column not in names:
+        raise Unreadable(f"its header has no column {excerpt(column)}. Give --text-field one of {excerpt(header)}.")
+    index = names.index(column)
+    for number, raw, width in records:
+        if index >= width:
+            raise Unreadable(f"the row at line {number:,} ends before {excerpt(column)}. Complete or remove it.")
+        yield number, split_record(raw, separator)[index], raw
+
+
+def _documents(path: Path, found: Iterable[tuple[int, str, str]], *, one_line: bool = False) -> Iterator[Document]:
+    with _reading(path):
+        for number, (line, text, raw) in enumerate(found, 1):
+            yield Document(str(path), number, line, text, raw, one_line)

@@ -1,0 +1,60 @@
+import gzip
+import json
+
+import pytest
+
+from prober.errors import UsageError
+from prober.subjects.documents import corpus_files, read_documents
+
+
+def read(tmp_path, content, name="corpus", **options):
+    path = tmp_path / name
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return [(document.line, document.text) for document in read_documents(path, **options)]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_text_reads_alike_however_it_was_saved(tmp_path, encoding, end, pack):
+    content = pack(f"Well, a café{end}{end}Yes, two{end}".encode(encoding))
+    assert read(tmp_path, content) == [(1, "Well, a café"), (3, "Yes, two")]
+
+
+def test_paragraphs_end_at_blank_lines(tmp_path):
+    assert read(tmp_path, "\na\nb\n \n\nc", unit="paragraph") == [(2, "a\nb"), (6, "c")]
+
+
+def test_jsonl_gives_its_text_field_or_its_turns(tmp_path):
+    chat = {"messages": [{"role": "user", "content": "hi"}, {"content": [{"type": "text", "text": "ho"}]}]}
+    assert read(tmp_path, f'{{"text": "a\\nb"}}\n\n{json.dumps(chat)}') == [(1, "a\nb"), (3, "hi\nho")]
+    assert read(tmp_path, '{"text": "a", "body": "b"}', text_field="body") == [(1, "b")]
+
+
+def test_a_table_gives_records_and_not_its_header(tmp_path):
+    table = 'id,note\n1,"a\n\nb"\n2,c\n'
+    assert read(tmp_path, table) == [(2, '1,"a\n\nb"'), (5, "2,c")]
+    assert read(tmp_path, table, text_field="note") == [(2, "a\n\nb"), (5, "c")]
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        ('{"text": "a"}\n{"text": "b"}\n{"text', "line 3 is not a JSON object"),
+        ('{"body": "a"}', "line 1 has no field 'text'.*--text-field.*body"),
+        ("a\n" + "b" * 4_000_000, "line 2 is over the limit"),
+        (bytes(range(256)), "binary data"),
+        ("", "empty"),
+    ],
+    ids=["cut", "field", "long", "binary", "empty"],
+)
+def test_bad_input_is_named_with_its_place(tmp_path, content, complaint):
+    with pytest.raises(UsageError, match=f"corpus: .*{complaint}"):
+        read(tmp_path, content)
+
+
+def test_a_folder_is_read_in_order_without_hidden_files_or_runs(tmp_path):
+    for name in ["b.txt", "a/c.txt", ".git/d", "run/run.sqlite", "run/results.json"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("x")
+    assert corpus_files(tmp_path) == [tmp_path / "a/c.txt", tmp_path / "b.txt"]
