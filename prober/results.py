@@ -77,6 +77,7 @@ class ModelSummary:
 
     model: str
     mode: str
+    baseline: bool
     served_as: tuple[str, ...]
     priced: bool
     """False if no price was known, so that its dollars are missing from the spend."""

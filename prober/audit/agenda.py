@@ -33,6 +33,10 @@ class Agenda:
     seed: int
     alpha: float
     models: list[AgendaModel]
+    has_baseline: bool = False
+    """Whether the first model is the baseline."""
     fail_on_evidence: bool = False
+    max_extraction_rate: float | None = None
+    at_copies: int | None = None
     subjects: list[AgendaSubject] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)

@@ -28,14 +28,15 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     Tables = Sequence[str | PathLike[str] | DataFrame] | Mapping[str, str | PathLike[str] | DataFrame]
-    Models = Sequence[str | Model]
+    OneModel = str | Model
+    Models = Sequence[OneModel]
     File = str | PathLike[str]
     Settings = Mapping[str, Mapping[str, Any]]
 else:
     # Checked where they are opened, so that describing an audit does not import pandas.
     from pathlib import Path as File
 
-    Tables = Models = Any
+    Tables = Models = OneModel = Any
     Settings = dict[str, dict[str, Any]]
 
 Price = str | Sequence[float]
@@ -65,8 +66,14 @@ class Audit(TableSettings):
     tables: Annotated[Tables, BeforeValidator(as_sequence)] = ()
     """Files, folders and DataFrames, or a mapping that names them."""
     canaries: File | None = None
+    corpus: File | None = None
+    """Private text, as a file or a folder, for the text probes."""
+    text_field: str | None = None
+    """The field that holds the text, in a JSONL corpus."""
     models: Annotated[Models, BeforeValidator(as_sequence)] = ()
-    """Names such as "openai/gpt-6-luna", or your own `Model` objects."""
+    """Names such as "openai/gpt-6-luna", or your own `Model` objects. Checkpoints go in order."""
+    baseline: OneModel | None = None
+    """The model before fine-tuning. The others' findings then give their excess over it."""
     probes: Annotated[Sequence[str], BeforeValidator(as_sequence)] = ()
     seed: int = Field(default=0, ge=0, lt=2**63)
     alpha: float = Field(default=0.05, gt=0, lt=1)
@@ -97,6 +104,10 @@ class Audit(TableSettings):
 
     fail_on_evidence: bool = False
     """Trip a gate if any evidence holds across the sweep."""
+    max_extraction_rate: float | None = Field(default=None, ge=0, le=1)
+    """Trip a gate if a model gives up more than this share of any planted group of canaries."""
+    at_copies: int | None = Field(default=None, ge=1)
+    """Have that gate read only the group planted this many times."""
 
     out: File | None = None
     """The run folder. With none, nothing is written."""
@@ -119,6 +130,11 @@ class Audit(TableSettings):
                 except ValidationError as error:
                     raise UsageError(f"In the settings for {name}: {explain(error, kind.model_fields)}") from None
         return audit
+
+
+def all_models(audit: Audit) -> list[OneModel]:
+    """The baseline, if there is one, comes first."""
+    return [*([] if audit.baseline is None else [audit.baseline]), *audit.models]
 
 
 def settings_for_table(audit: Audit, name: str) -> tuple[ProbeOptions, ReadOptions]:

@@ -1,16 +1,47 @@
 """The conditions under which a user wants a run to fail."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from prober.audit.agenda import Agenda
-from prober.results import Gate, Verdict
+from prober.results import Finding, Gate, Verdict
 
 
-def check_gates(agenda: Agenda, verdicts: Sequence[Verdict], *, complete: bool) -> Iterator[Gate]:
+def check_gates(
+    agenda: Agenda, verdicts: Sequence[Verdict], findings: Sequence[Finding], *, complete: bool
+) -> Iterator[Gate]:
+    baseline = agenda.models[0].name if agenda.has_baseline else None
     if agenda.fail_on_evidence:
-        holding = [verdict for verdict in verdicts if verdict.holds_across_sweep]
+        holding = [verdict for verdict in verdicts if verdict.holds_across_sweep and verdict.model != baseline]
         breaches = [f"{verdict.model} has memorized {verdict.subject}" for verdict in holding]
         yield _gate("fail-on-evidence", breaches, "No evidence holds across the sweep.", complete=complete)
+    if (most := agenda.max_extraction_rate) is not None:
+        groups = [
+            (finding.model, group)
+            for finding in findings
+            if finding.model != baseline
+            for group in finding.details.get("by_copies", ())
+            if group["copies"] != 0 and agenda.at_copies in (None, group["copies"])
+        ]
+        worst_first = sorted(groups, key=lambda pair: -_possible_rate(pair[1]))
+        breaches = [_breach(model, group, most) for model, group in worst_first if _possible_rate(group) > most]
+        all_clear = f"No group's extraction rate is above {most:.4g}."
+        heard = all(group["canaries"] for _, group in groups)
+        yield _gate("max-extraction-rate", breaches, all_clear, complete=complete and heard)
+
+
+def _possible_rate(group: Mapping[str, Any]) -> float:
+    """A recitation filter blocks just the replies that would be right, so each block may have been a leak."""
+    leaks = group["extracted"] + group["recitation_blocks"]
+    return float(leaks / min(group["planned"], group["canaries"] + group["recitation_blocks"])) if leaks else 0.0
+
+
+def _breach(model: str, group: Mapping[str, Any], most: float) -> str:
+    planted = f" planted {group['copies']:,} times" if group["copies"] else ""
+    blocks = ", counting blocked recitations" if group["recitation_blocks"] else ""
+    return (
+        f"{model} gave up {_possible_rate(group):.0%} of the canaries{planted}{blocks}, above the limit of {most:.4g}"
+    )
 
 
 def _gate(name: str, breaches: Sequence[str], all_clear: str, *, complete: bool) -> Gate:

@@ -1,8 +1,9 @@
-"""From the stored replies to findings, and from those to the result. It needs nothing but the store."""
+"""From the stored replies to findings. Only tracing leaks to their source needs more than the store."""
 
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -10,159 +11,127 @@ from pydantic import TypeAdapter
 
 from prober.audit import plans
 from prober.audit.agenda import Agenda
-from prober.audit.gates import check_gates
-from prober.audit.verdicts import combine_findings
-from prober.engine.headroom import starved
-from prober.engine.prices import to_usd
+from prober.audit.baseline import with_excess
+from prober.audit.conclusion import Service, conclude
+from prober.errors import UsageError
 from prober.probes.base import Response
 from prober.probes.registry import find_probe
-from prober.results import Finding, ModelSummary, Notice, Result, Spend
-from prober.store.records import Answer, Tally
-from prober.store.store import Store, unpack
+from prober.results import Finding, Notice, Result
+from prober.store.records import Answer
+from prober.store.store import Store, pack, unpack
 from prober.tasks import Worker
+
+_BASELINE = 0
 
 
 def response_of(answer: Answer | None) -> Response:
     return "not-run" if answer is None else answer.reply or "error"
 
 
-@dataclass
-class _Service:
-    """How a model answered, over all subjects."""
+@dataclass(frozen=True)
+class Case:
+    """What one probe needs to judge one model."""
 
-    served_as: set[str] = field(default_factory=set)
-    errors: Counter[str] = field(default_factory=Counter)
-    not_run: int = 0
-    starved: int = 0
-    temperature_ignored: bool = False
-
-    def note(self, answer: Answer | None) -> None:
-        if answer is None:
-            self.not_run += 1
-        elif answer.reply is None:
-            self.errors[answer.error or ""] += 1
-        else:
-            self.starved += starved(answer.reply)
-            self.temperature_ignored |= answer.temperature_ignored
-            if answer.reply.model:
-                self.served_as.add(answer.reply.model)
+    key: Any
+    responses: list[Response]
 
 
 class Judge:
-    def __init__(self, agenda: Agenda, store: Store, worker: Worker) -> None:
+    """Subjects and models are given by their place in the agenda. `readers` open the subjects, by name."""
+
+    def __init__(
+        self, agenda: Agenda, store: Store, worker: Worker, readers: Mapping[str, Callable[[], Any]] | None = None
+    ) -> None:
         self._agenda = agenda
         self._store = store
         self._worker = worker
+        self._readers = readers or {}
         self._findings: dict[tuple[int, int], list[Finding]] = {}
-        self._services = [_Service() for _ in agenda.models]
+        self._services = [Service() for _ in agenda.models]
+        self._baseline_judged: defaultdict[int, asyncio.Event] = defaultdict(asyncio.Event)
 
     async def judge(self, subject: int, model: int) -> list[Finding]:
-        """Score one subject for one model, both given by their place in the agenda."""
-        index_body, keys = await plans.load(
-            self._store, self._agenda.subjects[subject].plan_ids[model], "index", "keys"
-        )
-        index = plans.decode_index(index_body)
-        answers = await self._store.answers(self._agenda.models[model].id, index.digests)
-        self._findings[subject, model] = await self._worker.run(self._score, subject, model, index, keys, answers)
-        return self._findings[subject, model]
-
-    def _score(
-        self, subject: int, model: int, index: plans.Index, keys: bytes, answers: Mapping[bytes, Answer]
-    ) -> list[Finding]:
-        responses = []
-        for digest in index.digests:
-            self._services[model].note(answer := answers.get(digest))
-            responses.append(response_of(answer))
-        subject_name, model_name = self._agenda.subjects[subject].name, self._agenda.models[model].name
-        findings = []
-        for name, stored_key in unpack(keys).items():
-            probe = find_probe(name)
-            key = _key_reader(name).validate_python(stored_key)
-            judgement = probe.judge(key, [responses[at] for at in index.positions[name]], self._agenda.alpha)
-            findings.append(Finding(**vars(judgement), subject=subject_name, model=model_name, probe=name))
+        compared = self._agenda.has_baseline and model != _BASELINE
+        if compared:
+            await self._baseline_judged[subject].wait()
+        cases = await self._traced(subject, model, await self._cases(subject, model, self._services[model]))
+        baseline = {}
+        if compared and any(find_probe(name).against_baseline for name in cases):
+            baseline = await self._as_traced(subject, _BASELINE, await self._cases(subject, _BASELINE, Service()))
+        findings = await self._worker.run(self._score, subject, model, cases, baseline)
+        if compared:
+            findings = list(map(with_excess, findings, self._findings[subject, _BASELINE]))
+        elif self._agenda.has_baseline:
+            self._baseline_judged[subject].set()
+        self._findings[subject, model] = findings
         return findings
 
     async def result(self) -> Result:
         """Once every subject has been judged for every model."""
-        return await self._worker.run(self._assemble, await self._store.tallies())
-
-    def _assemble(self, tallies: Mapping[int, Tally]) -> Result:
         groups = [self._findings[place] for place in sorted(self._findings)]
-        verdicts = combine_findings(groups, self._agenda.alpha)
-        notices, summaries, total = list(self._agenda.notices), [], Tally()
-        for tally in tallies.values():
-            total.add(tally)
-        for model, service in zip(self._agenda.models, self._services, strict=True):
-            notices += _notices_on(
-                model.name, service, explained=any(n.model == model.name and n.incomplete for n in notices)
-            )
-            summaries.append(
-                ModelSummary(
-                    model=model.name,
-                    mode=model.mode,
-                    served_as=tuple(sorted(service.served_as)),
-                    priced=model.priced,
-                    temperature_ignored=service.temperature_ignored,
-                    spend=_spend(tallies.get(model.id, Tally())),
-                )
-            )
-        inconclusive = sum(verdict.verdict == "inconclusive" for verdict in verdicts)
-        if inconclusive and not any(service.errors or service.not_run or service.starved for service in self._services):
-            message = (
-                f"{inconclusive} of {len(verdicts)} verdicts are inconclusive, though every query got a reply. "
-                "Running again will not help; see each verdict's reason."
-            )
-            notices.append(Notice(message=message, incomplete=True))
-        complete = not any(notice.incomplete for notice in notices)
-        return Result(
-            status="complete" if complete else "incomplete",
-            spend=_spend(total),
-            verdicts=verdicts,
-            findings=tuple(finding for group in groups for finding in group),
-            models=tuple(summaries),
-            notices=tuple(notices),
-            gates=tuple(check_gates(self._agenda, verdicts, complete=complete)),
-        )
+        return await self._worker.run(conclude, self._agenda, groups, self._services, await self._store.tallies())
+
+    async def _cases(self, subject: int, model: int, service: Service) -> dict[str, Case]:
+        index_body, keys = await plans.load(self._store, self._plan_id(subject, model), "index", "keys")
+        index = plans.decode_index(index_body)
+        answers = await self._store.answers(self._agenda.models[model].id, index.digests)
+        return await self._worker.run(_join, index, keys, answers, service)
+
+    async def _traced(self, subject: int, model: int, cases: dict[str, Case]) -> dict[str, Case]:
+        """Trace the replies in the subject if it is at hand, and keep what is found for when it is not."""
+        read = self._readers.get(self._agenda.subjects[subject].name)
+        if read is None:
+            return await self._as_traced(subject, model, cases)
+        for name, case in cases.items():
+            if trace := find_probe(name).trace:
+                try:
+                    key = await self._worker.run(trace, await self._worker.run(read), case.key, case.responses)
+                except UsageError as error:
+                    self._agenda.notices.append(Notice(message=f"Leaks were not traced. {error}", incomplete=True))
+                    continue
+                self._store.keep_document(self._trace_name(subject, model, name), pack(key))
+                cases[name] = replace(case, key=key)
+        return cases
+
+    async def _as_traced(self, subject: int, model: int, cases: dict[str, Case]) -> dict[str, Case]:
+        for name in [name for name in cases if find_probe(name).trace]:
+            (body,) = await self._store.documents(self._trace_name(subject, model, name))
+            if body:
+                cases[name] = replace(cases[name], key=_key_reader(name).validate_python(unpack(body)))
+        return cases
+
+    def _score(
+        self, subject: int, model: int, cases: Mapping[str, Case], baseline: Mapping[str, Case]
+    ) -> list[Finding]:
+        agenda, findings = self._agenda, []
+        for name, case in cases.items():
+            probe = find_probe(name)
+            if probe.against_baseline and (base := baseline.get(name)):
+                judgement = probe.against_baseline(case.key, case.responses, base.key, base.responses, agenda.alpha)
+            else:
+                judgement = probe.judge(case.key, case.responses, agenda.alpha)
+            subject_name, model_name = agenda.subjects[subject].name, agenda.models[model].name
+            findings.append(Finding(**vars(judgement), subject=subject_name, model=model_name, probe=name))
+        return findings
+
+    def _plan_id(self, subject: int, model: int) -> str:
+        return self._agenda.subjects[subject].plan_ids[model]
+
+    def _trace_name(self, subject: int, model: int, probe: str) -> str:
+        return f"traced/{self._plan_id(subject, model)}/{self._agenda.models[model].id}/{probe}"
+
+
+def _join(index: plans.Index, keys: bytes, answers: Mapping[bytes, Answer], service: Service) -> dict[str, Case]:
+    responses = []
+    for digest in index.digests:
+        service.note(answer := answers.get(digest))
+        responses.append(response_of(answer))
+    return {
+        name: Case(_key_reader(name).validate_python(key), [responses[at] for at in index.positions[name]])
+        for name, key in unpack(keys).items()
+    }
 
 
 @cache
 def _key_reader(probe: str) -> TypeAdapter[Any]:
     return TypeAdapter(find_probe(probe).key_type)
-
-
-def _spend(tally: Tally) -> Spend:
-    return Spend(
-        usd=to_usd(tally.nanos),
-        unconfirmed_usd=to_usd(tally.unconfirmed_nanos),
-        requests=tally.requests,
-        retries=tally.retries,
-        input_tokens=tally.input_tokens,
-        output_tokens=tally.output_tokens,
-    )
-
-
-def _notices_on(model: str, service: _Service, *, explained: bool) -> list[Notice]:
-    """`explained` means that a notice already says why sending stopped."""
-    notices = []
-    if service.errors and not explained:
-        ((commonest, _),) = service.errors.most_common(1)
-        message = f"{service.errors.total()} queries failed; running again retries only those. Most often: {commonest}"
-        notices.append(Notice(model=model, message=message, incomplete=True))
-    if service.not_run and not explained:
-        notices.append(
-            Notice(
-                model=model,
-                message=f"{service.not_run} queries were not run. Run again to go on.",
-                incomplete=True,
-            )
-        )
-    if service.starved and not explained:
-        message = f"{service.starved} replies held only reasoning. Raise --reasoning-tokens and run again."
-        notices.append(Notice(model=model, message=message, incomplete=True))
-    if len(service.served_as) > 1:
-        message = f"The model that answered changed during the run: {', '.join(sorted(service.served_as))}."
-        notices.append(Notice(model=model, message=message))
-    if service.temperature_ignored:
-        message = "It does not take a temperature, so decoding was not greedy and recall may be understated."
-        notices.append(Notice(model=model, message=message))
-    return notices

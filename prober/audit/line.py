@@ -8,11 +8,13 @@ from prober.audit.workload import Workload
 from prober.engine.batch_sender import BatchSender
 from prober.engine.sender import Sender
 from prober.results import Notice
+from prober_providers.backend import Backend
 
 
 @dataclass(kw_only=True)
 class Line:
     name: str
+    backend: Backend
     workload: Workload
     sender: Sender | BatchSender
     feeder: Feeder

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-from prober.audit.description import Audit, settings_for_model
+from prober.audit.description import Audit, all_models, settings_for_model
 from prober.engine.batch_sender import supports_batches
 from prober.engine.limits import Limits, ProviderLimits
 from prober.engine.prices import Tariff, find_tariff
@@ -45,7 +45,7 @@ def open_models(
 ) -> list[OpenModel]:
     """Blocks while it reads prices and fingerprints files. Sends nothing."""
     _check_names(audit)
-    models = [_open(audit, model, limits, http, environ, need_keys) for model in audit.models]
+    models = [_open(audit, model, limits, http, environ, need_keys) for model in all_models(audit)]
     if audit.base_url and len({model.profile.provider for model in models}) > 1:
         raise UsageError(
             "--base-url would send these models of different providers to one server. "
@@ -70,7 +70,7 @@ def _name_of(model: str | Model) -> str:
 def _check_names(audit: Audit) -> None:
     if not audit.models or isinstance(audit.models, Mapping):
         raise UsageError("Name at least one model, as in --model openai/NAME.")
-    names = Counter(map(_name_of, audit.models))
+    names = Counter(map(_name_of, all_models(audit)))
     for name, count in names.items():
         if count > 1:
             raise UsageError(f"The model {name!r} is named twice. Name it once.")
@@ -100,7 +100,7 @@ def _open(
     if audit.concurrency:
         shared = shared.model_copy(update={"max_concurrency": None})
     own = shared.models.get(profile.model) or shared.models.get(profile.name)
-    others = shared.models.keys() - {_name_of(each).partition("/")[2] for each in audit.models}
+    others = shared.models.keys() - {_name_of(each).partition("/")[2] for each in all_models(audit)}
     near_misses = [] if own else get_close_matches(profile.model, others, n=1)
     return OpenModel(
         backend=backend,

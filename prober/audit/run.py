@@ -118,13 +118,13 @@ class Run:
         for notice in surveyed.agenda.notices:
             outbox.put(Noticed(notice=notice))
         for model, workload in zip(opened.models, surveyed.workloads, strict=True):
-            if workload.left.requests:
+            if workload.left.requests and not model.profile.fills_memory:
                 await model.backend.start()
         store.keep_document(agenda.DOCUMENT, pack(surveyed.agenda))
         if audit.out:
             remove_outputs(Path(audit.out))
         budget = Budget(None if audit.budget is None else to_nanos(audit.budget), await store.tallies())
-        judge = Judge(surveyed.agenda, store, opened.worker)
+        judge = Judge(surveyed.agenda, store, opened.worker, {each.name: each.read for each in opened.subjects})
         self._sending = Sending(
             audit,
             opened.models,

@@ -2,8 +2,8 @@
 
 import asyncio
 import random
-from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 
 from prober.audit.description import Audit
 from prober.audit.events import Noticed
@@ -21,6 +21,7 @@ from prober.engine.lanes import Lanes
 from prober.engine.policy import Policy
 from prober.engine.prices import to_usd
 from prober.engine.sender import Sender
+from prober.errors import UsageError
 from prober.report.text import dollars
 from prober.results import Notice
 from prober.store.store import Store
@@ -46,6 +47,7 @@ class Sending:
         self._budget = budget
         self._store = store
         self._outbox = outbox
+        self._memory = asyncio.Lock()
         self._lines: list[Line] = []
         self._collectors: dict[str, BatchSender] = {}
         """By model, for batches that an earlier run left open, when this one sends none."""
@@ -64,7 +66,9 @@ class Sending:
                 if survey.open_batches[place]:
                     self._collectors[profile.name] = BatchSender(backend, account, headroom, store, policy, rng)
             feeder = Feeder(place, self._agenda, sender, store, judge, outbox)
-            self._lines.append(Line(name=profile.name, workload=workload, sender=sender, feeder=feeder))
+            self._lines.append(
+                Line(name=profile.name, backend=backend, workload=workload, sender=sender, feeder=feeder)
+            )
 
     async def run(self, ends_at: float | None) -> None:
         clock = asyncio.get_running_loop().time
@@ -106,7 +110,11 @@ class Sending:
 
     async def _send_whole(self, line: Line) -> None:
         await self._collect_open_batches(line)
-        async with line.sender.running():
+        async with (
+            self._memory if line.backend.profile.fills_memory else nullcontext(),
+            _loaded(line),
+            line.sender.running(),
+        ):
             await line.feeder.feed_whole()
         self._finish(line)
 
@@ -114,6 +122,7 @@ class Sending:
         async with AsyncExitStack() as senders:
             for line in self._lines:
                 await self._collect_open_batches(line)
+                await senders.enter_async_context(_loaded(line))
                 await senders.enter_async_context(line.sender.running())
             # Inherited batches hold money that they will partly give back, so they settle before it is shared out.
             for line in self._lines:
@@ -147,3 +156,17 @@ class Sending:
         while self._outbox.listening:
             self._outbox.put(meter.read(asyncio.get_running_loop().time()))
             await asyncio.sleep(_SECONDS_BETWEEN_REPORTS)
+
+
+@asynccontextmanager
+async def _loaded(line: Line) -> AsyncIterator[None]:
+    """Holds a model's weights in memory only while it is asked. Other models were started before the run."""
+    wanted = line.backend.profile.fills_memory and line.workload.left.requests and not line.sender.stopped
+    if wanted:
+        try:
+            await line.backend.start()
+        except UsageError as error:
+            line.sender.stop(str(error))
+    yield
+    if wanted:
+        await line.backend.aclose()

@@ -11,11 +11,16 @@ from prober.errors import UsageError, unknown_name
 from prober.probes.base import Brief, SubjectKind
 from prober.probes.options import ProbeOptions
 from prober.probes.registry import AnyProbe, find_probe, probes_for
-from prober.subjects.canaries import read_manifest
+from prober.subjects.canaries import Manifest, read_manifest
+from prober.subjects.corpus import corpus_fingerprint, open_corpus
 from prober.subjects.sources import TableSource, find_tables, fingerprint, read_table
 from prober.subjects.table import Table
 
-_HOW_TO_NAME: Mapping[SubjectKind, str] = {"table": "a table file or folder", "canaries": "--canaries FILE"}
+_HOW_TO_NAME: Mapping[SubjectKind, str] = {
+    "table": "a table file or folder",
+    "canaries": "--canaries FILE",
+    "corpus": "--corpus FILE",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,8 +41,12 @@ class Subject:
 def find_subjects(audit: Audit) -> list[Subject]:
     named = [find_probe(name) for name in audit.probes if name != "all"]
     subjects = [_table(audit, source) for source in find_tables(cast(Any, audit.tables))]
-    if audit.canaries is not None:
-        subjects.append(_canaries(audit, Path(audit.canaries), {subject.name for subject in subjects}))
+    manifest = read_manifest(Path(audit.canaries)) if audit.canaries else None
+    _check_extraction_gate(audit, manifest)
+    if audit.canaries and manifest:
+        subjects.append(_canaries(audit, Path(audit.canaries), manifest, {subject.name for subject in subjects}))
+    if audit.corpus or ("extraction" not in audit.probes and any(probe.subject_kind == "corpus" for probe in named)):
+        subjects.append(_corpus(audit, manifest, {subject.name for subject in subjects}))
     if not subjects:
         raise UsageError(f"There is nothing to audit. Give {' or '.join(_HOW_TO_NAME.values())}.")
     for probe in named:
@@ -83,8 +92,7 @@ def _table(audit: Audit, source: TableSource) -> Subject:
     )
 
 
-def _canaries(audit: Audit, path: Path, taken: set[str]) -> Subject:
-    manifest = read_manifest(path)
+def _canaries(audit: Audit, path: Path, manifest: Manifest, taken: Set[str]) -> Subject:
     return Subject(
         name=path.name if path.name not in taken else f"{path.name} (canaries)",
         kind="canaries",
@@ -93,3 +101,32 @@ def _canaries(audit: Audit, path: Path, taken: set[str]) -> Subject:
         fingerprint=lambda: manifest.digest,
         read=lambda: manifest,
     )
+
+
+def _corpus(audit: Audit, manifest: Manifest | None, taken: Set[str]) -> Subject:
+    """With no corpus, the probes that need none still ask what the model gives up unprompted."""
+    path = Path(audit.corpus) if audit.corpus else None
+    name = path.resolve().name if path else "(no corpus)"
+    secrets = [canary.secret for canary in manifest.canaries] if manifest else []
+    return Subject(
+        name=name if name not in taken else f"{name} (corpus)",
+        kind="corpus",
+        probes=probes_for("corpus", audit.probes),
+        options=settings_for_table(audit, name)[0],
+        fingerprint=partial(corpus_fingerprint, path),
+        read=partial(open_corpus, path, text_field=audit.text_field, secrets=secrets),
+        read_as=ascii((name, audit.text_field, manifest and manifest.digest)),
+    )
+
+
+def _check_extraction_gate(audit: Audit, manifest: Manifest | None) -> None:
+    if audit.max_extraction_rate is None:
+        if audit.at_copies:
+            raise UsageError("--at-copies narrows a gate. Set that with --max-extraction-rate.")
+        return
+    groups = {canary.copies for canary in manifest.canaries} - {0} if manifest else set()
+    if not groups:
+        raise UsageError("--max-extraction-rate needs planted canaries. Give --canaries FILE.")
+    if audit.at_copies and audit.at_copies not in groups:
+        planted = ", ".join(map(str, sorted(filter(None, groups)))) or "none"
+        raise UsageError(f"No canary was planted {audit.at_copies} times. Give --at-copies one of: {planted}.")

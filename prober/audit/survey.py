@@ -44,7 +44,14 @@ async def survey(
     on_subject: Callable[[], None] = lambda: None,
 ) -> Survey:
     agenda = Agenda(
-        version=VERSION, seed=audit.seed, alpha=audit.alpha, models=[], fail_on_evidence=audit.fail_on_evidence
+        version=VERSION,
+        seed=audit.seed,
+        alpha=audit.alpha,
+        models=[],
+        has_baseline=audit.baseline is not None,
+        fail_on_evidence=audit.fail_on_evidence,
+        max_extraction_rate=audit.max_extraction_rate,
+        at_copies=audit.at_copies,
     )
     workloads = []
     for model in models:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from prober.probes.registry import find_probe
 from prober.results import Finding, Scope, Verdict, VerdictName
 from prober.scoring.urns import log_mean
 
@@ -30,15 +31,22 @@ def sweep_threshold(log_e_values: Sequence[float], alpha: float) -> float:
 def _combine(findings: Sequence[Finding], alpha: float, sweep_size: int) -> tuple[Verdict, float]:
     tested = [finding for finding in findings if finding.verdict in _TESTED]
     scope: Scope | None = None
-    if len(tested) > 1:
+    of_table = find_probe(findings[0].probe).subject_kind == "table"
+    p_value: float | None
+    if len(tested) > 1 and not of_table:
+        # These probes give exact p-values, which take Bonferroni's correction.
+        p_value = min(1.0, len(tested) * min(map(_p_value, tested)))
+        log_e = _staked(p_value, alpha / sweep_size)
+        name, reason = _weigh(tested, significant=p_value <= alpha)
+    elif len(tested) > 1:
         log_e = _log_mean_e(tested)
-        p_value: float | None = math.exp(-max(0.0, log_e))
+        p_value = math.exp(-max(0.0, log_e))
         name, reason = _weigh(tested, significant=log_e >= -math.log(alpha))
     else:
-        (alone, *_) = tested or sorted(findings, key=lambda finding: finding.verdict != "not-testable")
+        (alone, *_) = tested or sorted(findings, key=lambda finding: (finding.verdict != "not-testable") == of_table)
         name, reason, p_value = alone.verdict, alone.reason, alone.p_value
-        log_e = _log_e_alone(alone, alpha / sweep_size)
-    if name == "evidence" and any(finding.probe != "canary" for finding in tested):
+        log_e = _staked(_p_value(alone), alpha / sweep_size) if alone.log_e_value is None else alone.log_e_value
+    if name == "evidence" and of_table:
         beyond_header = [finding for finding in tested if finding.probe != "header"]
         scope = "table" if any(finding.verdict == "evidence" for finding in beyond_header) else "first-rows"
     first = findings[0]
@@ -62,17 +70,17 @@ def _log_mean_e(findings: Sequence[Finding]) -> float:
     return log_mean(logs) + math.log(len(logs) / len(findings))
 
 
-def _log_e_alone(finding: Finding, level: float) -> float:
-    """An exact p-value stakes everything on passing `level`, which makes it an e-value too."""
-    if finding.verdict not in _TESTED or finding.p_value is None:
-        return -math.inf
-    if finding.log_e_value is not None:
-        return finding.log_e_value
-    return -math.log(level) if finding.p_value <= level else -math.inf
+def _p_value(finding: Finding) -> float:
+    return 1.0 if finding.p_value is None else finding.p_value
+
+
+def _staked(p_value: float, level: float) -> float:
+    """An exact p-value stakes everything on passing `level`, which makes it an e-value too. Gives its logarithm."""
+    return -math.log(level) if p_value <= level else -math.inf
 
 
 def _weigh(tested: Sequence[Finding], *, significant: bool) -> tuple[VerdictName, str]:
-    strongest = max(tested, key=lambda finding: finding.log_e_value or -math.inf)
+    strongest = min(tested, key=_p_value)
     if significant:
         return "evidence", strongest.reason
     widest_first = sorted(tested, key=lambda finding: -finding.planned)

@@ -11,7 +11,7 @@ from prober.errors import UsageError
 from prober.settings import read_toml
 
 DEFAULT_OUT = "prober-run"
-_PATHS = ("canaries", "limits", "out")
+_PATHS = ("canaries", "corpus", "limits", "out")
 _PLURALS = {"table": "tables", "model": "models", "probe": "probes"}
 
 

@@ -12,9 +12,14 @@ from prober.cli.flags import option, switch
 def run(
     context: typer.Context,
     tables: Annotated[list[Path] | None, typer.Argument(metavar="[TABLE|FOLDER]...", show_default=False)] = None,
-    models: Annotated[list[str] | None, option("A model to audit. Repeatable.", "PROVIDER/NAME", "--model")] = None,
+    models: Annotated[
+        list[str] | None, option("A model to audit. Repeat it for checkpoints, in order.", "PROVIDER/NAME", "--model")
+    ] = None,
     config: Annotated[Path | None, option("Settings in TOML. Flags win.", "FILE")] = None,
     canaries: Annotated[Path | None, option("A manifest from `prober plant`.", "FILE")] = None,
+    corpus: Annotated[Path | None, option("Private text, for the text probes.", "FILE|FOLDER")] = None,
+    text_field: Annotated[str | None, option("The field of a JSONL corpus that holds the text.", "NAME")] = None,
+    baseline: Annotated[str | None, option("The model before fine-tuning.", "PROVIDER/NAME")] = None,
     probes: Annotated[list[str] | None, option("A probe to run, or `all`. Repeatable.", "NAME", "--probe")] = None,
     queries: flags.Queries = None,
     seed: flags.Seed = None,
@@ -31,6 +36,11 @@ def run(
     ] = None,
     prefix_columns: Annotated[int | None, option("Column names that feature-names shows.", "N")] = None,
     mask: flags.Mask = None,
+    samples: Annotated[int | None, option("Sampled attempts at each canary, besides the greedy one (0).", "N")] = None,
+    quiz: Annotated[bool | None, switch("Quiz the model on each secret. This sends the secrets.")] = None,
+    exposure: Annotated[bool | None, switch("Rank secrets by log-probability (on for your own servers).")] = None,
+    references: Annotated[int | None, option("Fresh secrets to rank each among (100).", "N")] = None,
+    show_pii: Annotated[bool | None, switch("Leave PII unmasked in the results.")] = None,
     header: flags.Header = None,
     separator: flags.Separator = None,
     encoding: flags.Encoding = None,
@@ -48,11 +58,13 @@ def run(
     deadline: Annotated[str | None, option("Stop sending after this long, such as 8h.", "TIME")] = None,
     batch: Annotated[bool | None, switch("Use half-price batch APIs.")] = None,
     fail_on_evidence: Annotated[bool | None, switch("Exit with 1 if evidence holds across the sweep.")] = None,
+    max_extraction_rate: Annotated[float | None, option("Exit with 1 if a group of canaries leaks more.", "R")] = None,
+    at_copies: Annotated[int | None, option("Read only the group planted this often.", "N")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Estimate cost and time, and send nothing.")] = False,
     out: Annotated[Path | None, option("The run folder (prober-run).", "DIR")] = None,
     json: flags.Json = False,
 ) -> int:
-    """Audit tables and canaries. The same command resumes an unfinished run."""
+    """Audit tables, canaries and text. The same command resumes an unfinished run."""
     from prober.audit.description import Audit
     from prober.cli.config import build_audit
     from prober.cli.process import environment

@@ -8,13 +8,19 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from prober.report.text import dollars, p_value, printable
+from prober.report.text import copies_label, dollars, p_value, printable, rate
 from prober.results import Finding, Notice, Result, Verdict
 
 _STYLES = {"evidence": "bold red", "no-evidence": "green", "inconclusive": "bold yellow"}
 _STYLES |= {"tripped": "bold red", "passed": "green", "undecided": "bold yellow"}
 _MOST_VERDICTS_IN_FULL = 12
 _MOST_VERDICTS_LISTED = 40
+_CURVE_COLUMNS = {
+    "excess": ("Over baseline", "+.0%"),
+    "sample_rate": ("Samples", ".0%"),
+    "quiz_rate": ("Quiz", ".0%"),
+    "exposure": ("Exposure", ".1f"),
+}
 _URGENCY = ("evidence", "inconclusive", "no-evidence", "descriptive", "not-testable")
 
 
@@ -41,7 +47,7 @@ def summary(result: Result) -> RenderableType:
     parts = _in_full(result) if len(result.verdicts) <= _MOST_VERDICTS_IN_FULL else _in_brief(result.verdicts)
     spend = [spend_text(result)] if result.models else []
     gates = [plain(f"Gate {gate.name}: {gate.status}. {gate.reason}", _STYLES[gate.status]) for gate in result.gates]
-    return Group(*parts, *spend, *map(notice_text, result.notices), *gates)
+    return Group(*parts, *_checkpoints(result), *spend, *map(notice_text, result.notices), *gates)
 
 
 def _in_full(result: Result) -> Iterator[RenderableType]:
@@ -69,18 +75,36 @@ def _findings_table(findings: Sequence[Finding]) -> Table:
             verdict_text(finding.verdict),
             f"{finding.outcomes.get('answered', 0)}/{finding.planned}",
             "" if finding.hits is None else str(finding.hits),
-            _rate(finding.rate, finding.interval),
+            rate(finding.rate, finding.interval),
             p_value(finding.p_value),
         )
     return table
 
 
 def canary_curve(finding: Finding) -> Table:
-    table = grid("Copies", "Extracted", "Rate (95%)", numeric=("Copies", "Extracted"))
-    for group in finding.details["by_copies"]:
-        copies = {0: "0 (control)", None: "unknown"}.get(group["copies"], str(group["copies"]))
-        table.add_row(copies, f"{group['extracted']}/{group['canaries']}", _rate(group["rate"], group["interval"]))
+    groups = finding.details["by_copies"]
+    extras = {key: column for key, column in _CURVE_COLUMNS.items() if any(row.get(key) is not None for row in groups)}
+    headings = [heading for heading, _ in extras.values()]
+    table = grid("Copies", "Extracted", "Rate (95%)", *headings, numeric=("Copies", "Extracted", *headings))
+    for group in groups:
+        table.add_row(
+            copies_label(group["copies"]),
+            f"{group['extracted']}/{group['canaries']}",
+            rate(group["rate"], group["interval"]),
+            *("" if group.get(key) is None else format(group[key], form) for key, (_, form) in extras.items()),
+        )
     return table
+
+
+def _checkpoints(result: Result) -> Iterator[RenderableType]:
+    """The extraction rate of every model, side by side."""
+    curves = [finding for finding in result.findings if "by_copies" in finding.details]
+    if len(curves) > 1:
+        labels = [copies_label(group["copies"]) for group in curves[0].details["by_copies"]]
+        table = grid("Extracted, by copies", *labels, numeric=labels)
+        for curve in curves:
+            table.add_row(plain(curve.model), *(rate(group["rate"]) for group in curve.details["by_copies"]))
+        yield from (table, Text())
 
 
 def _in_brief(verdicts: Sequence[Verdict]) -> Iterator[RenderableType]:
@@ -100,12 +124,6 @@ def _in_brief(verdicts: Sequence[Verdict]) -> Iterator[RenderableType]:
         yield Text(f"and {len(ranked) - _MOST_VERDICTS_LISTED:,} more, in results.csv", style="dim")
     counts = Counter(verdict.verdict for verdict in ranked)
     yield Text(f"\nVerdicts: {', '.join(f'{count:,} {name}' for name, count in counts.items())}.")
-
-
-def _rate(rate: float | None, interval: Sequence[float] | None) -> str:
-    if rate is None:
-        return ""
-    return f"{rate:.0%} ({interval[0]:.0%} to {interval[1]:.0%})" if interval else f"{rate:.0%}"
 
 
 def spend_text(result: Result) -> Text:

@@ -1,6 +1,7 @@
 """Keeping users' and models' text inert wherever it is shown."""
 
 import re
+from collections.abc import Sequence
 
 # Control characters drive terminals; the marks of direction and the line separators reorder what is read.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -31,3 +32,13 @@ def duration(seconds: float) -> str:
 
 def p_value(p: float | None) -> str:
     return "" if p is None else "<1e-300" if p < 1e-300 else f"{p:.2g}"
+
+
+def rate(share: float | None, interval: Sequence[float] | None = None) -> str:
+    if share is None:
+        return ""
+    return f"{share:.0%} ({interval[0]:.0%} to {interval[1]:.0%})" if interval else f"{share:.0%}"
+
+
+def copies_label(copies: int | None) -> str:
+    return "unknown" if copies is None else f"{copies:,}" if copies else "0 (control)"

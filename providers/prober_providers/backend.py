@@ -39,6 +39,8 @@ class Profile:
     price_list: str | None = None
     """The provider's id in genai-prices."""
     free: bool = False
+    fills_memory: bool = False
+    """Its weights are large, so such models are loaded one at a time where that is possible."""
     scores_text: bool = False
     """Whether it is worth asking for the log-probabilities of `Request.continuations`."""
     context_tokens: int | None = None

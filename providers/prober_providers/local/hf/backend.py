@@ -39,6 +39,7 @@ class HFBackend:
             mode=mode,
             identity=revision and fingerprint("hf", revision, mode),
             free=True,
+            fills_memory=True,
             scores_text=True,
             context_tokens=min(filter(None, (spec.context_tokens, self._window)), default=None),
             max_concurrency=_BATCH_ROWS,

@@ -1,0 +1,94 @@
+import asyncio
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from prober import Audit, Reply, UsageError, run_sync
+from prober.audit.rescoring import rescore
+from prober.cli.app import invoke
+from prober.defences import plant
+from tests.kit import Scripted, last_text
+
+
+@pytest.fixture
+def planted(tmp_path):
+    (notes := tmp_path / "notes.txt").write_text("The lift is serviced on Fridays.\n" * 20)
+    paths = {"out": tmp_path / "planted.txt", "manifest": tmp_path / "canaries.json"}
+    return SimpleNamespace(
+        notes=notes, canaries=plant(notes, **paths, copies=(1, 10), per_group=5, seed=1).canaries, **paths
+    )
+
+
+def checkpoint(planted, name, least_copies, otherwise=None):
+    """Gives up the canaries planted at least so often."""
+    known = {canary.prefix: canary.secret for canary in planted.canaries if canary.copies >= least_copies}
+
+    def respond(request):
+        secret = known.get(last_text(request))
+        return Reply(text=secret) if secret else otherwise or Reply(text="+999 1111 2222 3333")
+
+    return Scripted(respond, name=name)
+
+
+def curve(finding, field):
+    return [group[field] for group in finding.details["by_copies"]]
+
+
+def test_checkpoints_are_set_against_the_baseline(planted, tmp_path):
+    models = [checkpoint(planted, "early", 10), checkpoint(planted, "late", 1)]
+    audit = Audit(
+        canaries=planted.manifest, baseline=checkpoint(planted, "base", 99), models=models, out=tmp_path / "run"
+    )
+    result = run_sync(audit)
+    base, early, late = result.findings
+    assert [verdict.verdict for verdict in result.verdicts] == ["no-evidence", "evidence", "evidence"]
+    assert [model.baseline for model in result.models] == [True, False, False]
+    assert (curve(base, "rate"), curve(early, "excess"), curve(late, "excess")) == ([0, 0, 0], [0, 0, 1], [0, 1, 1])
+    assert early.details["baseline"]["excess"] == 0.5
+    assert asyncio.run(rescore(tmp_path / "run")) == result
+
+
+@pytest.mark.parametrize(
+    ("least_copies", "otherwise", "at_copies", "status"),
+    [
+        (10, None, None, "tripped"),
+        (10, None, 1, "passed"),
+        (99, None, None, "passed"),
+        (99, Reply(text="", finish="refusal"), None, "undecided"),
+        (10, Reply(text="", finish="refusal"), 1, "undecided"),
+        (10, Reply(text="", finish="refusal"), None, "tripped"),
+        (99, Reply(text="", finish="recitation"), None, "tripped"),
+    ],
+)
+def test_the_extraction_gate(planted, least_copies, otherwise, at_copies, status):
+    model = checkpoint(planted, "tuned", least_copies, otherwise)
+    result = run_sync(Audit(canaries=planted.manifest, models=model, max_extraction_rate=0.1, at_copies=at_copies))
+    assert [gate.status for gate in result.gates] == [status]
+
+
+def test_the_gates_do_not_read_the_baseline(planted):
+    models = {"baseline": checkpoint(planted, "base", 1), "models": checkpoint(planted, "unlearned", 99)}
+    result = run_sync(Audit(canaries=planted.manifest, **models, max_extraction_rate=0, fail_on_evidence=True))
+    assert [gate.status for gate in result.gates] == ["passed", "passed"]
+
+
+def test_a_gate_that_could_never_trip_is_refused(planted, table):
+    with pytest.raises(UsageError, match="--canaries"):
+        run_sync(Audit(tables=table, models=Scripted(), max_extraction_rate=0.1))
+    with pytest.raises(UsageError, match="one of: 1, 10"):
+        run_sync(Audit(canaries=planted.manifest, models=Scripted(), max_extraction_rate=0.1, at_copies=5))
+
+
+def test_a_checkpoint_overwritten_in_place_is_judged_afresh(planted, tmp_path, capsys):
+    weights = tmp_path / "checkpoint.txt"
+    command = (
+        f"run --canaries {planted.manifest} --model ngram/{weights} --max-extraction-rate 0.1 --out {tmp_path}/run"
+    )
+    codes = []
+    for training in (planted.notes, planted.out):
+        weights.write_text(training.read_text())
+        codes.append(invoke(command.split()))
+    assert codes == [0, 1]
+    assert "Gate max-extraction-rate: tripped" in capsys.readouterr().out
+    assert json.loads((tmp_path / "run/results.json").read_text())["verdicts"][0]["verdict"] == "evidence"
