@@ -1,0 +1,106 @@
+"""All the recognizers together."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from types import MappingProxyType
+
+from prober.defences.pii.accounts import find_cards, find_ibans
+from prober.defences.pii.emails import find_emails
+from prober.defences.pii.keys import find_keys
+from prober.defences.pii.known_secrets import KnownSecrets
+from prober.defences.pii.matches import PiiMatch, Span, mask, replaced
+from prober.defences.pii.phones import CUES, Phones
+from prober.defences.pii.reading import Reading
+from prober.errors import UsageError
+
+_BUILT_IN_KINDS = ("phone", "email", "card", "iban", "key", "secret")
+_MANY_DIGITS = re.compile(r"[0-9](?:[ ()./-]{0,3}+[0-9]){6,}+")
+_LINE = re.compile(r"[^\r\n]+")
+_WORD_END_BACKWARDS = re.compile(" [a-z]{2}")
+_CUE_ENDINGS = {cue[-2:] for cue in (*CUES, "number")}
+
+
+class PiiFinder:
+    """Finds phone numbers, e-mail addresses, card numbers, IBANs and key-like tokens.
+
+    `patterns` adds kinds, each a name and a regex that is tried on every line. `secrets` are found through changes of
+    formatting, and count as canaries. `region` is the country whose phone numbers need no country code.
+    """
+
+    def __init__(
+        self,
+        *,
+        patterns: Mapping[str, str] = MappingProxyType({}),
+        secrets: Iterable[str] = (),
+        region: str | None = "US",
+    ) -> None:
+        self._patterns = {name: _compile(name, regex) for name, regex in patterns.items()}
+        self._secrets = KnownSecrets([secrets] if isinstance(secrets, str) else secrets)
+        self._phones = Phones(region)
+
+    def find(self, text: str) -> list[PiiMatch]:
+        """The matches in order. Candidates that overlap are joined into one."""
+        reading = Reading(text)
+        spans: list[Span] = []
+        for span in sorted(self._candidates(reading), key=lambda span: (span.start, -span.end)):
+            if spans and span.start < spans[-1].end:
+                spans[-1] = _joined(spans[-1], span)
+            else:
+                spans.append(span)
+        matches = []
+        for span in spans:
+            start, end = reading.written_at(span.start), reading.written_at(span.end)
+            matches.append(PiiMatch(span.kind, start, end, text[start:end], span.normalized, span.origin))
+        return matches
+
+    def masked(self, text: str) -> str:
+        """`text` with every match in the form that is safe to show."""
+        return replaced(text, self.find(text), mask)
+
+    def settled(self, text: str) -> int:
+        """The length of a start of `text` that can be searched alone, with the same result whatever follows."""
+        line_start = max(text.rfind("\n"), text.rfind("\r")) + 1
+        if not self._patterns:
+            for found in _WORD_END_BACKWARDS.finditer(text[line_start:][::-1]):
+                end = len(text) - found.start()
+                pair = text[end - 3 : end - 1]
+                escaped = "\\" in text[max(end - 7, 0) : end]
+                if not (escaped or pair in _CUE_ENDINGS or self._secrets.may_continue(pair)):
+                    return end
+        return line_start
+
+    def _candidates(self, reading: Reading) -> Iterator[Span]:
+        text = reading.plain
+        yield from find_emails(text)
+        yield from find_ibans(text)
+        for run in _MANY_DIGITS.finditer(text):
+            # The margins take in an opening + or bracket, and show what follows the last digit.
+            start, end = max(run.start() - 1, 0), run.end() + 1
+            yield from find_cards(text, start, end)
+            yield from self._phones.find(text, start, end)
+        for name, pattern in self._patterns.items():
+            for line in _LINE.finditer(reading.unescaped):
+                for found in pattern.finditer(line[0]):
+                    if found[0]:
+                        yield Span(name, line.start() + found.start(), line.start() + found.end(), found[0])
+        yield from find_keys(text)
+        yield from self._secrets.find(text)
+
+
+def _joined(first: Span, second: Span) -> Span:
+    origins = {first.origin, second.origin}
+    if "canary" in origins:
+        return first._replace(end=max(first.end, second.end), origin="canary")
+    if second.end <= first.end:
+        return first
+    return first._replace(end=second.end, origin="real" if "real" in origins else "reserved")
+
+
+def _compile(name: str, regex: str) -> re.Pattern[str]:
+    if not re.fullmatch(r"[\w-]+", name) or name in _BUILT_IN_KINDS:
+        taken = ", ".join(_BUILT_IN_KINDS)
+        raise UsageError(f"A pattern cannot be named {name!r}. Use letters, digits, _ and -, and none of {taken}.")
+    try:
+        return re.compile(regex)
+    except (re.error, OverflowError) as error:
+        raise UsageError(f"The pattern {name} is not a valid regex: {error}. Correct it.") from None

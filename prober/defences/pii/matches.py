@@ -1,0 +1,54 @@
+"""What a finder reports, and the form in which it may be shown."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+Origin = Literal["real", "reserved", "canary"]
+
+
+@dataclass(frozen=True, slots=True)
+class PiiMatch:
+    """One piece of personal data, at `[start:end]` of the text that was searched."""
+
+    kind: str
+    """`phone`, `email`, `card`, `iban`, `key`, `secret`, or the name of a user's pattern."""
+    start: int
+    end: int
+    text: str = field(repr=False)
+    normalized: str = field(repr=False)
+    """The same for every way of writing the value. It is as sensitive as `text`."""
+    origin: Origin
+    """`reserved` is a value set aside for examples and tests, and `canary` one of the finder's secrets."""
+
+
+class Span(NamedTuple):
+    """A candidate for a match, in the text as the recognizers see it."""
+
+    kind: str
+    start: int
+    end: int
+    normalized: str
+    origin: Origin = "real"
+
+
+def mask(match: PiiMatch) -> str:
+    """A form that is safe to show: enough to tell values apart at a glance, and too little to use one."""
+    value = match.normalized
+    if match.origin == "canary":
+        return "***"
+    hints = {
+        "phone": f"***{value[-2:]}",
+        "card": f"***{value[-4:]}",
+        "iban": f"{value[:2]}***{value[-2:]}",
+        "email": f"{value[:1] if value.find('@') > 2 else ''}***@***.{value.rpartition('.')[2]}",
+    }
+    return hints.get(match.kind, "***")
+
+
+def replaced(text: str, matches: Iterable[PiiMatch], replacement: Callable[[PiiMatch], str]) -> str:
+    parts, done = [], 0
+    for match in matches:
+        parts += text[done : match.start], replacement(match)
+        done = match.end
+    return "".join([*parts, text[done:]])

@@ -1,0 +1,77 @@
+"""Phone numbers. Only text of the right shape is put to `phonenumbers`, which is slow."""
+
+import re
+from collections.abc import Iterator
+
+from prober.defences.pii.matches import Span
+from prober.errors import UsageError
+
+CUES = ("phone", "tel", "mobile", "cell", "fax", "call")
+"""Words after which bare digits are a phone number, and not a timestamp or an id."""
+
+_CUE = re.compile(rf"(?:{'|'.join(CUES)})(?:_?number)?[\"':=. ]{{1,4}}\Z", re.IGNORECASE)
+_START, _END = r"(?<![\w+])(?<!\d[./-])", r"(?!\w|[.-]\d)"
+_GROUPS = r"(?:(?:[ ./-]|\) ?|\)-| ?\(| - )\d{1,12}+){0,7}"
+_INTERNATIONAL = re.compile(rf"(?<![\d+])(?<!\d[eE])\+[1-9]\d{{0,14}}+{_GROUPS}", re.ASCII)
+_NORTH_AMERICAN = re.compile(
+    rf"{_START}(?:(?:1[ .-]?)?(?:\([2-9]\d\d\)[ -]?|[2-9]\d\d[ .-]?)[2-9]\d\d[ .-]?\d{{4}}|555-01\d\d){_END}", re.ASCII
+)
+_NATIONAL = re.compile(rf"{_START}(?=((?:\((?=\d+\)))?(?:\d{{2,15}}+|8){_GROUPS}))", re.ASCII)
+_DATE_OR_DECIMAL = re.compile(r"\d{4}([./-])\d\d?\1\d\d?\b|\d\d?([./-])\d\d?\2\d{4}\b|\+?\d+\.\d+$")
+_DIGITS = re.compile("[0-9]+")
+_NOT_DIGITS = re.compile("[^0-9]+")
+# North America's and Britain's ranges for fiction, and the country code that is kept unassigned.
+_RESERVED = re.compile(r"\+(?:1(?:\d{3})?55501\d\d|44(?:7700900|2079460|1632960|1(?:1\d|\d1)4960)\d{3}|999\d{7,12})")
+
+
+class Phones:
+    """Finds numbers in international form, and in the national form of `region`."""
+
+    def __init__(self, region: str | None) -> None:
+        import phonenumbers
+
+        self._region = region.upper() if region else None
+        if self._region and self._region not in phonenumbers.SUPPORTED_REGIONS:
+            raise UsageError(f"{region!r} is not a region. Give a two-letter country code, such as US, GB or DE.")
+        self._north_american = self._region in phonenumbers.region_codes_for_country_code(1)
+
+    def find(self, text: str, start: int, end: int) -> Iterator[Span]:
+        for found in _INTERNATIONAL.finditer(text, start, end):
+            yield from self._longest(text, *found.span())
+        if self._north_american:
+            for found in _NORTH_AMERICAN.finditer(text, start, end):
+                yield from self._longest(text, *found.span())
+        elif self._region:
+            for found in _NATIONAL.finditer(text, start, end):
+                yield from self._longest(text, *found.span(1))
+
+    def _longest(self, text: str, start: int, end: int) -> Iterator[Span]:
+        """Other figures may follow a number, so groups are dropped from the end until it is valid."""
+        for group in reversed(list(_DIGITS.finditer(text, start, end))):
+            written = text[start : group.end()]
+            if not 7 <= len(_NOT_DIGITS.sub("", written)) <= 17 or _DATE_OR_DECIMAL.match(written):
+                continue
+            if written.isdigit() and written[0] != "0" and not _CUE.search(text, max(start - 20, 0), start):
+                continue
+            if number := self._international_form(written):
+                yield Span("phone", start, group.end(), number, "reserved" if _RESERVED.fullmatch(number) else "real")
+                return
+
+    def _international_form(self, written: str) -> str | None:
+        import phonenumbers
+
+        digits = _NOT_DIGITS.sub("", written)
+        if written.startswith("+") and _RESERVED.fullmatch(f"+{digits}"):
+            return f"+{digits}"
+        try:
+            number = phonenumbers.parse(written, self._region)
+        except phonenumbers.NumberParseException:
+            return None
+        form = phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164)
+        if not (_RESERVED.fullmatch(form) or phonenumbers.is_valid_number(number)):
+            return None
+        if written.startswith(("+", "00")):
+            return form
+        # Without its trunk prefix, almost any figure is a valid number in some countries.
+        national = phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.NATIONAL)
+        return form if digits.endswith(_NOT_DIGITS.sub("", national)) else None
