@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from prober.cli import exits
+from prober.cli.dedup import dedup
 from prober.cli.demo import demo
 from prober.cli.inspect import inspect
 from prober.cli.plant import plant
@@ -19,7 +20,7 @@ from prober.report.text import printable
 from prober.version import VERSION
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (demo, run, score, inspect, plant, sandbox):
+for command in (demo, run, score, inspect, plant, dedup, sandbox):
     app.command()(command)
 
 

@@ -1,5 +1,6 @@
 """Tools for the owners of training data."""
 
+from prober.defences.dedup import dedup
 from prober.defences.planting import plant
 
-__all__ = ["plant"]
+__all__ = ["dedup", "plant"]

@@ -1,0 +1,53 @@
+"""`prober dedup`."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from prober.report.text import printable
+
+if TYPE_CHECKING:
+    from prober.defences.dedup import DedupReport
+
+
+def dedup(
+    corpus: Annotated[Path, typer.Argument(help="A file or folder of text, JSONL or CSV. It is only read.")],
+    out: Annotated[Path | None, typer.Option(help="The new file for the kept documents. Omit to only report.")] = None,
+    threshold: Annotated[float, typer.Option(help="The similarity of a near-duplicate; 1 for exact copies.")] = 0.8,
+    text_field: Annotated[str | None, typer.Option(help="The JSON field or CSV column to compare.")] = None,
+    unit: Annotated[Literal["line", "paragraph"], typer.Option(help="What a document is in plain text.")] = "line",
+    show_pii: Annotated[bool, typer.Option("--show-pii", help="Do not mask PII in the report.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+) -> None:
+    """Remove duplicate documents from a corpus, and list the passages and PII that it repeats most."""
+    from prober import defences
+    from prober.cli.screen import Screen, print_json
+
+    report = defences.dedup(corpus, out=out, threshold=threshold, text_field=text_field, unit=unit, show_pii=show_pii)
+    if as_json:
+        print_json(json.dumps(asdict(report), indent=2))
+    else:
+        Screen().out("\n".join(map(printable, _lines(report))))
+
+
+def _lines(report: "DedupReport") -> Iterator[str]:
+    yield f"{report.documents:>9,}  documents"
+    yield f"{report.exact_duplicates:>9,}  exact duplicates"
+    yield f"{report.near_duplicates:>9,}  near-duplicates, at similarity {report.threshold:g} or more"
+    yield f"{report.kept:>9,}  kept"
+    if report.passages:
+        yield from ("", "Most repeated passages in the input")
+    for passage in report.passages:
+        yield f"{passage.count:>9,}  {passage.text}"
+        yield f"{'':>9}  first at {passage.file}:{passage.line}"
+    if report.pii:
+        yield from ("", "Most repeated PII in the input")
+    for value in report.pii:
+        yield f"{value.count:>9,}  {value.kind}  {value.text}"
+        yield f"{'':>9}  first at {value.file}:{value.line}; {value.count_kept:,} left in the kept documents"
+    yield ""
+    yield f"Wrote {report.out}." if report.out else "Nothing was written. Add --out FILE to save the kept documents."

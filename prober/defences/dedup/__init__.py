@@ -1,0 +1,6 @@
+"""Removing repeated documents from a corpus, and naming what it repeats most."""
+
+from prober.defences.dedup.corpus import dedup
+from prober.defences.dedup.report import DedupReport, RepeatedPassage, RepeatedPii
+
+__all__ = ["DedupReport", "RepeatedPassage", "RepeatedPii", "dedup"]

@@ -1,0 +1,24 @@
+import json
+from pathlib import Path
+
+
+def test_without_out_it_only_reports_and_text_stays_text(cli):
+    Path("corpus.txt").write_text("[red]call\x1b[2J jane.roe@fastmail.com\n" * 3)
+    code, out, _ = cli("dedup", "corpus.txt")
+    assert code == 0
+    assert "[red]call\\x1b[2J" in out
+    assert "jane.roe" not in out
+    assert list(Path().iterdir()) == [Path("corpus.txt")]
+    assert "jane.roe@fastmail.com" in cli("dedup", "corpus.txt", "--show-pii")[1]
+
+
+def test_json_describes_the_file_that_was_written(cli):
+    Path("corpus.txt").write_text("a\nb\na\n")
+    report = json.loads(cli("dedup", "corpus.txt", "--out", "new.txt", "--json")[1])
+    assert (report["kept"], report["exact_duplicates"], Path(report["out"]).read_text()) == (2, 1, "a\nb\n")
+
+
+def test_a_threshold_in_percent_is_refused(cli):
+    code, _, errors = cli("dedup", "corpus.txt", "--threshold", "80")
+    assert code == 2
+    assert "such as 0.8" in errors
