@@ -99,3 +99,7 @@ def test_counts_are_exact_after_the_tally_has_overflowed():
     for index, text in enumerate(texts):
         recount.add(index, token_hashes(text))
     assert recount.most_repeated(10) == [Span(copies=100, document=1, start=100, end=120)]
+
+
+def test_accents_compare_alike_however_they_are_stored():
+    assert token_hashes("Cafe\u0301s \u304b\u3099").tolist() == token_hashes("caf\xe9s \u304c").tolist()
