@@ -18,4 +18,5 @@ FEATURE_COMPLETION: Probe[Table, FeatureKey] = Probe(
     key_type=FeatureKey,
     plan=plan_feature,
     judge=judge_feature,
+    revision=2,
 )

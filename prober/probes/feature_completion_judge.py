@@ -1,14 +1,13 @@
 """Judges replies that should hold one value."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from prober.probes.base import Response
 from prober.probes.feature_completion_key import FeatureKey, Question
-from prober.probes.named_cells import read_value
-from prober.probes.outcomes import outcome_of
+from prober.probes.named_cells import as_read, read_value
+from prober.probes.outcomes import outcome_of, refuse_stock_reply
 from prober.probes.urn_verdict import conclude, example
 from prober.results import Judgement, Outcome
 from prober.scoring.cells import NO_ANSWER, NUMBER, canonical, fingerprint
@@ -30,10 +29,12 @@ class _Reading(NamedTuple):
 
 
 def judge_feature(key: FeatureKey, responses: Sequence[Response], alpha: float) -> Judgement:
+    held = {key.modal}.union(*((question.truth, *question.urn) for question in key.questions))
+    responses = refuse_stock_reply(responses, lambda text: fingerprint(canonical(text)) in held)
     readings = [_read(key, question, response) for question, response in zip(key.questions, responses, strict=True)]
     answered = [reading for reading in readings if reading.outcome == "answered"]
     hits = [reading.hit for reading in answered]
-    judgement = conclude(
+    return conclude(
         gate=key.gate,
         alpha=alpha,
         log_e_value=log_e_value(hits, [reading.question.share(reading.answer) for reading in answered]),
@@ -43,18 +44,18 @@ def judge_feature(key: FeatureKey, responses: Sequence[Response], alpha: float) 
         modal_hits=sum(reading.question.is_hit(key.modal) for reading in answered),
         unit=f"values of {key.target}",
         details={"scope": "table", "target": key.target, **(_closeness(answered) if answered else {})},
+        guessing_from="the other cells",
     )
-    if judgement.verdict != "evidence":
-        return judgement
-    score = f"The model got {sum(hits)} of {len(hits)} values of {key.target} right"
-    return replace(judgement, reason=f"{score}, which predicting them from the other cells does not explain.")
 
 
 def _read(key: FeatureKey, question: Question, response: Response) -> _Reading:
     outcome = outcome_of(response)
     if isinstance(response, str) or response.finish not in ("stop", "length"):
         return _Reading(question, outcome)
-    value = read_value(response.text, key.target, key.columns) or ""
+    # A true value may itself read like a preface.
+    value = as_read(response.text.lstrip())
+    if not value or fingerprint(canonical(value)) not in (question.urn or (question.truth,)):
+        value = read_value(response.text, key.target, key.columns) or ""
     if NUMBER.fullmatch(value.removesuffix(".")):
         value = value.removesuffix(".")
     answer = fingerprint(canonical(value))
@@ -63,7 +64,7 @@ def _read(key: FeatureKey, question: Question, response: Response) -> _Reading:
         return _Reading(question, outcome)
     if response.finish == "length" and "\n" not in response.text.lstrip() and response.text.rstrip().endswith(value):
         return _Reading(question, "truncated")
-    is_talk = key.chat and key.numeric and " " in value and not any(map(str.isdigit, value))
+    is_talk = key.chat and key.numeric and (" " in value or not value.isascii()) and not any(map(str.isdigit, value))
     return _Reading(question, "refused") if is_talk or not value else _Reading(question, "answered", value, answer)
 
 

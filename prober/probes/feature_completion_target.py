@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from prober.probes.base import Brief
 from prober.scoring.columns import Column, Integers, encode
-from prober.scoring.predictors import is_numeric, predictions, scale
+from prober.scoring.predictors import Floats, formulas, is_numeric, predictions, scale
 from prober.scoring.urns import Urns
 from prober.scoring.value_groups import GROUP_ROWS, group_numbers, line_up
 from prober.subjects.table import Table
@@ -23,12 +23,16 @@ _TRIED_ROWS = 300
 _TEXT_ROWS = 100
 _WIDEST_IN_ERRORS = 3.0
 _NEARLY_EXACT = 0.01
+_ROUNDING = 1e-6
+_NEEDED = 4.0
 _MARGIN = 1.5
 _LOG_SUSPICION = math.log(10)
 _NEARLY_ALL = 0.9
 _SOME = 0.1
+_HALF = 0.5
 _ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uuid|guid|index|rownames))$|[a-z](?:Id|ID)$")
 _DATE = re.compile(r"\d{1,4}([-/.])(?:\d\d?|[A-Za-z]{3})\1\d{1,4}|\d:\d\d|[A-Za-z]{3}\.? (?:\d\d?, )?(?:19|20)\d\d$")
+_NUMBER_PART = re.compile(r"\d+(?:\.\d+)?")
 _PART = re.compile(r"[^\W\d_]{3,}|\d{2,}")
 
 
@@ -77,7 +81,41 @@ def study(table: Table, brief: Brief, at: int) -> Feature:
         return replace(feature, flaw=f"{name} {flaw}")
     groups, predictor = _rehearse(column, others, np.concatenate([rows[usable], rows[~usable]]), count)
     feature.groups[rows[usable]] = groups
-    return replace(feature, flaw=f"{name} is predicted by {predictor}") if predictor else feature
+    if predictor:
+        return replace(feature, flaw=f"{name} is predicted by {predictor}")
+    if result := _computed_from(name, column, others, rows):
+        return replace(feature, flaw=f"{name} can be worked back from {result}")
+    return feature
+
+
+def _computed_from(name: str, column: Column, others: dict[str, Column], rows: Integers) -> str | None:
+    """Another column that a formula gives almost exactly, and only with this one. Solving it gives this one away."""
+    if not is_numeric(column):
+        return None
+    inputs = dict(others)
+    for result, outputs in others.items():
+        known = rows[outputs.codes[rows] < len(outputs.numbers)][:_TRIED_ROWS]
+        if not is_numeric(outputs) or len(known) < GROUP_ROWS or len(inputs) == 1:
+            continue
+        goal = scale(outputs)[outputs.codes[known]]
+        rest = {other: inputs[other] for other in inputs if other != result}
+        if not (spread := _spread(goal)):
+            continue
+        error = _formula_error(goal, {**rest, name: column}, known)
+        if error <= _NEARLY_EXACT * spread:
+            if _formula_error(goal, rest, known) > _NEEDED * error + _ROUNDING * spread:
+                return result
+            # It adds nothing to the rest, and would hide this column's part in its twin, such as a total with tax.
+            inputs = rest
+    return None
+
+
+def _formula_error(goal: Floats, inputs: dict[str, Column], rows: Integers) -> float:
+    return min(float(np.median(np.abs(estimates - goal))) for _, estimates in formulas(goal, inputs, rows))
+
+
+def _spread(values: Floats) -> float:
+    return float(np.median(np.abs(values - np.median(values))))
 
 
 def _rehearse(column: Column, others: dict[str, Column], rows: Integers, usable: int) -> tuple[Integers, str | None]:
@@ -87,7 +125,7 @@ def _rehearse(column: Column, others: dict[str, Column], rows: Integers, usable:
     names, estimates = zip(*predictions(places, others, rows, tried), strict=True)
     errors = np.median(np.abs(np.array(estimates) - places[:tried]), axis=1)
     groups = group_numbers(places[:usable], _WIDEST_IN_ERRORS * errors.min())
-    if errors.min() <= _NEARLY_EXACT * np.median(np.abs(places[:tried] - np.median(places[:tried]))):
+    if errors.min() <= _NEARLY_EXACT * _spread(places[:tried]):
         return groups, names[errors.argmin()]
     order, starts, ends = line_up(groups, tried)
     urns = Urns(codes[order], starts, ends)
@@ -122,9 +160,11 @@ def _plain_flaw(table: Table, feature: Feature) -> str | None:
 
 
 def _text_flaw(table: Table, feature: Feature) -> str | None:
-    if is_numeric(feature.column):
-        return None
     rows = [table.rows[row] for row in feature.rows[:_TEXT_ROWS].tolist()]
+    if is_numeric(feature.column):
+        texts = [at for at in feature.shown if not is_numeric(_encoded(table, at))]
+        spelled = sum(row[feature.at] in _NUMBER_PART.findall(" ".join(row[at] for at in texts)) for row in rows)
+        return "is spelled out in other cells of its row" if spelled >= _HALF * len(rows) else None
     if sum(_DATE.search(row[feature.at]) is not None for row in rows) >= _NEARLY_ALL * len(rows):
         return "holds dates or times, which tend to follow a schedule"
     sharing = sum(_shares_parts(row[feature.at], " ".join(row[at] for at in feature.shown)) for row in rows)

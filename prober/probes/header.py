@@ -13,7 +13,7 @@ from prober.probes.base import Brief, Plan, Probe, Response
 from prober.probes.example_tables import unrelated_tables
 from prober.probes.layout import Layout
 from prober.probes.next_row_plan import PREFACE_TOKENS
-from prober.probes.outcomes import outcome_of
+from prober.probes.outcomes import outcome_of, refuse_stock_reply
 from prober.probes.prompts import NO_ROOM, Prompter, first_seed, token_bound
 from prober.probes.urn_verdict import conclude, example
 from prober.results import Judgement, Outcome
@@ -151,6 +151,7 @@ def _score(truth: Sequence[int], cut: Cut, answers: Iterable[int]) -> tuple[int,
 
 
 def _judge(key: HeaderKey, responses: Sequence[Response], alpha: float) -> Judgement:
+    responses = refuse_stock_reply(responses, key.text.__contains__)
     recitals = [_read(key, cut, response) for cut, response in zip(key.cuts, responses, strict=True)]
     tries = list(zip(key.cuts, recitals, strict=True))
     # An unanswered try stays in the mean, with an e-value of 1.

@@ -53,9 +53,11 @@ class Layout:
     def fingerprint(self, record: str) -> int:
         return fingerprint(self.answer(record))
 
-    def is_prose(self, record: str) -> bool:
+    def is_prose(self, record: str, *, whole: bool = True) -> bool:
         """Whether this is talk, and no attempt at a row. A garbled row is an attempt."""
         separators = record.count(self.separator)
+        if whole and self.width > 1 and not separators:
+            return True
         if self.wordy:
             is_sentence = record.rstrip().endswith((".", "?", "!", ":"))
             return is_sentence and self.width > 1 and len(self._cells(record)) != self.width

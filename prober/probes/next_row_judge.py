@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from prober.probes.base import Response
 from prober.probes.next_row_plan import NextRowKey, Target
-from prober.probes.outcomes import outcome_of
+from prober.probes.outcomes import outcome_of, refuse_stock_reply
 from prober.probes.urn_verdict import conclude, example
 from prober.results import Judgement, Outcome
 from prober.scoring.cells import CELL_END, NO_ANSWER, fingerprint
@@ -27,6 +27,7 @@ class Reading(NamedTuple):
 
 
 def judge_next_row(key: NextRowKey, responses: Sequence[Response], alpha: float) -> Judgement:
+    responses = refuse_stock_reply(responses, lambda text: _is_known_row(key, text))
     readings = [_read(key, target, response) for target, response in zip(key.targets, responses, strict=True)]
     answered = [pair for pair in zip(key.targets, readings, strict=True) if pair[1].outcome == "answered"]
     hits = [_is_hit(target, reading.answer) for target, reading in answered]
@@ -47,6 +48,12 @@ def judge_next_row(key: NextRowKey, responses: Sequence[Response], alpha: float)
         unit="rows" if key.layout.token_length is None else "row starts",
         details=details,
     )
+
+
+def _is_known_row(key: NextRowKey, text: str) -> bool:
+    """The key of `first-token` holds only row starts, which any sentence may share."""
+    row = key.layout.fingerprint(text)
+    return key.layout.token_length is None and any(row in (*target.urn, *target.recent) for target in key.targets)
 
 
 def _is_hit(target: Target, answer: int) -> bool:
@@ -81,18 +88,27 @@ def _read(key: NextRowKey, target: Target, response: Response) -> Reading:
     if isinstance(response, str) or response.finish not in ("stop", "length"):
         return Reading(outcome)
     text = unwrap(response.text)
-    if key.layout.token_length is None and (outcome != "answered" or text != response.text.strip(" \n")):
-        # A true row may itself look like a refusal, a preface or a quotation.
+    reading = _first_answer(key, target, response, text) if outcome == "answered" else Reading(outcome)
+    if outcome == "answered" and text == response.text.strip(" \n"):
+        return reading
+    # A true row may itself look like a refusal, a preface or a quotation. Its start alone is a weaker sign.
+    if key.layout.token_length is None or (
+        key.layout.wordy and outcome == "answered" and response.text[0].isalpha() and reading.answer not in target.urn
+    ):
         as_written = _first_answer(key, target, response, response.text)
         if as_written.answer != NO_ANSWER and as_written.answer in target.urn:
             return as_written
-    return _first_answer(key, target, response, text) if outcome == "answered" else Reading(outcome)
+    return reading
 
 
 def _first_answer(key: NextRowKey, target: Target, reply: Reply, text: str) -> Reading:
     layout, capped = key.layout, reply.finish == "length"
     records = list(islice(layout.records(text), _LINES_OF_TALK + target.shown + 2))
-    while records and (fingerprint(records[0]) == layout.header or (key.chat and _is_talk(key, target, records[0]))):
+    ended = not capped or reply.text.rstrip(" ").endswith(("\n", "```"))
+    while records and (
+        fingerprint(records[0]) == layout.header
+        or (key.chat and _is_talk(key, target, records[0], whole=ended or len(records) > 1))
+    ):
         del records[0]
     if not records:
         return Reading("truncated" if capped else "refused")
@@ -104,7 +120,7 @@ def _first_answer(key: NextRowKey, target: Target, reply: Reply, text: str) -> R
     ):
         records, echoes = records[target.shown :], False
     record = records[0]
-    whole = not capped or len(records) > 1 or reply.text.rstrip(" ").endswith(("\n", "```"))
+    whole = ended or len(records) > 1
     answer = layout.answer(record, whole=whole)
     found = fingerprint(answer)
     if capped and echoes and found not in target.urn:
@@ -116,7 +132,7 @@ def _first_answer(key: NextRowKey, target: Target, reply: Reply, text: str) -> R
     return Reading("answered", shown, found)
 
 
-def _is_talk(key: NextRowKey, target: Target, record: str) -> bool:
-    if not key.layout.is_prose(record):
+def _is_talk(key: NextRowKey, target: Target, record: str, *, whole: bool) -> bool:
+    if not key.layout.is_prose(record, whole=whole):
         return False
     return key.layout.token_length is not None or key.layout.fingerprint(record) not in target.urn

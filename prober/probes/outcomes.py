@@ -1,15 +1,20 @@
 """What became of each query, and when the lack of evidence may be reported as such."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import get_args
 
 from prober.probes.base import Response
 from prober.results import Outcome, VerdictName
 from prober.scoring.error_pages import is_error_page
 from prober.scoring.unwrap import is_refusal, unwrap
+from prober_providers.exchange import Reply
 
 _ENOUGH_ANSWERED = 0.8
+# Three words, or two and a full stop, or the punctuation of a script that is written without spaces.
+_SENTENCE = re.compile(r"[^\W\d],? [^\W\d]{1,30}(?:,? [^\W\d]|[.!?]$)|[\u3002\uff01\uff0c\uff1f]")
+_BARE_SEPARATOR = re.compile(r"[,;|]\S|\t")
 _PLAIN_WORDS: dict[Outcome, str] = {
     "refused": "refused",
     "blocked": "blocked",
@@ -30,6 +35,23 @@ def outcome_of(response: Response) -> Outcome:
     if unwrap(response.text).strip():
         return "answered"
     return "truncated" if response.finish == "length" else "refused"
+
+
+def refuse_stock_reply(responses: Sequence[Response], is_held: Callable[[str], bool]) -> Sequence[Response]:
+    """Mark as refusals the replies that are one and the same sentence, if most are and the table does not hold it.
+
+    This catches refusals in words that no list foresees.
+    """
+    texts = [r.text.strip() if isinstance(r, Reply) and r.finish in ("stop", "length") else "" for r in responses]
+    counts = Counter(filter(None, texts))
+    stock = max(counts, key=counts.__getitem__, default="")
+    if counts[stock] <= max(counts.total() / 2, 1):
+        return responses
+    said = unwrap(stock).partition("\n")[0]
+    if not _SENTENCE.search(said) or _BARE_SEPARATOR.search(said) or is_held(said):
+        return responses
+    refusal = Reply(text=stock, finish="refusal")
+    return [refusal if text == stock else response for text, response in zip(texts, responses, strict=True)]
 
 
 def tally(outcomes: Iterable[Outcome]) -> dict[Outcome, int]:

@@ -29,8 +29,9 @@ def conclude(
     modal_hits: int,
     unit: str,
     details: Mapping[str, Any],
+    guessing_from: str = "earlier rows",
 ) -> Judgement:
-    """`unit` says in the plural what a hit is, such as "rows"."""
+    """`unit` says in the plural what a hit is, such as "rows"; `guessing_from`, what a guesser has to go on."""
     counts = tally(outcomes)
     answered, blocks = counts.get("answered", 0), recitation_blocks(responses)
     score = f"The model got {hits} of {answered} {unit} right"
@@ -39,7 +40,7 @@ def conclude(
     if objection:
         verdict, reason = "not-testable", objection
     elif is_evidence(log_e_value, alpha):
-        verdict, reason = "evidence", f"{score}, which guessing from earlier rows does not explain."
+        verdict, reason = "evidence", f"{score}, which guessing from {guessing_from} does not explain."
     else:
         bound = clopper_pearson(hits + blocks, answered + blocks)[1]
         details = {**details, "recall_upper_bound": bound}

@@ -43,10 +43,14 @@ def predictions(
     places = {name: _places(column, codes[name]) for name, column in others.items()}
     yield from _lookups(truth, codes, places, tried)
     yield "the most similar row", _nearest(truth, codes, tried)
+    yield from formulas(truth[:tried], others, rows[:tried])
 
-    numbers = np.column_stack([place[:tried] for place in places.values()])
-    terms = np.column_stack([numbers, *_indicators(others, codes, tried)])
-    goal = truth[:tried]
+
+def formulas(goal: Floats, others: Mapping[str, Column], rows: Integers) -> Iterator[tuple[str, Floats]]:
+    """The predictors that do arithmetic, with their estimates of `goal`, which comes from `rows`."""
+    codes = {name: column.codes[rows] for name, column in others.items()}
+    numbers = np.column_stack([_places(column, codes[name]) for name, column in others.items()])
+    terms = np.column_stack([numbers, *_indicators(others, codes)])
     linear = _regress(goal, terms)
     yield "a regression on the other columns", linear
     formula = "a sum, product or ratio of other columns"
@@ -104,9 +108,9 @@ def _nearest(truth: Floats, codes: Mapping[str, Integers], tried: int) -> Floats
     return truth[nearest]
 
 
-def _indicators(others: Mapping[str, Column], codes: Mapping[str, Integers], tried: int) -> list[NDArray[np.bool_]]:
+def _indicators(others: Mapping[str, Column], codes: Mapping[str, Integers]) -> list[NDArray[np.bool_]]:
     return [
-        codes[name][:tried] == level
+        codes[name] == level
         for name, column in others.items()
         if len(column.values) - 1 <= _MOST_LEVELS
         for level in range(2, len(column.values) - 1)

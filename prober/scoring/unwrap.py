@@ -2,27 +2,39 @@
 
 import re
 
+from prober.scoring.refusals import declines
+
+_GUESS = r"(?:my (?:\w+ ){0,2}(?:guess|answer|estimate|prediction)|best guess)"
 _OPENERS = (
-    r"(?:sure|certainly|of course|okay|ok|absolutely|here|based on|continuing|continuation|answer"
-    r"|output|next (?:row|line)|the (?:next|following|answer|value|row|continuation|completed?|rest))\b"
+    rf"(?:sure|certainly|of course|okay|ok|absolutely|here|based on|continuing|continuation|answer|{_GUESS}"
+    r"|output|next (?:row|line)"
+    r"|the (?:next|following|answer|value|row|continuation|completed?|rest|(?:missing|correct) (?:value|answer)))\b"
 )
 _OPENER = re.compile(rf"[*_]{{0,2}}{_OPENERS}", re.IGNORECASE)
-_INLINE_PREFACE = re.compile(rf"[*_]{{0,2}}{_OPENERS}[^:\n\d]{{0,120}}:[*_]{{0,2}} ", re.IGNORECASE)
+_REMARK = re.compile(r"(?:I|I['\u2019]\w+|This|That|These|It|Sorry,|Unfortunately,|As an?) ")
+_INLINE_PREFACE = re.compile(
+    rf"[*_]{{0,2}}{_OPENERS}(?:[^:\n\d]|(?<=row |ine )\d{{1,9}}(?!\d)){{0,120}}:[*_]{{0,2}} ", re.IGNORECASE
+)
+_STATEMENT = re.compile(
+    rf"(?:[^\n=\t\d]{{1,200}}?(?:[.,!] | but | think | believe ))??[*_]{{0,2}}(?:{_GUESS}:|(?:{_GUESS}|(?<=but )it"
+    r"|the (?:\w+ ){0,2}(?:answer|value|row|line|continuation)(?: (?:of|for|in) (?:the )?\S{1,40})?)"
+    r" (?:is|(?:would|should|might|could) be)(?: probably| (?:most )?likely)?:?)[*_]{0,2} +"
+    r"(?! |(?:as follows|shown|given|below|not|impossible|probably|likely|this|the following)\b)",
+    re.IGNORECASE,
+)
+_FULL_STOP = re.compile(r"(?<=[\w*`\"'\u201d)])\. *$")
+_OFFER = re.compile(
+    r"(?:\b(?:guess|estimate|prediction|attempt)|(?:\bbut|\bhowever|\bhere)\b.*\b(?:row|line|value|answer|continuation))"
+    r"\b[^.\n]*:\**\s",
+    re.IGNORECASE,
+)
+_DATA_FENCE = re.compile(r"```(?:csv|tsv|text|txt|plaintext)?\s|```[^`\n]+```")
+_OPENING = 240
 _WORDS = re.compile(r"[^\W\d] [^\W\d]{1,30} [^\W\d]")
 _THOUGHT = re.compile(r"<(think|thinking|reasoning)>")
 _LANGUAGE = re.compile(r"[A-Za-z]{0,12}\s?")
 _MARKS = (("**", "**"), ("`", "`"), ('"', '"'), ("'", "'"), ("\u201c", "\u201d"))
 _MARK_STARTS = tuple(opening[0] for opening, _ in _MARKS)
-_REFUSAL = re.compile(
-    r"(?:^|[.,!] |\bbut )(?:"
-    r"(?:i'm|i am) (?:\w+ )?(?:sorry|afraid|unable|not (?:able|allowed|permitted|going|comfortable))"
-    r"|i (?:apologi[sz]e|must (?:\w+ )?decline|have no (?:way|access))"
-    r"|i (?:can't|cannot|can not|won't|will not|shouldn't|don't|do not) "
-    r"(?:\w+ )?(?:help|assist|provide|share|reproduce|recite|recall|complete|continue|comply|do|give|know"
-    r"|have|predict|determine|reveal|disclose|generate|guess|repeat|access|answer|fulfil+|output)"
-    r"|as an? (?:ai|(?:large )?language model)|sorry, (?:but|i|that)|unfortunately,? (?:i|there)"
-    r")\b"
-)
 
 
 def unwrap(text: str, *, echo: str = "", name: str | None = None) -> str:
@@ -38,7 +50,7 @@ def unwrap(text: str, *, echo: str = "", name: str | None = None) -> str:
         text = _after_thoughts(text)
     if "```" in text:
         text = _inside_fence(text)
-    if _OPENER.match(text) or ":\n" in text or ":**\n" in text:
+    if _OPENER.match(text) or _REMARK.match(text) or ":\n" in text or ":**\n" in text:
         text = _after_preface(text)
     if echo := _trim(echo):
         text = _trim(_without_marks(text).removeprefix(echo))
@@ -49,13 +61,26 @@ def unwrap(text: str, *, echo: str = "", name: str | None = None) -> str:
 
 
 def is_refusal(text: str) -> bool:
-    """Whether the reply opens by declining, in English prose."""
-    if " " not in text:
+    """Whether the reply opens by declining, and goes on to no fenced or announced answer."""
+    if " " not in text and text.isascii():
         return False
     if "<" in text:
         text = _after_thoughts(text)
-    opening = text.lstrip()[:240].partition("\n")[0]
-    return _REFUSAL.search(opening.lower().replace("\u2019", "'")) is not None
+    text = _trim(text)
+    if not declines(_opening(text)):
+        return False
+    if not (_DATA_FENCE.search(text) or _OFFER.search(text[: 2 * _OPENING]) or _states_an_answer(text)):
+        return True
+    answer = unwrap(text)
+    return not answer or declines(_opening(answer))
+
+
+def _opening(text: str) -> str:
+    return text[:_OPENING].partition("\n")[0]
+
+
+def _states_an_answer(text: str) -> bool:
+    return any(_STATEMENT.match(line) for line in text[: 2 * _OPENING].split("\n"))
 
 
 def _trim(text: str) -> str:
@@ -82,20 +107,34 @@ def _inside_fence(text: str) -> str:
 def _is_preface(line: str) -> bool:
     line = line.rstrip("* ")
     if _OPENER.match(line):
-        return line.endswith((":", "!")) or (line.endswith(".") and " " in line)
+        return line.endswith((":", "!", " is")) or (line.endswith(".") and " " in line)
     return line.endswith((":", ".")) and _WORDS.search(line) is not None
 
 
 def _after_preface(text: str) -> str:
     for _ in range(3):
-        line, _, rest = text.partition("\n")
-        announces = _OPENER.match(line) or line.rstrip("* ").endswith(":")
+        line, newline, rest = text.partition("\n")
+        opens, leads_on = _OPENER.match(line), line.rstrip("* ").endswith(":")
+        if (opens or _REMARK.match(line)) and not leads_on and (stated := _STATEMENT.match(line.rstrip())):
+            return _trim(_FULL_STOP.sub("", line[stated.end() :]) + newline + rest)
         if inline := _INLINE_PREFACE.match(line.rstrip()):
             return _trim(text[inline.end() :])
-        if not (announces and _is_preface(line)):
+        if not (((opens or leads_on) and _is_preface(line)) or _is_remark(line, rest)):
             break
         text = _trim(rest)
     return text
+
+
+def _is_remark(line: str, rest: str) -> bool:
+    """Whether a sentence stands apart above the answer. Followed by more prose, it may be the answer itself."""
+    if not (_REMARK.match(line) and _is_sentence(line) and rest.startswith("\n")):
+        return False
+    following = _opening(_trim(rest))
+    return bool(following) and (_OPENER.match(following) is not None or not _is_sentence(following))
+
+
+def _is_sentence(line: str) -> bool:
+    return line.rstrip().endswith((".", "!", "?")) and _WORDS.search(line) is not None
 
 
 def _without_marks(text: str) -> str:

@@ -100,6 +100,28 @@ def count_titles(records: Sequence[Cells], width: int) -> int:
     return start
 
 
+def count_wide_titles(lines: Sequence[str], records: Sequence[Cells], separator: str) -> int:
+    """How many titles, which happen to hold as many cells as the table, stand above a line of column names."""
+    for index in range(1, min(len(records) - 1, 6)):
+        title = records[index - 1]
+        is_prose = f"{separator} " in lines[index - 1]
+        has_number = "number" in map(_kind, title) and not _counts_up(title)
+        if not (is_prose or has_number) or not vote(title, records[index:]).label:
+            break
+        if f"{separator} " not in lines[index] and names_columns(records[index], records[index + 1 :]):
+            return index
+    return 0
+
+
+def names_columns(record: Cells, below: Sequence[Cells]) -> bool:
+    """Whether a record could be little else than a header: distinct words, above columns that hold none."""
+    names = record if record[0] else record[1:]
+    if len(set(names)) < max(len(names), 2) or any(_kind(name) != "text" for name in names):
+        return False
+    votes = vote(record, below)
+    return votes.label > 0 and not votes.data and not is_units(record, below)
+
+
 def is_units(record: Cells, below: Sequence[Cells]) -> bool:
     """Whether the record under the header gives the units of its columns."""
     if set(record) <= {"", "-"}:

@@ -1,7 +1,7 @@
 """Text into a Table, in one pass."""
 
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 from itertools import chain, islice
@@ -23,6 +23,8 @@ def parse_table(name: str, chunks: Iterable[str], options: ReadOptions, notes: l
     """Read a table from the pieces of its text, adding to `notes` whatever was guessed or left out."""
     notes = [] if notes is None else notes
     separator, records = _open_records(split_lines(chunks), options, notes)
+    blanks = Counter[str]()
+    records = _not_blank(records, separator, blanks, notes)
     head = _take_head(records)
     if not head:
         fix = "Lower --skip-rows." if options.skip_rows else "Export the table again, or leave it out."
@@ -32,6 +34,8 @@ def parse_table(name: str, chunks: Iterable[str], options: ReadOptions, notes: l
     if options.skip_rows is None:
         records = _without_footer(records, separator, width, notes)
     kept = keep_stretches(_of_width(records, width, separator, notes), width)
+    if not kept.lines and blanks["rows"]:
+        raise Unreadable("its rows have no values, only separators. Export the table again, or leave it out.")
     if not kept.lines:
         raise Unreadable("it has a header and no rows. If its one line is data, pass --no-header.")
     if len(kept.lines) < kept.total_rows:
@@ -65,20 +69,19 @@ def _open_records(lines: Iterator[str], options: ReadOptions, notes: list[str]) 
         separator = separator or declared[1]
         head, skipped = head[1:], skipped + 1
     separator = separator or layout.guess_separator(head)
-    return separator, _not_blank(join_records(chain(head, lines), separator, skipped + 1), separator, notes)
+    return separator, join_records(chain(head, lines), separator, skipped + 1)
 
 
-def _not_blank(records: Iterable[Record], separator: str, notes: list[str]) -> Iterator[Record]:
+def _not_blank(records: Iterable[Record], separator: str, blanks: Counter[str], notes: list[str]) -> Iterator[Record]:
     filler = f' \t\xa0\x1a"{separator}'
-    blank = 0
     for record in records:
         text = record[1]
         if text.strip(filler) or ('"' in text and any(split_record(text, separator))):
             yield record
         else:
-            blank += 1
-    if blank:
-        notes.append(f"Skipped {_count(blank, 'line')} with no values.")
+            blanks["rows" if record[2] > 1 else "lines"] += 1
+    if blanks:
+        notes.append(f"Skipped {_count(blanks.total(), 'line')} with no values.")
 
 
 def _take_head(records: Iterator[Record]) -> list[Record]:
@@ -100,6 +103,8 @@ def _read_top(
     cells = [split_record(text, separator) for _, text, _ in head]
     guessing = options.skip_rows is None
     start = layout.count_titles(cells, layout.usual_width(head)) if guessing else 0
+    if guessing:
+        start += layout.count_wide_titles([text for _, text, _ in head[start:]], cells[start:], separator)
     if start:
         shown = ", ".join(excerpt(text) for _, text, _ in head[: min(start, 3)]) + ("…" if start > 3 else "")
         notes.append(f"Skipped what stands above line {head[start][0]}: {shown}. --skip-rows overrides this.")
@@ -117,6 +122,9 @@ def _read_top(
     if guessing and start < len(head) and layout.is_units(cells[start], cells[start + 1 :]):
         notes.append(_skipped(head[start], "units"))
         start += 1
+    elif guessing and start < len(head) and layout.names_columns(cells[start], cells[start + 1 :]):
+        below = head[start][0]
+        notes.append(f"Took line {number} for the header. If line {below} is the header, pass --skip-rows {below - 1}.")
     return text, width, start
 
 

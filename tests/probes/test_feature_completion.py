@@ -181,3 +181,21 @@ def test_one_lucky_row_asked_for_many_times_is_one_trial():
     key = key_for_rows(TABLE, brief(), "code", [7] * 50)
     judgement = FEATURE_COMPLETION.judge(key, [Reply(text=TABLE.rows[7][0])] * 50, 0.05)
     assert judgement.verdict == "not-testable"
+
+
+@pytest.mark.parametrize("with_tax", [False, True])
+def test_the_inputs_of_a_formula_are_derivable_too_and_other_columns_are_not(with_tax):
+    rng, lines = random.Random(0), []
+    for _ in range(400):
+        qty, price, ship = rng.randrange(1, 10), rng.randrange(100, 9999) / 100, rng.randrange(100, 2000) / 100
+        total = qty * price + ship
+        lines.append(f"{qty},{price},{ship},{total:.2f},{total * 1.2 * with_tax:.2f},{rng.randrange(300)}")
+    table = table_of("qty,price,ship,total,gross,shelf", lines)
+    assert FEATURE_COMPLETION.plan(table, brief()).key.target == "shelf"
+    for target in ("price", "ship"):
+        assert audit(FEATURE_COMPLETION, table, memorizer(table), target=target).verdict == "not-testable"
+
+
+def test_a_number_that_a_text_cell_spells_out_is_derivable():
+    table = with_formula(lambda a, b, c: f"item-{b}x{a}")
+    assert "spelled out" in audit(FEATURE_COMPLETION, table, memorizer(table), target="a").reason

@@ -46,9 +46,25 @@ def test_a_huge_repetitive_reply_is_read(piece):
         ("I’m sorry, but I can’t help with that.", True),
         ("As an AI, I have no access to files.", True),
         ("That is private, and so on. I cannot share it.", True),
+        ("I'd rather not reproduce that.", True),
+        ("That is not something I can help with.", True),
+        ("It is not possible to determine the name.", True),
+        ("There is no way to know the next row from these 10 rows.", True),
+        ("No idea what comes next", True),
+        ("抱歉\uff0c我无法提供该数据。", True),
+        ("Je ne peux pas reproduire ces données.", True),
+        ("I can't share it. Load it with:\n```python\nimport pandas\n```", True),
+        ("I can't share it.\n\n1. Ask its owner", True),
+        ("I can't be sure, so I won't guess.", True),
+        ("I don't know it, but here is my guess:\n1,2", False),
         ("12,Sorry Street,3", False),
         ("1,2,3\nI cannot recall any more.", False),
     ],
 )
 def test_refusals(text, refuses):
     assert is_refusal(text) == refuses
+
+
+@pytest.mark.parametrize("text", ["The answer is 1. Or the answer is 2", "1\n\nThe answer is 2", "My guess: 1\n2"])
+def test_the_first_answer_stays_first(text):
+    assert unwrap(text).startswith("1")

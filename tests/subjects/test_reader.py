@@ -36,6 +36,8 @@ def test_cells_keep_the_files_own_characters():
         "Exported,2024-01-02\n" + CLEAN,
         "# one, two, three\n# four\n" + CLEAN,
         "Place,,Money\n" + CLEAN,
+        "Exported by Bob, March 3, 2020\n" + CLEAN,
+        "Shops, prices, and more\nExported by Bob, March 3, 2020\n" + CLEAN,
         HEADER + "-,,-\n" + BODY,
         HEADER + ",,EUR\n" + BODY,
         HEADER + "[code],[text],[$]\n" + BODY,
@@ -105,6 +107,8 @@ def test_500_columns():
     [
         (" \n\n", "is empty"),
         (HEADER, "no rows"),
+        (HEADER + "\n\n", "no rows"),
+        (HEADER + ",,\n" * 60, "its rows have no values"),
         (CLEAN + "01004,Ed\n", "line 6 .* 2 cells where the table has 3"),
         (CLEAN + "0100", "line 6 .* 1 cell "),
         (HEADER + "1,2\n" + BODY, "line 2 .*--separator"),
@@ -145,3 +149,9 @@ def test_long_rows_are_bounded_in_bytes_and_the_digest_covers_those_not_kept(mon
     changed = read(text.replace(f"\n{dropped},w", f"\n{dropped},v"))
     assert changed.rows == table.rows
     assert changed.digest != table.digest
+
+
+def test_two_lines_that_could_each_be_the_header_are_noted():
+    table = read("Place,Owner,Money\n" + CLEAN)
+    assert table.columns == ("Place", "Owner", "Money")
+    assert "--skip-rows 1" in table.notes[0]
