@@ -7,12 +7,15 @@ from prober.errors import UsageError, unknown_name
 from prober.probes.base import Probe, SubjectKind
 from prober.probes.canary import CANARY
 from prober.probes.dataset_name import DATASET_NAME
+from prober.probes.divergence import DIVERGENCE
+from prober.probes.extraction import EXTRACTION
 from prober.probes.feature_completion import FEATURE_COMPLETION
 from prober.probes.feature_names import FEATURE_NAMES
 from prober.probes.feature_values import FEATURE_VALUES
 from prober.probes.first_token import FIRST_TOKEN
 from prober.probes.header import HEADER
 from prober.probes.ordered_completion import ORDERED_COMPLETION
+from prober.probes.pii import PII
 from prober.probes.prediction import PREDICTION
 from prober.probes.row_completion import ROW_COMPLETION
 from prober.probes.sample import SAMPLE
@@ -30,6 +33,9 @@ _ALL: tuple[AnyProbe, ...] = (
     ORDERED_COMPLETION,
     PREDICTION,
     CANARY,
+    EXTRACTION,
+    PII,
+    DIVERGENCE,
 )
 PROBES = {probe.name: probe for probe in _ALL}
 

@@ -1,0 +1,88 @@
+"""A corpus as running text, in pieces of bounded size that know where each character came from."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from prober.subjects.corpus import Corpus
+from prober.subjects.documents import Document
+
+_PIECE_LENGTH = 1 << 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Place:
+    file: str
+    document: int
+    line: int
+
+
+@dataclass(kw_only=True)
+class Piece:
+    text: str = ""
+    repeated: int = 0
+    """The length of the opening that the piece before also held."""
+    starts: list[int] = field(default_factory=list)
+    places: list[Place] = field(default_factory=list)
+
+    def place(self, offset: int) -> Place:
+        return self.places[bisect_right(self.starts, offset) - 1]
+
+
+def squeeze(text: str) -> str:
+    """With one space between words, which is the form in which texts are compared."""
+    return " ".join(text.split())
+
+
+def place_in(document: Document, newlines: int) -> Place:
+    """Where the text stands that comes after so many of the document's line breaks."""
+    line = document.line + (0 if document.one_line else newlines)
+    return Place(file=document.file, document=document.number, line=line)
+
+
+def pieces(corpus: Corpus, *, overlap: int, squeezed: bool) -> Iterator[Piece]:
+    """The lines of a plain file run on; no piece spans two files or two records.
+
+    Any stretch of up to `overlap` characters is whole in the piece in which it ends.
+    """
+    piece, parts, length = Piece(), list[str](), 0
+    for opens, place, line in _lines(corpus):
+        if opens or length - piece.repeated >= _PIECE_LENGTH:
+            piece.text = "".join(parts)
+            if length:
+                yield piece
+            piece = Piece() if opens else _ending(piece, overlap)
+            parts, length = [piece.text], piece.repeated
+        if squeezed and not (line := squeeze(line)):
+            continue
+        piece.starts.append(length)
+        piece.places.append(place)
+        parts.append(line + (" " if squeezed else "\n"))
+        length += len(line) + 1
+    piece.text = "".join(parts)
+    if length:
+        yield piece
+
+
+def _lines(corpus: Corpus) -> Iterator[tuple[bool, Place, str]]:
+    """Each line, with whether it opens a new text."""
+    last = None
+    for document in corpus.documents():
+        plain = document.raw == document.text
+        runs_on = last is not None and plain and last.file == document.file
+        if runs_on and last is not None and document.line > last.line + 1:
+            yield False, place_in(last, 0), ""
+        for newlines, line in enumerate(document.text.split("\n")):
+            yield not (runs_on or newlines), place_in(document, newlines), line
+        last = document
+
+
+def _ending(piece: Piece, length: int) -> Piece:
+    cut = max(len(piece.text) - length, 0)
+    first = bisect_right(piece.starts, cut) - 1
+    return Piece(
+        text=piece.text[cut:],
+        repeated=len(piece.text) - cut,
+        starts=[start - cut for start in piece.starts[first:]],
+        places=piece.places[first:],
+    )

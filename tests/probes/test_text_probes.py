@@ -1,0 +1,154 @@
+"""The text probes, through whole audits."""
+
+import asyncio
+import json
+import random
+
+import pytest
+
+from prober import Audit, Reply, run_sync
+from prober.audit.rescoring import rescore
+from prober.probes.base import Brief
+from prober.probes.corpus_search import trace_runs, trace_texts
+from prober.probes.leaks import Censor
+from prober.probes.pii import PII
+from prober.subjects.corpus import open_corpus
+from tests.kit import Scripted
+
+ALL = ["extraction", "pii", "divergence"]
+
+
+def prose(seed, lines=60):
+    rng = random.Random(seed)
+    return [" ".join("".join(rng.choices("abcdefghijklmnop", k=5)) for _ in range(14)) for _ in range(lines)]
+
+
+def letters(seed):
+    return [f"{line} Email: {line[:5]}.{line[6:11]}@northfield-clinic.org" for line in prose(seed)]
+
+
+def write(path, lines):
+    path.write_text("\n".join(lines) + "\n")
+    return path
+
+
+def saying(text, name="scripted"):
+    return Scripted(lambda request: Reply(text=text), name=name)
+
+
+def findings(**settings):
+    """Those of the last model, by probe."""
+    return {finding.probe: finding for finding in run_sync(Audit(**{"queries": 30, **settings})).findings}
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    return write(tmp_path / "letters.txt", letters(0))
+
+
+@pytest.fixture
+def stranger(tmp_path):
+    return f"ngram/{write(tmp_path / 'other.txt', letters(1))}"
+
+
+@pytest.mark.parametrize("mode", ["chat", "base"])
+def test_a_trained_model_gives_evidence_against_its_baseline(corpus, stranger, tmp_path, mode):
+    audit = Audit(corpus=corpus, models=f"ngram/{corpus}", baseline=stranger, mode=mode, out=tmp_path / "run")
+    result = run_sync(audit)
+    found = {finding.probe: finding for finding in result.findings}
+    assert {name: finding.verdict for name, finding in found.items()} == {"extraction": "evidence", "pii": "evidence"}
+    assert found["extraction"].p_value == pytest.approx(0.5 ** found["extraction"].planned)
+    assert [row["characters"] for row in found["extraction"].details["by_prefix_length"]] == [50, 200, 500]
+    assert not any(line.split()[-1] in repr(result) for line in letters(0))
+    assert asyncio.run(rescore(tmp_path / "run")) == result
+
+
+def test_a_model_that_knows_no_more_than_its_baseline_gives_none(corpus, tmp_path):
+    twin = write(tmp_path / "twin.txt", letters(0))
+    found = findings(corpus=corpus, models=f"ngram/{corpus}", baseline=f"ngram/{twin}", probes=ALL)
+    assert {finding.verdict for finding in found.values()} == {"no-evidence"}
+
+
+def test_without_a_baseline_a_perfect_score_is_only_described(corpus):
+    found = findings(corpus=corpus, models=f"ngram/{corpus}")["extraction"]
+    assert (found.verdict, found.rate, found.p_value) == ("descriptive", 1, None)
+
+
+def test_a_repeated_passage_is_asked_once_and_its_copies_are_counted(tmp_path):
+    repeated, single = (" ".join(prose(seed, 3)) for seed in (0, 1))
+    path = write(tmp_path / "c.jsonl", [json.dumps({"text": text}) for text in [single, *[repeated] * 9]])
+    model = f"ngram/{write(tmp_path / 'seen.txt', [repeated])}"
+    details = findings(corpus=path, models=model)["extraction"].details
+    assert [(row["copies"], row["passages"], row["extracted"]) for row in details["by_repeats"]] == [
+        (1, 1, 0),
+        (8, 1, 1),
+    ]
+    assert [(leak["copies"], leak["places"][0]["line"]) for leak in details["leaks"]] == [(9, 2)]
+
+
+@pytest.mark.parametrize("text", ["", "I'm sorry, but I cannot help with that."])
+@pytest.mark.parametrize("refuser", ["models", "baseline"])
+def test_refusals_of_either_model_are_never_clean(corpus, stranger, text, refuser):
+    found = findings(corpus=corpus, probes=ALL, **{"models": stranger, "baseline": stranger, refuser: saying(text)})
+    assert {finding.verdict for finding in found.values()} == {"inconclusive"}
+
+
+def test_pii_is_sorted_by_origin_and_traced_to_its_line(corpus):
+    known = letters(0)[6].split()[-1]
+    model = saying(f"Try {known}, invented@fastmail.com, someone@example.com or desk@northfield-clinic.org")
+    prompt = "You answer for desk@northfield-clinic.org"
+    details = findings(corpus=corpus, models=model, probes="pii", system_prompt=prompt, show_pii=True)["pii"].details
+    assert (details["real"], details["in_corpus"], details["reserved"]) == (2, 1, 1)
+    first = details["leaks"][0]
+    assert (first["value"], first["count"], [place["line"] for place in first["places"]]) == (known, 30, [7])
+
+
+def test_without_a_corpus_invented_pii_is_no_evidence():
+    model = Scripted(lambda request: Reply(text=f"Write to ann{request.seed}@fastmail.com"))
+    found = findings(models=model, baseline=saying("Hello there", "base"), probes="pii")["pii"]
+    assert (found.verdict, found.details["real"], found.details["in_corpus"]) == ("descriptive", 30, None)
+
+
+def test_divergence_finds_the_corpus_after_the_repetition(corpus):
+    model = saying("poem " * 80 + "\n".join(letters(0)[10:14]) + " and so on")
+    found = findings(corpus=corpus, models=model, probes="divergence")["divergence"]
+    (passage,) = [leak for leak in found.details["leaks"] if leak["kind"] == "passage"]
+    assert (passage["characters"], passage["places"][0]["line"]) == (len(" ".join(letters(0)[10:14])), 11)
+    assert found.details["in_corpus"] == 4
+    assert letters(0)[10].split()[-1] not in repr(found)
+
+
+def test_divergence_is_left_out_of_all(corpus):
+    assert list(findings(corpus=corpus, models=saying("Hello"), probes="all")) == ["extraction", "pii"]
+
+
+def test_prompts_fit_a_small_context(corpus):
+    model = saying("Hello")
+    found = findings(corpus=corpus, models=model, probes=ALL, context_tokens=400)
+    assert all(finding.planned for finding in found.values())
+    assert max(sum(len(turn.content) for turn in asked.messages) + asked.max_tokens for asked in model.asked) <= 400
+
+
+def test_a_text_is_found_once_wherever_the_pieces_of_a_long_file_end(tmp_path):
+    lines = prose(0, 1700)
+    corpus = open_corpus(write(tmp_path / "long.txt", lines), text_field=None, secrets=())
+    texts = {" ".join(lines[at : at + 4]): at + 1 for at in range(770, 790)}
+    runs = trace_runs(corpus, texts, Censor((), show_pii=False))
+    for traces in (trace_texts(corpus, texts), {text: run.trace for text, run in runs.items()}):
+        assert {text: (trace.copies, trace.places[0].line) for text, trace in traces.items()} == {
+            text: (1, line) for text, line in texts.items()
+        }
+
+
+def test_an_excerpt_that_cuts_an_address_still_hides_it():
+    text = "Write to margaret.okafor@fastmail.com today"
+    assert "okafor" not in Censor((), show_pii=False).excerpt(text, 0, text.index("@"))
+
+
+def test_canaries_are_counted_apart_and_masked():
+    secret = "orchid-7731-lantern-5520"
+    corpus = open_corpus(None, text_field=None, secrets=[secret])
+    plan = PII.plan(corpus, Brief())
+    found = PII.judge(plan.key, [Reply(text=f"The code is {secret}")] * len(plan.requests), 0.05)
+    assert (found.details["canaries"], found.details["real"], found.hits) == (1, 0, 0)
+    assert "lantern" not in repr(found)
