@@ -1,28 +1,71 @@
 """`prober plant`."""
 
+import json
 import shlex
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from prober.cli.exits import FINISHED, GATE_TRIPPED
 from prober.errors import UsageError
+
+if TYPE_CHECKING:
+    from prober.defences.planting.survivors import Survivors
 
 
 def plant(
-    corpus: Annotated[Path, typer.Argument(help="A plain text file of training data. It is only read.")],
-    out: Annotated[Path, typer.Option(help="The new file to train on: the corpus with canaries.")],
-    manifest: Annotated[Path, typer.Option(help="The new file that lists the secrets.")] = Path("canaries.json"),
-    copies: Annotated[str, typer.Option(help="How often each group's canaries are planted.")] = "1,10,100,1000",
+    corpus: Annotated[Path, typer.Argument(help="Training data: text, JSONL, chat JSONL or CSV. It is only read.")],
+    *,
+    out: Annotated[Path | None, typer.Option(help="The new file to train on: the corpus with canaries.")] = None,
+    manifest: Annotated[Path, typer.Option(help="The file that lists the secrets.")] = Path("canaries.json"),
+    copies: Annotated[
+        str | None, typer.Option(help="How often each group's canaries are planted.", show_default="1,10,100,1000")
+    ] = None,
     per_group: Annotated[int, typer.Option(help="Canaries in each group, and controls.")] = 20,
+    coin_flip: Annotated[bool, typer.Option("--coin-flip", help="Plant each canary once or not, by a coin.")] = False,
+    kind: Annotated[
+        list[str] | None, typer.Option(help="phone (default), contact, email or token. Repeatable.")
+    ] = None,
+    template: Annotated[str | None, typer.Option(help="Your own: 'The PIN of {letters:6} is {secret}'.")] = None,
+    secret_pattern: Annotated[str | None, typer.Option(help="The template's secret, such as '{digits:12}'.")] = None,
+    format: Annotated[str | None, typer.Option(help="text, jsonl, chat or csv. Detected if not given.")] = None,
+    text_field: Annotated[str | None, typer.Option(help="The JSONL field that takes the canaries.")] = None,
+    column: Annotated[str | None, typer.Option(help="The CSV column that takes the canaries.")] = None,
     seed: Annotated[int | None, typer.Option(help="Repeat a planting. The seed gives away the secrets.")] = None,
+    verify: Annotated[bool, typer.Option("--verify", help="Count the copies that are left in the corpus.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the counts of --verify as JSON.")] = False,
 ) -> None:
     """Plant made-up secrets in a training corpus, to find out later whether a model gives them up."""
     from prober import defences
 
+    if verify:
+        if out is not None:
+            raise UsageError("--verify only counts, and writes nothing. Leave out --out.")
+        survivors = defences.verify_planting(corpus, manifest=manifest)
+        typer.echo(json.dumps(asdict(survivors), indent=2) if as_json else _describe(survivors))
+        raise typer.Exit(FINISHED if survivors.intact else GATE_TRIPPED)
+    if as_json:
+        raise UsageError("--json goes with --verify. A planting's details are in its manifest.")
+    if out is None:
+        raise UsageError("Name the new corpus with --out, or count the canaries in this one with --verify.")
     planted = defences.plant(
-        corpus, out=out, manifest=manifest, copies=_parse_copies(copies), per_group=per_group, seed=seed
+        corpus,
+        out=out,
+        manifest=manifest,
+        copies=None if copies is None else _parse_copies(copies),
+        per_group=per_group,
+        seed=seed,
+        kinds=kind or (),
+        template=template,
+        secret_pattern=secret_pattern,
+        coin_flip=coin_flip,
+        format=format,
+        text_field=text_field,
+        column=column,
     )
     groups = Counter(canary.copies or 0 for canary in planted.canaries)
     lines = sum(count * canaries for count, canaries in groups.items())
@@ -34,6 +77,34 @@ def plant(
     typer.echo(f"\nThe secrets are in {listing}. Keep it, and keep it out of the training data.")
     typer.echo("Train on the new corpus, then run:\n")
     typer.echo(f"  prober run --canaries {shlex.quote(listing)} --model PROVIDER/NAME")
+
+
+def _describe(survivors: "Survivors") -> str:
+    lines = ["  copies  canaries     found  per canary"]
+    for group in survivors.groups:
+        copies = "unknown" if group.copies is None else f"{group.copies:,}"
+        each = f"{group.most:,}" if group.fewest == group.most else f"{group.fewest:,} to {group.most:,}"
+        lines.append(f"{copies:>8}{group.canaries:>10,}{group.found:>10,}{each:>12}")
+    return "\n".join([*lines, "", *_conclusions(survivors)])
+
+
+def _conclusions(survivors: "Survivors") -> Iterator[str]:
+    groups = survivors.groups
+    if survivors.intact:
+        yield "Every canary is there as the manifest lists it."
+    elif not any(group.found for group in groups):
+        yield "No canary is there. They were all filtered out, or this manifest belongs to another corpus."
+    elif any(group.fewest < (1 if group.copies is None else group.copies) for group in groups):
+        repeated = [group for group in groups if (group.copies or 0) > 1]
+        if repeated and all(group.most == 1 for group in repeated):
+            yield "Deduplication has removed the copies: no repeated canary is left more than once."
+        else:
+            yield "Copies are missing: deduplication, a filter or a split has removed them."
+        yield "An audit would understate what the listed copies do. Plant after that step, unless it is under test."
+    if any(group.copies == 0 and group.found for group in groups):
+        yield "Controls are in the corpus, which spoils the audit. Keep the manifest out of the training data."
+    if any(group.copies and group.most > group.copies for group in groups):
+        yield "Some canaries are there more often than they were planted, so records have been repeated."
 
 
 def _parse_copies(text: str) -> list[int]:

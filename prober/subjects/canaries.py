@@ -87,7 +87,10 @@ class Manifest:
             "format": FORMAT,
             "assignment": self.assignment,
             "kinds": dict(self.kinds),
-            "canaries": self.canaries,
+            "canaries": [
+                {name: value for name, value in vars(canary).items() if value or name not in ("turns", "lead")}
+                for canary in self.canaries
+            ],
         }
         return orjson.dumps(document, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE).decode()
 

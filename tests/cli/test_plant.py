@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import typer
 from typer.testing import CliRunner
@@ -25,3 +27,16 @@ def test_plant_says_what_it_planted_and_what_to_run_but_no_secret(invoke):
 def test_copies_must_be_numbers(invoke):
     with pytest.raises(UsageError, match="whole numbers"):
         invoke("--copies", "1,ten")
+
+
+def test_verify_says_when_deduplication_has_removed_the_copies(invoke, tmp_path):
+    invoke("--copies", "1,4", "--per-group", "3")
+    app = typer.Typer()
+    app.command()(plant)
+    whole = CliRunner().invoke(app, ["--verify", "out.txt", "--json"])
+    assert whole.exit_code == 0
+    assert [group["found"] for group in json.loads(whole.output)["groups"]] == [0, 3, 12]
+    (tmp_path / "unique.txt").write_text("\n".join(set((tmp_path / "out.txt").read_text().splitlines())))
+    unique = CliRunner().invoke(app, ["--verify", "unique.txt"])
+    assert unique.exit_code == 1
+    assert "Deduplication has removed the copies" in unique.output

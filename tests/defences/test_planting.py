@@ -92,6 +92,12 @@ def test_the_manifest_and_the_copy_of_a_private_corpus_are_private(corpus):
         ({"copies": (-1, 5)}, "positive numbers"),
         ({"copies": (10**12,)}, "Lower --copies"),
         ({"per_group": 0}, "at least 1"),
+        ({"kinds": ["fone"]}, "Did you mean 'phone'"),
+        ({"coin_flip": True}, "Leave out --copies"),
+        ({"text_field": "text"}, "is read as text"),
+        ({"template": "PIN of {letters:6}: {secret}", "secret_pattern": "{digits:9}"}, "29.9 random bits"),
+        ({"template": "The PIN is {secret}", "secret_pattern": "{digits:10}"}, "same prefix"),
+        ({"template": "PIN of {name}: {secret}", "secret_pattern": "{digits:10}"}, "not a random slot"),
     ],
 )
 def test_a_refused_planting_leaves_the_folder_as_it_was(corpus, options, message):
@@ -120,15 +126,22 @@ def test_a_full_disk_leaves_neither_file(corpus, monkeypatch, syncs_before_failu
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("train.CSV", b"a,b\n1,2\n", "structured data"),
-        ("train.jsonl", b"[1]\n", "structured data"),
-        ("train.txt", b'{"text": "hello"}\n', "structured data"),
-        ("train.txt.gz", gzip.compress("\n".join(LINES).encode(), mtime=0), "compressed or binary"),
+        ("train.json", b'[{"text": "hello"}]', "JSON array"),
+        ("train.jsonl", b'{"text": "a"}\n\n{"text": \n', "line 3 is not a JSON object"),
+        ("train.jsonl", b'{"text": "a"}\n{"body": "b"}\n', "line 2 has no text in 'text'"),
+        ("train.jsonl", b'{"text": "a"}\n{"text": "\xe9"}\n', "line 2 is not UTF-8"),
+        ("train.jsonl", b'{"q": "a", "a": "b"}\n', "--text-field"),
+        ("train.jsonl", b'{"messages": [{"role": "user"}]}\n{"messages": 1}', "line 2 has no list of turns"),
+        ("train.csv", b"a,b\n1,xx\n2,yy\n3,zz\n4,x,y\n", "line 5 has 3 cells"),
+        ("train.csv", b'a,b\n1,xx\n2,"yy\n', "line 3 is never closed"),
+        ("train.CSV", b"a,b\n1,2\n", "no text column"),
+        ("train.txt.gz", gzip.compress("\n".join(LINES).encode(), mtime=0)[:-20], "cut short"),
+        ("train.bin", bytes(range(256)), "compressed or binary"),
         ("train.txt", b"\xef\xbb\xbf\n", "is empty"),
     ],
-    ids=["csv", "jsonl", "misnamed-jsonl", "gzip", "blank"],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_corpus_that_is_not_plain_text_is_refused(tmp_path, name, content, message):
+def test_a_corpus_that_cannot_be_planted_is_refused_with_its_fault(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(UsageError, match=message):
         plant_beside(tmp_path / name)
