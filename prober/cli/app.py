@@ -12,15 +12,17 @@ from prober.cli.dedup import dedup
 from prober.cli.demo import demo
 from prober.cli.inspect import inspect
 from prober.cli.plant import plant
+from prober.cli.redact import redact
 from prober.cli.run import run
 from prober.cli.sandbox import sandbox
+from prober.cli.scan import scan
 from prober.cli.score import score
 from prober.errors import ProberError
 from prober.report.text import printable
 from prober.version import VERSION
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (demo, run, score, inspect, plant, dedup, sandbox):
+for command in (demo, run, score, inspect, plant, dedup, scan, redact, sandbox):
     app.command()(command)
 
 

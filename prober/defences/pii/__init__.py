@@ -2,5 +2,7 @@
 
 from prober.defences.pii.finder import PiiFinder
 from prober.defences.pii.matches import PiiMatch, mask
+from prober.defences.pii.redacting import Redactor, redact
+from prober.defences.pii.scanning import scan
 
-__all__ = ["PiiFinder", "PiiMatch", "mask"]
+__all__ = ["PiiFinder", "PiiMatch", "Redactor", "mask", "redact", "scan"]

@@ -57,14 +57,17 @@ class PiiFinder:
         """`text` with every match in the form that is safe to show."""
         return replaced(text, self.find(text), mask)
 
-    def settled(self, text: str) -> int:
-        """The length of a start of `text` that can be searched alone, with the same result whatever follows."""
-        line_start = max(text.rfind("\n"), text.rfind("\r")) + 1
+    def settled(self, text: str, beyond: int = 0) -> int:
+        """The length of a start of `text` that can be searched alone, with the same result whatever follows.
+
+        It is 0 if there is none longer than `beyond`.
+        """
+        line_start = max(text.rfind("\n", beyond), text.rfind("\r", beyond)) + 1
         if not self._patterns:
-            for found in _WORD_END_BACKWARDS.finditer(text[line_start:][::-1]):
+            for found in _WORD_END_BACKWARDS.finditer(text[max(line_start, beyond - 2) :][::-1]):
                 end = len(text) - found.start()
                 pair = text[end - 3 : end - 1]
-                escaped = "\\" in text[max(end - 7, 0) : end]
+                escaped = "\\" in text[max(end - 7, line_start) : end]
                 if not (escaped or pair in _CUE_ENDINGS or self._secrets.may_continue(pair)):
                     return end
         return line_start

@@ -46,7 +46,7 @@ class KnownSecrets:
         for letter, group in groupby(spellings, lambda each: each[depth : depth + 1]):
             if letter:
                 alike = list(group)
-                shared = commonprefix(alike)
+                shared = commonprefix(alike)  # noqa: RUF071 (these are not paths)
                 rest = self._tree(alike, len(shared)) if len(alike) > 1 else ""
                 branches.append(self._gap.join(shared[depth:]) + rest)
         optional = "?" if len(spellings[0]) == depth else ""

@@ -1,0 +1,133 @@
+"""`prober scan`, and the finder's flags that it shares with `prober redact`."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from prober.cli import exits
+from prober.errors import UsageError
+from prober.report.text import printable
+
+if TYPE_CHECKING:
+    from prober.defences.pii import PiiFinder
+
+Patterns = Annotated[
+    list[str] | None, typer.Option("--pattern", metavar="NAME=REGEX", help="A kind of your own. May be repeated.")
+]
+ManifestPath = Annotated[Path | None, typer.Option("--manifest", help="A canary manifest, whose secrets are found.")]
+Region = Annotated[str, typer.Option(help="The country whose phone numbers need no country code, or none.")]
+
+_Finding = dict[str, Any]
+_HEADINGS = {"real": "Real PII", "canary": "Canaries", "reserved": "Reserved for examples"}
+
+
+def scan(
+    paths: Annotated[list[Path], typer.Argument(help="Text files, or folders of them. They are only read.")],
+    pattern: Patterns = None,
+    manifest: ManifestPath = None,
+    region: Region = "US",
+    show_pii: Annotated[bool, typer.Option("--show-pii", help="Show the values unmasked.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    fail_on_pii: Annotated[bool, typer.Option("--fail-on-pii", help="Exit with 1 if there is real PII.")] = False,
+) -> int:
+    """Find phone numbers, e-mail addresses, card numbers, IBANs and keys in files."""
+    from prober.subjects.documents import corpus_files
+    from prober.subjects.limits import Unreadable
+
+    finder = build_finder(pattern, manifest, region)
+    files = list(dict.fromkeys(file for path in paths for file in corpus_files(path)))
+    output = _JsonOutput() if as_json else _TextOutput()
+    counts: dict[str, Counter[str]] = {origin: Counter() for origin in _HEADINGS}
+    unreadable = []
+    for file in files:
+        try:
+            for batch in _findings(file, finder, show_pii):
+                output.show(batch)
+                for finding in batch:
+                    counts[finding["origin"]][finding["kind"]] += 1
+        except Unreadable as error:
+            unreadable.append({"file": str(file), "reason": str(error)})
+            typer.echo(printable(str(error.about(str(file)))), err=True)
+    output.finish(len(files), counts, unreadable)
+    if fail_on_pii and counts["real"]:
+        return exits.GATE_TRIPPED
+    return exits.INCOMPLETE if unreadable else exits.FINISHED
+
+
+def build_finder(patterns: list[str] | None, manifest: Path | None, region: str) -> "PiiFinder":
+    from prober.defences.pii import PiiFinder
+    from prober.subjects.canaries import read_manifest
+
+    named: dict[str, str] = {}
+    for pattern in patterns or []:
+        name, _, regex = pattern.partition("=")
+        if not regex or name in named:
+            raise UsageError(f"--pattern is {pattern!r}. Write NAME=REGEX, with a different name for each pattern.")
+        named[name] = regex
+    secrets = []
+    if manifest:
+        listed = read_manifest(manifest)
+        secrets = [form for canary in listed.canaries for form in (canary.secret, listed.target(canary))]
+    return PiiFinder(patterns=named, secrets=secrets, region=None if region.lower() == "none" else region)
+
+
+def _findings(file: Path, finder: "PiiFinder", show_pii: bool) -> Iterator[list[_Finding]]:
+    from prober.defences.pii import mask
+    from prober.defences.pii.scanning import locate
+    from prober.defences.pii.sources import TextSource
+
+    for batch in locate(TextSource(file), finder):
+        yield [
+            {
+                "file": str(file),
+                "line": line,
+                "column": column,
+                "kind": match.kind,
+                "origin": match.origin,
+                "value": match.text if show_pii else mask(match),
+            }
+            for line, column, match in batch
+        ]
+
+
+class _TextOutput:
+    def __init__(self) -> None:
+        from prober.cli.screen import Screen
+
+        self._screen = Screen()
+
+    def show(self, batch: list[_Finding]) -> None:
+        self._screen.out("\n".join(map(self._line, batch)))
+
+    def finish(self, files: int, counts: dict[str, Counter[str]], unreadable: list[dict[str, str]]) -> None:
+        self._screen.out(f"\nFiles read: {files - len(unreadable):,} of {files:,}")
+        for origin, kinds in counts.items():
+            detail = ", ".join(f"{kind} {count:,}" for kind, count in kinds.most_common())
+            self._screen.out(f"{_HEADINGS[origin]}: {kinds.total():,}{f' ({detail})' if kinds else ''}")
+
+    @staticmethod
+    def _line(finding: _Finding) -> str:
+        note = "" if finding["origin"] == "real" else f"  ({finding['origin']})"
+        return printable("{file}:{line}:{column}  {kind}  {value}".format_map(finding) + note)
+
+
+class _JsonOutput:
+    """One document, written as it grows."""
+
+    def __init__(self) -> None:
+        from prober.cli.screen import print_json
+
+        self._print = print_json
+        self._separator = ""
+        self._print('{"format": 1, "matches": [')
+
+    def show(self, batch: list[_Finding]) -> None:
+        self._print(self._separator + ",\n".join(map(json.dumps, batch)))
+        self._separator = ","
+
+    def finish(self, files: int, counts: dict[str, Counter[str]], unreadable: list[dict[str, str]]) -> None:
+        self._print(f'], "files": {files}, "counts": {json.dumps(counts)}, "unreadable": {json.dumps(unreadable)}}}')
