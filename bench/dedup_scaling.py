@@ -7,7 +7,8 @@ from pathlib import Path
 
 from prober.defences import dedup
 
-SMALL = 1000
+# Enough to overflow the tally of passages, so that both sizes pay for its second pass.
+SMALL = 4000
 PAIRS = 500
 rng = random.Random(0)
 VOCABULARY = ["".join(rng.choices("abcdefghijklmnopqrstuvwxyz", k=6)) for _ in range(20_000)]
