@@ -7,7 +7,7 @@ from pathlib import Path
 
 from prober.defences import dedup
 
-# Enough to overflow the tally of passages, so that both sizes pay for its second pass.
+# A corpus that overflows the tally of passages is read once more. Only the unrelated one does so at both sizes.
 SMALL = 4000
 PAIRS = 500
 rng = random.Random(0)
