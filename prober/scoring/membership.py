@@ -1,0 +1,32 @@
+"""How well a score tells planted canaries from controls, and what that proves about privacy."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+
+
+def auc(planted: Sequence[float], controls: Sequence[float]) -> float:
+    """The chance that a planted canary outscores a control. A tie counts half."""
+    ranked = sorted(controls)
+    beaten = sum(bisect_left(ranked, score) + bisect_right(ranked, score) for score in planted) / 2
+    return beaten / (len(planted) * len(controls))
+
+
+def true_positive_rate(planted: Sequence[float], controls: Sequence[float]) -> float:
+    """The share of planted canaries above the lowest threshold that at most 1% of the controls exceed."""
+    threshold = sorted(controls, reverse=True)[len(controls) // 100]
+    return sum(score > threshold for score in planted) / len(planted)
+
+
+def guess_members(planted: Sequence[bool]) -> tuple[int, int]:
+    """Call the first quarter planted and the last quarter not. Gives the number of right guesses, and of all."""
+    each = len(planted) // 4
+    return sum(planted[:each]) + each - sum(planted[len(planted) - each :]), 2 * each
+
+
+def epsilon_lower_bound(right: int, guesses: int, alpha: float) -> float:
+    """The largest epsilon that so many right guesses at fair coins refute, at delta = 0 (Steinke et al., 2023)."""
+    from scipy.special import betaincinv
+
+    accuracy = float(betaincinv(right, guesses - right + 1, alpha)) if right else 0.0
+    return math.log(accuracy / (1 - accuracy)) if accuracy > 0.5 else 0.0
