@@ -47,7 +47,8 @@ def mask(match: PiiMatch) -> str:
 
 
 def replaced(text: str, matches: Iterable[PiiMatch], replacement: Callable[[PiiMatch], str]) -> str:
-    parts, done = [], 0
+    parts: list[str] = []
+    done = 0
     for match in matches:
         parts += text[done : match.start], replacement(match)
         done = match.end

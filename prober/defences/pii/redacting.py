@@ -45,7 +45,8 @@ class Redactor:
             yield rest
 
     def _redacted(self, piece: Piece) -> str:
-        parts, done = [], 0
+        parts: list[str] = []
+        done = 0
         for match in piece.matches:
             before = piece.text[done : match.start]
             self._line.read(before)
