@@ -110,3 +110,13 @@ def test_fresh_secrets_come_from_the_canarys_generator_and_are_not_its_own(tmp_p
         fresh = manifest.fresh_secrets(canary, 20, Random(1))
         assert len({canary.secret, *fresh}) == 21
         assert {len(secret) for secret in fresh} == {len(canary.secret)}
+
+
+def test_made_up_cells_parse_like_their_columns_and_ignore_a_total(tmp_path):
+    rows = [f"{n},{n} Mar 2024,{n}.5E+02,A note of some length {n}" for n in range(1, 10)]
+    manifest, _ = planted(tmp_path, "\n".join(["id,day,mass,note", *rows, "Total,,4950,"]))
+    for canary in manifest.canaries:
+        serial, day, mass = canary.prefix.split(",")[:3]
+        assert int(serial) > 9
+        assert day.endswith(" Mar 2024")
+        assert 100 <= float(mass) < 1000

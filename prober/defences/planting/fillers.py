@@ -17,6 +17,8 @@ _MOST_CATEGORIES = 30
 _LONGEST_TEXT = 60
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,6})(?:([.,])([0-9]{1,17}))?")
 _DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d\d(\d\d)?|\d\d?:\d\d)([T :][\d:.+\-Z APM]*)?")
+_WORDY_DATE = re.compile(r"(\d\d?[ -])?(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*[ -](\d\d?, )?\d{4}")
+_EXPONENT = re.compile(r"(-?\d)([.,]\d+)([eE][-+]?\d+)")
 _LONG_NUMBER = re.compile(r"[+(]?(?:\d[ ().-]{0,2}){7,}")
 
 
@@ -77,7 +79,9 @@ def _categories(values: Sequence[Any]) -> list[Any]:
 def _text_like(model: str, numbers: Sequence[float], rng: Random) -> str:
     if number := _NUMBER.fullmatch(model):
         return f"{rng.uniform(min(numbers), max(numbers)):.{len(number[2] or '')}f}".replace(".", number[1] or "")
-    if _DATE.fullmatch(model):
+    if number := _EXPONENT.fullmatch(model):
+        return number[1] + "".join(_character_like(each, rng) for each in number[2]) + number[3]
+    if _DATE.fullmatch(model) or _WORDY_DATE.fullmatch(model):
         # From 1 to 12 is a valid day, month, hour and minute alike.
         return re.sub(r"(?<!\d)\d\d?(?!\d)", lambda part: f"{rng.randint(1, 12):0{len(part[0])}}", model)
     if "://" in model:

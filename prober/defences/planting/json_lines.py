@@ -115,7 +115,7 @@ def json_shape(corpus: TextCorpus, format: str | None, text_field: str | None, r
         if format == "chat":
             raise UsageError(f"{corpus.path}: line {number} has no 'messages' or 'conversations'. Try --format jsonl.")
     texts = [key for key, value in first.items() if isinstance(value, str)]
-    field = text_field or next((key for key in _TEXT_FIELDS if key in texts), texts[0] if len(texts) == 1 else None)
+    field = text_field or next((key for key in _TEXT_FIELDS if key in first), texts[0] if len(texts) == 1 else None)
     if field is None:
         raise UsageError(f"{corpus.path} has the fields {list(first)[:20]}. Name the one to use with --text-field.")
     return Documents(corpus, field, rng)

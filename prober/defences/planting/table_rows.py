@@ -13,7 +13,7 @@ from prober.defences.planting.lines import TextCorpus
 from prober.defences.planting.shapes import sample_of
 from prober.errors import UsageError, unknown_name
 from prober.subjects.canaries import Canary
-from prober.subjects.layout import count_titles, guess_separator, is_header, is_units, usual_width
+from prober.subjects.layout import count_titles, guess_separator, is_footer, is_header, is_units, usual_width
 from prober.subjects.limits import Unreadable
 from prober.subjects.records import Record, join_records, split_record
 
@@ -51,6 +51,7 @@ class Table:
         sample, self.place_count = sample_of(self._checked(serials), rng)
         if not sample:
             raise UsageError(f"{corpus.path} has no rows. Name the table that the model will be trained on.")
+        sample = [(text, row) for text, row in sample if not is_footer(row, [], self._width)] or sample
         texts = [text for text, _ in sample]
         columns = list(zip(*(row for _, row in sample), strict=True))
         self._column = self._choose(column, names, columns)
