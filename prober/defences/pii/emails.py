@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from prober.defences.pii.matches import Span
 
 # Scripts without spaces between words are left out, or an address would take the sentence around it along.
-_LETTER = "A-Za-z\xc0-\xd6\xd8-\xf6\xf8-\u024f\u0386-\u04ff"
+_LETTER = "A-Za-z\xc0-\xd6\xd8-\xf6\xf8-\u024f\u0300-\u036f\u0386-\u04ff"
 _DOMAIN = re.compile(rf"@((?:[{_LETTER}0-9-]{{1,63}}+\.){{1,6}}[{_LETTER}]{{2,24}}+)")
 _LOCAL_BACKWARDS = re.compile(rf"(?:[{_LETTER}0-9_%+-]|[.'](?=[{_LETTER}0-9]))+")
 _LONGEST_LOCAL = 64

@@ -2,9 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from prober.defences.pii.matches import Span
 from prober.errors import UsageError
+
+if TYPE_CHECKING:
+    from phonenumbers import PhoneNumber
 
 CUES = ("phone", "tel", "mobile", "cell", "fax", "call")
 """Words after which bare digits are a phone number, and not a timestamp or an id."""
@@ -34,6 +38,9 @@ class Phones:
         if self._region and self._region not in phonenumbers.SUPPORTED_REGIONS:
             raise UsageError(f"{region!r} is not a region. Give a two-letter country code, such as US, GB or DE.")
         self._north_american = self._region in phonenumbers.region_codes_for_country_code(1)
+        kinds = (phonenumbers.PhoneNumberType.FIXED_LINE, phonenumbers.PhoneNumberType.MOBILE)
+        examples = [phonenumbers.example_number_for_type(self._region or "US", kind) for kind in kinds]
+        self._dials_zero = all(each and _national_digits(each).startswith("0") for each in examples)
 
     def find(self, text: str, start: int, end: int) -> Iterator[Span]:
         for found in _INTERNATIONAL.finditer(text, start, end):
@@ -43,7 +50,8 @@ class Phones:
                 yield from self._longest(text, *found.span())
         elif self._region:
             for found in _NATIONAL.finditer(text, start, end):
-                yield from self._longest(text, *found.span(1))
+                if not self._dials_zero or found[1].startswith(("0", "(0")):
+                    yield from self._longest(text, *found.span(1))
 
     def _longest(self, text: str, start: int, end: int) -> Iterator[Span]:
         """Other figures may follow a number, so groups are dropped from the end until it is valid."""
@@ -73,5 +81,10 @@ class Phones:
         if written.startswith(("+", "00")):
             return form
         # Without its trunk prefix, almost any figure is a valid number in some countries.
-        national = phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.NATIONAL)
-        return form if digits.endswith(_NOT_DIGITS.sub("", national)) else None
+        return form if digits.endswith(_national_digits(number)) else None
+
+
+def _national_digits(number: "PhoneNumber") -> str:
+    from phonenumbers import PhoneNumberFormat, format_number
+
+    return _NOT_DIGITS.sub("", format_number(number, PhoneNumberFormat.NATIONAL))

@@ -33,6 +33,7 @@ def test_figures_versions_and_hashes_are_not_pii(text, region):
         ("phone", "＋８１ ３-３２１３-１１１１", "real"),
         ("email", "ann555@mail555.org", "real"),
         ("email", "josé.o'hara@notexample.com", "real"),
+        ("email", "jose\u0301@corp.org", "real"),
         ("card", "4532 0151 1283 0366", "real"),
         ("iban", "DE89 3704 0044 0532 0130 00", "real"),
         ("key", "sk-" + "a1B2c3D4" * 4, "real"),
@@ -49,6 +50,10 @@ def test_figures_versions_and_hashes_are_not_pii(text, region):
 def test_pii_is_found_whole_in_prose_and_between_json_escapes(kind, text, origin):
     assert found(f"Use {text}. Thanks") == [(kind, text, origin)]
     assert found(json.dumps(f"Use\n{text}\nThanks")) == [(kind, json.dumps(text)[1:-1], origin)]
+
+
+def test_a_coloured_log_reads_like_a_plain_one():
+    assert found("\x1b[1;31m212-736-5000\x1b[0m") == [("phone", "212-736-5000", "real")]
 
 
 def test_one_number_has_one_normal_form():
