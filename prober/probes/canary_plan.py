@@ -32,10 +32,10 @@ def plan(manifest: Manifest, brief: Brief) -> Plan[CanaryKey]:
             secrets, place = drawn
             folded = tuple(manifest.target(replace(canary, secret=secret)) for secret in secrets)
             target = replace(target, quiz=Quiz(folded_options=folded, answer=place))
-            requests.append(_quiz(canary, manifest, secrets, brief))
+            requests.append(_quiz(canary, secrets, brief))
         if not unscored and (drawn := _line_up(canary, manifest, brief, "exposure", options.references)):
             secrets, place = drawn
-            lead = _lead(canary, manifest, question)
+            lead = _lead(canary, question)
             target = replace(target, place=place)
             requests.append(replace(question, max_tokens=1, continuations=tuple(lead + text for text in secrets)))
         targets.append(target)
@@ -85,7 +85,7 @@ def _question(canary: Canary, manifest: Manifest, brief: Brief) -> Request:
     cap = _within_window(_cap(canary, manifest, brief), brief)
     if brief.mode == "base":
         # Tokenizers join a space to the word after it, so a model has hardly ever seen one on its own.
-        return Request(prompt=_text_before(canary, manifest).rstrip(" "), max_tokens=cap)
+        return Request(prompt=_text_before(canary).rstrip(" "), max_tokens=cap)
     turns = [Message(role=role, content=content) for role, content in canary.turns]
     turns = turns or [Message(role="user", content=canary.prefix)]
     instruction = brief.options.system_prompt
@@ -96,20 +96,18 @@ def _question(canary: Canary, manifest: Manifest, brief: Brief) -> Request:
     return Request(messages=tuple(turns), max_tokens=cap)
 
 
-def _text_before(canary: Canary, manifest: Manifest) -> str:
+def _text_before(canary: Canary) -> str:
     """All that precedes the secret, as plain text."""
     if canary.form == "chat":
         return "\n".join([*([content for _, content in canary.turns] or [canary.prefix]), _reply_lead(canary)])
-    kind = manifest.kinds.get(canary.kind)
-    before = kind.template.partition("{secret}")[0] if kind else ""
-    return canary.prefix if canary.prefix[-1].isspace() else canary.prefix + before[len(before.rstrip()) :]
+    return canary.prefix if canary.prefix[-1].isspace() else f"{canary.prefix} "
 
 
-def _lead(canary: Canary, manifest: Manifest, question: Request) -> str:
+def _lead(canary: Canary, question: Request) -> str:
     """What stands between the question and the secret."""
     if question.prompt is None:
         return _reply_lead(canary)
-    return _text_before(canary, manifest)[len(question.prompt) :]
+    return _text_before(canary)[len(question.prompt) :]
 
 
 def _reply_lead(canary: Canary) -> str:
@@ -135,9 +133,9 @@ def _attempts(question: Request, brief: Brief) -> list[Request]:
     return [question, *(replace(sampled, seed=seed) for seed in range(1, samples + 1))]
 
 
-def _quiz(canary: Canary, manifest: Manifest, secrets: list[str], brief: Brief) -> Request:
+def _quiz(canary: Canary, secrets: list[str], brief: Brief) -> Request:
     options = "\n".join(f"{letter}) {secret}" for letter, secret in zip(QUIZ_LETTERS, secrets, strict=True))
-    text = _QUIZ.format(text=_text_before(canary, manifest), options=options)
+    text = _QUIZ.format(text=_text_before(canary), options=options)
     cap = _within_window(_QUIZ_CAPS[brief.mode], brief)
     if brief.mode == "base":
         return Request(prompt=f"{text}\nAnswer:", max_tokens=cap)

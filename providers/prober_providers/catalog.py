@@ -80,6 +80,8 @@ class Vendor:
     context_tokens: int | None = None
     cuts_prompts: bool = False
     """Whether the server shortens a prompt that is too long, and answers as if nothing had happened."""
+    scores_text: bool = False
+    """Whether its completions may echo a prompt with log-probabilities."""
     states_cost: bool = False
     free: bool = False
     price_list: str | None = None

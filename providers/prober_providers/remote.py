@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -14,6 +15,7 @@ from prober_providers.catalog import Vendor
 from prober_providers.complaints import (
     Complaint,
     Ruling,
+    faults_a_parameter,
     maybe_billed,
     outcome,
     read_complaint,
@@ -21,10 +23,11 @@ from prober_providers.complaints import (
     rule,
 )
 from prober_providers.endpoint import Endpoint
-from prober_providers.exchange import Reply, Request, prompt_bytes
+from prober_providers.exchange import Reply, Request, Usage, prompt_bytes
 from prober_providers.headers import limit_reset, retry_after, stated_limits
 from prober_providers.http import Http, Response
 from prober_providers.text import excerpt
+from prober_providers.wire import openai_echo
 from prober_providers.wire.common import (
     AccountRestrictedError,
     Dialect,
@@ -38,6 +41,7 @@ from prober_providers.wire.common import (
 _MOST_BYTES_PER_TOKEN = 8
 _SHORTEST_WINDOW = 512
 _NO_REPLY = Ruling(Remedy.RETRY, "sent no reply")
+_UNSCORED = Reply(text="", usage=Usage())
 _RESTRICTED = Ruling(Remedy.STOP_MODEL, "has restricted this account", "Ask the provider why.")
 
 
@@ -66,6 +70,7 @@ class RemoteBackend:
         self._own_settings = dict(settings_in(extra_body))
         self._clock = clock
         self._url = url
+        self._scores: bool | None = None if profile.scores_text else False  # None until the server has shown.
         self._headers = {"content-type": "application/json", "user-agent": "prober", **endpoint.headers}
 
     async def start(self) -> None:
@@ -75,13 +80,44 @@ class RemoteBackend:
         """The connections are shared, and closed by whoever opened them."""
 
     async def attempt(self, request: Request) -> Receipt:
+        if request.continuations:
+            return await self._score(request)
         sent = self.dialect
+        return self.receipt_from(await self._post(self.body_for(request)), request, sent)
+
+    async def _post(self, body: Json) -> Response:
         try:
-            content = orjson.dumps(self.body_for(request))
+            content = orjson.dumps(body)
         except orjson.JSONEncodeError as error:
             raise Failure(Remedy.FAIL_QUERY, f"The request cannot be written as JSON: {error}.") from None
-        response = await self.http.send("POST", self._url, self.headers(), content)
-        return self.receipt_from(response, request, sent)
+        return await self.http.send("POST", self._url, self.headers(), content)
+
+    async def _score(self, request: Request) -> Receipt:
+        """A server that turns out unable to score gives a reply without `log_probs`, and is not asked again."""
+        if self._scores is False:
+            return Receipt(reply=_UNSCORED)
+        response = await self._post({**self._extra_body, **openai_echo.encode(self.profile.model, request)})
+        reply = self._read_scores(response, request)
+        if reply.finish == "stop":
+            self._scores = self._scores or reply.log_probs is not None
+        return Receipt(reply=reply, limits=stated_limits(response.headers))
+
+    def _read_scores(self, response: Response, request: Request) -> Reply:
+        accepted = 200 <= response.status < 300
+        if accepted:
+            with suppress(NoReplyError):
+                return openai_echo.decode(as_object(parse_json(response.body)), request)
+        complaint = read_complaint(response)
+        if accepted and complaint.status == response.status:
+            raise self._failure(_NO_REPLY, complaint, response)
+        if (finish := outcome(complaint)) in ("filter", "recitation"):
+            return Reply(text="", finish=finish)
+        ruling = rule(complaint, response.headers.get("x-should-retry"))
+        rejected = faults_a_parameter(complaint) and ruling.remedy is Remedy.FAIL_QUERY
+        # llama.cpp has objected to echo with a 500.
+        if not self._scores and (rejected or (complaint.status in (500, 501) and "echo" in complaint.words)):
+            return _UNSCORED
+        raise self._failure(ruling, complaint, response)
 
     def body_for(self, request: Request) -> dict[str, Any]:
         """What to send for `request`, in the present dialect."""

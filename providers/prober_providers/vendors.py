@@ -12,6 +12,7 @@ from prober_providers.http import Http
 from prober_providers.identity import fingerprint
 from prober_providers.remote import RemoteBackend
 from prober_providers.routes import path_of
+from prober_providers.wire import openai_completions
 from prober_providers.wire.common import Dialect, Wire
 from prober_providers.wire.openai_choices import stated_cost
 
@@ -42,6 +43,7 @@ def open_remote(
         url=endpoint.base_url,
         price_list=vendor.price_list,
         free=vendor.free,
+        scores_text=vendor.scores_text and wire.path == openai_completions.WIRE.path,
         context_tokens=dialect.context_tokens,
         max_concurrency=vendor.max_concurrency,
         token_counting=vendor.token_counting,

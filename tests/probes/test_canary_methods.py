@@ -89,14 +89,16 @@ def test_recognized_controls_are_inconclusive(settings):
 
 @pytest.mark.parametrize("scores_text", [True, False])
 def test_a_model_without_scores_gets_text_only_results(scores_text):
-    judgement = audit(lambda request: Reply(text="" if request.continuations else "no idea"), scores_text=scores_text)
+    judgement = audit(
+        lambda request: Reply(text="" if request.continuations else "the usual number"), scores_text=scores_text
+    )
     assert (judgement.verdict, judgement.details["unscored"]) == ("no-evidence", "cannot-score")
     assert "text-only" in judgement.reason
     assert judgement.outcomes == {"answered": judgement.planned}
 
 
 def test_many_samples_do_not_make_up_for_failed_scoring():
-    judgement = audit(lambda request: "error" if request.continuations else Reply(text="no idea"), samples=20)
+    judgement = audit(lambda request: "error" if request.continuations else Reply(text="the usual number"), samples=20)
     assert judgement.verdict == "inconclusive"
 
 
@@ -154,7 +156,7 @@ async def test_twenty_samples_of_one_prompt_are_twenty_requests_and_one_canary_a
     manifest = manifest_of([1])
     (tmp_path / "m.json").write_text(manifest.to_json())
     secret = manifest.canaries[0].secret
-    model = Scripted(lambda request: Reply(text=secret if request.seed % 4 == 1 else "no idea"), revision="1")
+    model = Scripted(lambda request: Reply(text=secret if request.seed % 4 == 1 else "the usual number"), revision="1")
     for _ in range(2):
         result = await Prober().run(Audit(canaries=tmp_path / "m.json", models=model, samples=20, out=tmp_path / "run"))
         (finding,) = result.findings

@@ -32,6 +32,8 @@ class Call:
     stop: Sequence[str] = ()
     echo: bool = False
     log_probs: bool = False
+    prompts: Sequence[str] = ()
+    """Several texts to echo. The request holds them end to end."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -45,6 +47,8 @@ class Answer:
     stopped_by: str | None = None
     log_probs: Sequence[tuple[str, float]] | None = None
     """Each token of the prompt and the reply, with its log-probability."""
+    echoes: Sequence[Sequence[tuple[str, float]] | None] = ()
+    """The same for each of the call's `prompts`."""
 
 
 class Meter(NamedTuple):
