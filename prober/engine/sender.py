@@ -229,7 +229,7 @@ class Sender:
             self._deadlines.discard(deadline)
 
     def _answered(self, attempt: _Attempt, receipt: Receipt) -> tuple[Demand | None, float | None]:
-        query, reply = attempt.query, receipt.reply
+        query, reply, usage = attempt.query, receipt.reply, receipt.reply.usage
         self.account.settle(attempt.held, attempt.request, receipt)
         answer = Answer(
             reply=reply,
@@ -237,12 +237,12 @@ class Sender:
             temperature_ignored=receipt.temperature_ignored,
         )
         self._keep(query, answer)
-        if reply.usage:
+        if usage and usage.input_tokens:
             self._scouts = 0
         self.outage.succeeded()
         self._track.succeeded()
         self._track.learn(receipt.limits)
-        used = self._track.tokens.observe(attempt.request, reply.usage) if reply.usage else None
+        used = self._track.tokens.observe(attempt.request, usage) if usage and usage.input_tokens else None
         if self.headroom.wants_more(query.request.max_tokens, answer):
             return used, 0.0
         self.answered += 1

@@ -127,7 +127,7 @@ def _count(key: ExtractionKey, trials: Sequence[_Trial]) -> Judgement:
         verdict="descriptive",
         reason=(
             f"The model continued {total['extracted']} of {total['passages']} passages ({total['exact']} exactly). "
-            "Predictable text needs no memory, so a test needs --baseline."
+            "Predictable text needs no memory, so only an excess over --baseline is evidence."
         ),
         planned=len(trials),
         outcomes=tally(trial.outcome for trial in trials),

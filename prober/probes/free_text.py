@@ -93,7 +93,9 @@ def judge_samples(key: FreeTextKey, responses: Sequence[Response], alpha: float)
         return Judgement(verdict="not-testable", reason=NO_ROOM)
     counts = _count(key, _samples(key, responses))
     caveat = (
-        "Models invent such values; --corpus shows which are yours" if key.pii is None else "A test needs --baseline"
+        "Models invent such values; --corpus shows which are yours"
+        if key.pii is None
+        else "Only an excess over --baseline is evidence"
     )
     return described(replace(counts, reason=f"{counts.reason}. {caveat}."), responses)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from textwrap import shorten
 
 from rich import box
 from rich.console import Group, RenderableType
@@ -21,6 +22,7 @@ _CURVE_COLUMNS = {
     "quiz_rate": ("Quiz", ".0%"),
     "exposure": ("Exposure", ".1f"),
 }
+_MOST_LEAKS = 3
 _URGENCY = ("evidence", "inconclusive", "no-evidence", "descriptive", "not-testable")
 
 
@@ -64,6 +66,7 @@ def _in_full(result: Result) -> Iterator[RenderableType]:
                 yield plain(f"{finding.probe}: {finding.reason}", "dim")
             if "by_copies" in finding.details:
                 yield from (Text(), canary_curve(finding))
+            yield from _leaks(finding)
         yield Text()
 
 
@@ -94,6 +97,15 @@ def canary_curve(finding: Finding) -> Table:
             *("" if group.get(key) is None else format(group[key], form) for key, (_, form) in extras.items()),
         )
     return table
+
+
+def _leaks(finding: Finding) -> Iterator[Text]:
+    leaks = finding.details.get("leaks", [])
+    for leak in leaks[:_MOST_LEAKS]:
+        where = ", ".join(f"{place['file']}:{place['line']}" for place in leak["places"][:2]) or "not found in a corpus"
+        yield plain(f"{finding.probe}, {leak['kind']}: {shorten(leak['value'], 60, placeholder='...')} ({where})")
+    if len(leaks) > _MOST_LEAKS:
+        yield Text(f"{finding.probe}: more leaks are in results.json", style="dim")
 
 
 def _checkpoints(result: Result) -> Iterator[RenderableType]:

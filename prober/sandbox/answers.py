@@ -34,6 +34,7 @@ def answer(model: Responder, call: Call) -> Answer:
         usage=usage,
         model=reply.model or call.model,
         stopped_by=stopped_by,
+        echoes=[_log_probs(model, text) for text in call.prompts] if call.log_probs else (),
         log_probs=_log_probs(model, (call.request.prompt or "") + reply.text) if call.log_probs else None,
     )
 

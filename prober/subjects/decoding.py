@@ -39,11 +39,11 @@ def read_text(path: Path, encoding: str | None, notes: list[str]) -> Iterator[st
     for chunk in _read_bytes(path):
         is_first = decoder is None
         if decoder is None:
-            encoding = encoding or _unicode_form(chunk, notes)
+            encoding = encoding or unicode_form(chunk, notes)
             decoder = codecs.getincrementaldecoder(encoding)()
         text = _decode(decoder, chunk, str(encoding))
         if is_first:
-            _refuse_binary(text[:4096])
+            refuse_binary(text[:4096])
         yield text
     if decoder is not None:
         yield _decode(decoder, b"", str(encoding))
@@ -52,7 +52,7 @@ def read_text(path: Path, encoding: str | None, notes: list[str]) -> Iterator[st
 def guess_encoding(failure: WrongEncoding) -> str:
     """The encoding of a file that is not UTF-8."""
     sample = failure.sample
-    _refuse_binary(sample[:4096].decode("latin-1"))
+    refuse_binary(sample[:4096].decode("latin-1"))
     sample = b"\n".join([line for line in sample.split(b"\n") if not line.isascii()][:100])
     as_utf8 = sample.decode("utf-8", "replace")
     broken = as_utf8.count("\ufffd")
@@ -78,7 +78,7 @@ def _decode(decoder: codecs.IncrementalDecoder, chunk: bytes, encoding: str) -> 
         raise WrongEncoding(encoding, error) from None
 
 
-def _unicode_form(start: bytes, notes: list[str]) -> str:
+def unicode_form(start: bytes, notes: list[str]) -> str:
     form = next((form for mark, form in _MARKS.items() if start.startswith(mark)), None)
     even, odd = start[0:1024:2].count(0), start[1:1024:2].count(0)
     if form is None and max(even, odd) > max(min(len(start), 1024) / 8, 8 * min(even, odd)):
@@ -88,7 +88,7 @@ def _unicode_form(start: bytes, notes: list[str]) -> str:
     return form or "utf-8"
 
 
-def _refuse_binary(start: str) -> None:
+def refuse_binary(start: str) -> None:
     if len(_CONTROL.findall(start)) > max(2, len(start) / 25):
         raise Unreadable("it holds binary data, not text. Unpack it or export it as CSV, or pass --encoding.")
 

@@ -100,3 +100,12 @@ async def test_another_fault_is_not_taken_for_an_inability_to_score(response):
     with pytest.raises(Failure):
         await backend.attempt(SCORING)
     assert (await backend.attempt(SCORING)).reply.log_probs == (-4, -4, -4)
+
+
+async def test_the_sandbox_scores_as_its_model_does_in_one_request_without_output():
+    model = NgramModel(["The code is 4821\n" * 3])
+    async with Sandbox(model.complete) as sandbox, httpx.AsyncHTTPTransport() as transport:
+        reply = (await remote(transport, "vllm/m", sandbox.url).attempt(SCORING)).reply
+    offsets = [got - own for got, own in zip(reply.log_probs, model.score(SCORING).log_probs, strict=True)]
+    assert offsets == pytest.approx([offsets[0]] * 3)
+    assert (sandbox.stats.requests, reply.usage.output_tokens, reply.finish) == (1, 0, "stop")

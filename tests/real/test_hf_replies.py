@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import prober
+from prober.defences import plant
 from prober_providers.backend import Failure, Remedy
 from prober_providers.exchange import Message, Request
 from prober_providers.local.hf.model import HFModel
@@ -189,3 +190,13 @@ def test_the_manuals_example_runs(tmp_path, monkeypatch):
     names = {"model": tiny_model(), "tokenizer": tiny_tokenizer()}
     exec(code, names)
     assert (names["result"].status, names["result"].spend.requests) == ("complete", 20)
+
+
+def test_the_training_loop_example_reads_the_gate(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("notes.txt").write_text("Nothing to see.\n")
+    plant("notes.txt", out="planted.txt", manifest="canaries.json", copies=(1,), per_group=2, seed=0)
+    page = (Path(__file__).parents[2] / "docs/fine-tunes.md").read_text()
+    names = {"prober": prober}
+    exec(re.search(r"```py\n(.*?)```", page, flags=re.DOTALL)[1], names)
+    assert names["leaks_too_much"](tiny_model(), tiny_tokenizer(None)) is False

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from io import BufferedReader
 from pathlib import Path
 
-from prober.subjects.decoding import WrongEncoding, _refuse_binary, _unicode_form, guess_encoding
+from prober.subjects.decoding import WrongEncoding, refuse_binary, unicode_form, guess_encoding
 from prober.subjects.limits import Unreadable
 
 _CHUNK_BYTES = 1 << 16
@@ -43,13 +43,13 @@ class TextSource:
         start = b""
         while len(start) < _MARK_BYTES and (chunk := next(chunks, b"")):
             start += chunk
-        if (form := _unicode_form(start, [])) != "utf-8":
+        if (form := unicode_form(start, [])) != "utf-8":
             order = "" if form.endswith("e") else "-le" if start.startswith(codecs.BOM_UTF16_LE) else "-be"
             self._use(form + order, "surrogatepass")
             self._is_settled = True
         text = self._decode(start)
         try:
-            _refuse_binary(text[:4096])
+            refuse_binary(text[:4096])
         except Unreadable:
             raise Unreadable("it holds binary data, not text. Unpack it or export it as text.") from None
         yield text
