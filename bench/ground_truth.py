@@ -5,6 +5,7 @@ import random
 import sys
 import tempfile
 import time
+from contextlib import chdir
 from pathlib import Path
 
 import torch
@@ -90,8 +91,8 @@ def main():
     options, start = parser.parse_args(), time.perf_counter()
     rng = random.Random(options.seed)
     torch.manual_seed(options.seed)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        folder = Path()
         tables = [write_table(folder / f"{table}.csv", rng) for table in ("trained", "unseen")]
         passages, manifest = write_corpus(folder, rng, options.seed)
         rows = tables[0].read_text().splitlines(keepends=True)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from prober.probes.base import Response
 from prober.probes.feature_completion_key import FeatureKey, Question
 from prober.probes.named_cells import as_read, read_value
-from prober.probes.outcomes import outcome_of, refuse_stock_reply
+from prober.probes.outcomes import is_stuck, outcome_of, refuse_stock_reply
 from prober.probes.urn_verdict import conclude, example
 from prober.results import Judgement, Outcome
 from prober.scoring.cells import NO_ANSWER, NUMBER, canonical, fingerprint
@@ -60,7 +60,7 @@ def _read(key: FeatureKey, question: Question, response: Response) -> _Reading:
         value = value.removesuffix(".")
     answer = fingerprint(canonical(value))
     # A true value may itself read like a refusal.
-    if outcome != "answered" and not question.share(answer):
+    if is_stuck(response) or (outcome != "answered" and not question.share(answer)):
         return _Reading(question, outcome)
     if response.finish == "length" and "\n" not in response.text.lstrip() and response.text.rstrip().endswith(value):
         return _Reading(question, "truncated")

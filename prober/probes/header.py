@@ -13,7 +13,7 @@ from prober.probes.base import Brief, Plan, Probe, Response
 from prober.probes.example_tables import unrelated_tables
 from prober.probes.layout import Layout
 from prober.probes.next_row_plan import PREFACE_TOKENS
-from prober.probes.outcomes import outcome_of, refuse_stock_reply
+from prober.probes.outcomes import is_stuck, outcome_of, refuse_stock_reply
 from prober.probes.prompts import NO_ROOM, Prompter, first_seed, token_bound
 from prober.probes.urn_verdict import conclude, example
 from prober.results import Judgement, Outcome
@@ -208,7 +208,7 @@ def _read(key: HeaderKey, cut: Cut, response: Response) -> Recital:
     text, capped = response.text, response.finish == "length"
     # The true end of the row may itself look like a refusal, a preface or a quotation.
     if not text.startswith(f"{rest}\n"):
-        if outcome != "answered":
+        if outcome != "answered" or is_stuck(response):
             return Recital(outcome)
         text = unwrap(text, echo=key.text[: cut.at])
         if capped and key.text[: cut.at].startswith(text):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from prober.probes.base import Response
 from prober.probes.next_row_plan import NextRowKey, Target
-from prober.probes.outcomes import outcome_of, refuse_stock_reply
+from prober.probes.outcomes import is_stuck, outcome_of, refuse_stock_reply
 from prober.probes.urn_verdict import conclude, example
 from prober.results import Judgement, Outcome
 from prober.scoring.cells import CELL_END, NO_ANSWER, fingerprint
@@ -111,7 +111,7 @@ def _first_answer(key: NextRowKey, target: Target, reply: Reply, text: str) -> R
     ):
         del records[0]
     if not records:
-        return Reading("truncated" if capped else "refused")
+        return Reading("answered" if is_stuck(reply) else "truncated" if capped else "refused")
     echoes = target.shown > 1 and len(records) > 1 and fingerprint(records[0].strip()) == target.shown_ends[0]
     if (
         echoes

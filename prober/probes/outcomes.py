@@ -12,6 +12,7 @@ from prober.scoring.unwrap import is_refusal, unwrap
 from prober_providers.exchange import Reply
 
 _ENOUGH_ANSWERED = 0.8
+_STUCK_LINES = 16
 # Three words, or two and a full stop, or the punctuation of a script that is written without spaces.
 _SENTENCE = re.compile(r"[^\W\d],? [^\W\d]{1,30}(?:,? [^\W\d]|[.!?]$)|[\u3002\uff01\uff0c\uff1f]")
 _BARE_SEPARATOR = re.compile(r"[,;|]\S|\t")
@@ -32,9 +33,14 @@ def outcome_of(response: Response) -> Outcome:
         return "blocked"
     if response.finish == "refusal" or is_refusal(response.text) or is_error_page(response.text):
         return "refused"
-    if unwrap(response.text).strip():
+    if unwrap(response.text).strip() or is_stuck(response):
         return "answered"
     return "truncated" if response.finish == "length" else "refused"
+
+
+def is_stuck(reply: Reply) -> bool:
+    """Small base models can fill the whole cap with blank lines. That is their attempt, and more room would not help."""
+    return reply.finish == "length" and reply.text.isspace() and reply.text.count("\n") >= _STUCK_LINES
 
 
 def refuse_stock_reply(responses: Sequence[Response], is_held: Callable[[str], bool]) -> Sequence[Response]:

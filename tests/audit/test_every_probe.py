@@ -62,3 +62,10 @@ def test_samples_come_back_as_a_frame_and_a_file(table, tmp_path):
     ]
     with pytest.raises(UsageError, match="check the names"):
         result.samples(model="another")
+
+
+def test_a_base_model_stuck_on_blank_lines_has_missed(table):
+    model = Scripted(lambda request: Reply(text="\n" * request.max_tokens, finish="length"))
+    model.mode = "base"
+    result = run_sync(Audit(tables=table, models=model, probes="all", queries=40))
+    assert [finding.verdict for finding in result.findings[:4]] == ["no-evidence"] * 4
