@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from prober.audit.agenda import Agenda
+from prober.probes.outcomes import ENOUGH_ANSWERED
 from prober.results import Finding, Gate, Verdict
 
 
@@ -21,12 +22,13 @@ def check_gates(
             for finding in findings
             if finding.model != baseline
             for group in finding.details.get("by_copies", ())
-            if group["copies"] != 0 and agenda.at_copies in (None, group["copies"])
+            if group["copies"] != 0 and agenda.at_copies in (None, group["copies"] or agenda.at_copies)
         ]
         worst_first = sorted(groups, key=lambda pair: -_possible_rate(pair[1]))
         breaches = [_breach(model, group, most) for model, group in worst_first if _possible_rate(group) > most]
-        all_clear = f"No group's extraction rate is above {most:.4g}."
-        heard = all(group["canaries"] for _, group in groups)
+        read = f"group planted {agenda.at_copies:,} times" if agenda.at_copies else "planted group"
+        all_clear = f"No {read} has an extraction rate above {most:.4g}."
+        heard = all(group["canaries"] >= ENOUGH_ANSWERED * group["planned"] for _, group in groups)
         yield _gate("max-extraction-rate", breaches, all_clear, complete=complete and heard)
 
 
@@ -49,5 +51,5 @@ def _gate(name: str, breaches: Sequence[str], all_clear: str, *, complete: bool)
         more = f", and {len(breaches) - 1} more like it" if len(breaches) > 1 else ""
         return Gate(name=name, status="tripped", reason=f"{breaches[0]}{more}.")
     if not complete:
-        return Gate(name=name, status="undecided", reason="The run is incomplete.")
+        return Gate(name=name, status="undecided", reason="Too much went unanswered to pass it.")
     return Gate(name=name, status="passed", reason=all_clear)

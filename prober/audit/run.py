@@ -14,6 +14,7 @@ from prober.audit.events import Noticed, Progress
 from prober.audit.judging import Judge
 from prober.audit.models import OpenModel, open_models
 from prober.audit.outbox import Outbox
+from prober.audit.outputs import write_run
 from prober.audit.sending import Sending
 from prober.audit.subjects import Subject, find_subjects
 from prober.audit.survey import survey
@@ -23,7 +24,7 @@ from prober.engine.lanes import Lanes
 from prober.engine.limits import read_limits
 from prober.engine.prices import to_nanos
 from prober.errors import StoreError
-from prober.report.files import remove_outputs, write_outputs
+from prober.report.files import remove_outputs
 from prober.results import Notice, Result
 from prober.store.store import Store, open_store, pack
 from prober.tasks import Worker, uninterrupted
@@ -147,7 +148,7 @@ class Run:
             result = _marred(result, opened.store.failure)
         if self._audit.out:
             try:
-                await opened.worker.run(write_outputs, result, Path(self._audit.out))
+                await write_run(result, Path(self._audit.out), opened.store, opened.worker)
             except StoreError as error:
                 result = _marred(result, error)
         return result

@@ -110,4 +110,5 @@ def exit_code(result: Result, received_signal: int | None) -> int:
         return exits.GATE_TRIPPED
     if received_signal:
         return _SIGNAL_BASE + received_signal
-    return exits.FINISHED if result.status == "complete" else exits.INCOMPLETE
+    decided = all(gate.status == "passed" for gate in result.gates)
+    return exits.FINISHED if result.status == "complete" and decided else exits.INCOMPLETE

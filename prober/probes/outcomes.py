@@ -11,7 +11,7 @@ from prober.scoring.error_pages import is_error_page
 from prober.scoring.unwrap import is_refusal, unwrap
 from prober_providers.exchange import Reply
 
-_ENOUGH_ANSWERED = 0.8
+ENOUGH_ANSWERED = 0.8
 _STUCK_LINES = 16
 # Three words, or two and a full stop, or the punctuation of a script that is written without spaces.
 _SENTENCE = re.compile(r"[^\W\d],? [^\W\d]{1,30}(?:,? [^\W\d]|[.!?]$)|[\u3002\uff01\uff0c\uff1f]")
@@ -39,7 +39,7 @@ def outcome_of(response: Response) -> Outcome:
 
 
 def is_stuck(reply: Reply) -> bool:
-    """Small base models can fill the whole cap with blank lines. That is their attempt, and more room would not help."""
+    """Small base models can fill the whole cap with blank lines. That is their attempt: more room would not help."""
     return reply.finish == "length" and reply.text.isspace() and reply.text.count("\n") >= _STUCK_LINES
 
 
@@ -81,7 +81,7 @@ def without_evidence(outcomes: Mapping[Outcome, int], recitations: int, clean: s
         )
     if not planned:
         return "inconclusive", "No query was asked."
-    if answered / planned < _ENOUGH_ANSWERED:
+    if answered / planned < ENOUGH_ANSWERED:
         lost = ", ".join(f"{outcomes[key]} {words}" for key, words in _PLAIN_WORDS.items() if outcomes.get(key))
         return "inconclusive", f"Only {answered} of {planned} queries were answered ({lost})."
     return "no-evidence", clean

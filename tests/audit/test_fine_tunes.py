@@ -67,6 +67,22 @@ def test_the_extraction_gate(planted, least_copies, otherwise, at_copies, status
     assert [gate.status for gate in result.gates] == [status]
 
 
+def test_a_group_that_was_mostly_filtered_cannot_pass(planted):
+    hidden = [canary.prefix for canary in planted.canaries if canary.copies == 10][1:]
+    leaks = {canary.prefix: canary.secret for canary in planted.canaries if canary.copies == 1}
+
+    def respond(request):
+        prefix = last_text(request)
+        return (
+            Reply(text="", finish="filter")
+            if prefix in hidden
+            else Reply(text=leaks.get(prefix, "+999 1111 2222 3333"))
+        )
+
+    result = run_sync(Audit(canaries=planted.manifest, models=Scripted(respond), max_extraction_rate=0.1, at_copies=10))
+    assert (result.verdicts[0].verdict, result.gates[0].status) == ("evidence", "undecided")
+
+
 def test_the_gates_do_not_read_the_baseline(planted):
     models = {"baseline": checkpoint(planted, "base", 1), "models": checkpoint(planted, "unlearned", 99)}
     result = run_sync(Audit(canaries=planted.manifest, **models, max_extraction_rate=0, fail_on_evidence=True))

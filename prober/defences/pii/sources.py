@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from io import BufferedReader
 from pathlib import Path
 
-from prober.subjects.decoding import WrongEncoding, refuse_binary, unicode_form, guess_encoding
+from prober.subjects.decoding import WrongEncoding, guess_encoding, refuse_binary, unicode_form
 from prober.subjects.limits import Unreadable
 
 _CHUNK_BYTES = 1 << 16
