@@ -43,6 +43,8 @@ class _Turns:
     def __init__(self) -> None:
         self.numbers: dict[tuple[str, str], int] = {}
         self._digests: list[bytes] = []
+        self._by_object: dict[int, int] = {}
+        """Requests share their example turns, and outlive this, so most turns are known by identity."""
 
     def encode(self, request: Request) -> tuple[bytes, dict[str, Any]]:
         """The request's digest, and its stored form. Defaults are left out, so that a new field changes neither."""
@@ -54,12 +56,13 @@ class _Turns:
             stored["prompt"] = request.prompt
         digest = hashlib.sha256(orjson.dumps(stored, option=orjson.OPT_SORT_KEYS))
         if request.messages is not None:
-            stored["turns"] = [self._number(turn["role"], turn["content"]) for turn in request.messages]
+            stored["turns"] = [self._by_object.get(id(turn)) or self._number(turn) for turn in request.messages]
             digest.update(b"".join([self._digests[number] for number in stored["turns"]]))
         return digest.digest()[:_DIGEST_BYTES], stored
 
-    def _number(self, role: str, content: str) -> int:
-        number = self.numbers.setdefault((role, content), len(self.numbers))
+    def _number(self, turn: Message) -> int:
+        role, content = turn["role"], turn["content"]
+        number = self._by_object[id(turn)] = self.numbers.setdefault((role, content), len(self.numbers))
         if number == len(self._digests):
             self._digests.append(hashlib.sha256(f"{role}:{content}".encode()).digest())
         return number

@@ -12,6 +12,7 @@ from prober.cli.dedup import dedup
 from prober.cli.demo import demo
 from prober.cli.inspect import inspect
 from prober.cli.plant import plant
+from prober.cli.process import collect_garbage_seldom
 from prober.cli.redact import redact
 from prober.cli.run import run
 from prober.cli.sandbox import sandbox
@@ -58,6 +59,7 @@ def _complain(message: str) -> int:
 
 
 def main() -> None:
+    collect_garbage_seldom()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

@@ -1,5 +1,6 @@
 """What a command may do to its process, and the library never does."""
 
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -30,3 +31,8 @@ def environment() -> dict[str, str]:
     file = Path(".env")
     saved = dotenv_values(stream=StringIO(read_text(file))) if file.is_file() else {}
     return {**{name: value for name, value in saved.items() if value is not None}, **os.environ}
+
+
+def collect_garbage_seldom() -> None:
+    """Requests in flight outlive the young generations, and rescanning them took a third of a run's CPU."""
+    gc.set_threshold(200_000, 20, 20)

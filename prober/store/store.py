@@ -52,7 +52,8 @@ class Store:
         self._noted = Changes()
         self._writer: asyncio.Task[None] | None = None
         self._notes = self._commits = 0
-        self._progress = Signal()
+        self._writing = 0
+        self._written, self._next_written = Signal(), Signal()
 
     async def _open(self) -> None:
         self._database = await self._call(partial(Database, self._folder, read_only=self.read_only))
@@ -83,8 +84,8 @@ class Store:
     async def committed(self, mark: int | None = None) -> bool:
         """Wait until the writes so far, or up to `mark`, are on disk. False if a write has failed."""
         wanted = self._notes if mark is None else mark
-        while self._commits < wanted:
-            await self._progress.wait()
+        if self._commits < wanted:
+            await (self._written if wanted <= self._writing else self._next_written).wait()
         return self.failure is None
 
     async def model_id(self, identity: str | None, name: str) -> int:
@@ -120,13 +121,14 @@ class Store:
 
     async def _write_noted(self) -> None:
         while self._commits < self._notes:
-            changes, self._noted, notes = self._noted, Changes(), self._notes
+            changes, self._noted, self._writing = self._noted, Changes(), self._notes
+            self._written, self._next_written = self._next_written, self._written
             try:
                 await self._call(partial(self._database.write, changes))
             except StoreError as error:
                 self.failure = self.failure or error
             except Exception as error:  # Waiters must hear of any failure, or they would wait for ever.
                 self.failure = self.failure or StoreError(f"Cannot write the run folder: {error!r}.")
-            self._commits = notes
-            self._progress.notify()
+            self._commits = self._writing
+            self._written.notify()
         self._writer = None

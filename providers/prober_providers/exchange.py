@@ -1,7 +1,7 @@
 """What a model is asked and what it says, in no provider's terms."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Literal, NoReturn, Protocol
 
 Mode = Literal["chat", "base"]
@@ -11,6 +11,8 @@ Finish = Literal["stop", "length", "refusal", "filter", "recitation"]
 
 class Message(dict[str, str]):
     """One chat turn. It is a dict, as SDKs and chat templates expect, and read-only, as queries share it."""
+
+    __slots__ = ()
 
     def __init__(self, *, role: Role, content: str) -> None:
         super().__init__(role=role, content=content)
@@ -32,7 +34,7 @@ class Message(dict[str, str]):
         return partial(type(self), **dict[str, Any](self)), ()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Request:
     """One question: `messages` for a chat model, or `prompt` for a base model."""
 
@@ -45,12 +47,6 @@ class Request:
     continuations: tuple[str, ...] = ()
     """If given, write nothing: score each of these as the text that comes next. See `Reply.log_probs`."""
 
-    @cached_property
-    def _size(self) -> int:
-        shown = sum(len(text) if text.isascii() else len(text.encode()) for text in turn_texts(self))
-        # A server reads, and bills, the prompt again for each continuation.
-        return sum(shown + len(text.encode()) for text in self.continuations) or shown
-
 
 def turn_texts(request: Request) -> list[str]:
     """The text of each turn. A base prompt is one turn."""
@@ -61,7 +57,11 @@ def turn_texts(request: Request) -> list[str]:
 
 def prompt_bytes(request: Request) -> int:
     """The UTF-8 length of all that the model is shown."""
-    return request._size
+    shown = len("".join(turn_texts(request)).encode(errors="replace"))
+    if not request.continuations:
+        return shown
+    # A server reads, and bills, the prompt again for each continuation.
+    return sum(shown + len(text.encode()) for text in request.continuations)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -1,0 +1,77 @@
+"""How long a host application's event loop is held up, with 1,000 requests in flight and a 100 MB table being planned.
+
+It then cancels both audits, and looks for any task, thread or socket left behind.
+"""
+
+import asyncio
+import os
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+from common import idle_server, write_tables
+
+import prober
+
+TICK = 0.005
+ROWS_IN_100_MB = 1_900_000
+
+
+async def heartbeat(delays):
+    while True:
+        start = time.perf_counter()
+        await asyncio.sleep(TICK)
+        delays.append(time.perf_counter() - start - TICK)
+
+
+def belongings():
+    return {"tasks": len(asyncio.all_tasks()), "threads": threading.active_count(), "files": len(os.listdir("/dev/fd"))}  # noqa: PTH208
+
+
+async def follow(shared, audit, sending, peaks):
+    async with shared.stream(audit) as events:
+        async for event in events:
+            if isinstance(event, prober.Progress) and event.stage == "sending":
+                peaks.append(event.in_flight)
+                sending.set()
+
+
+async def host(url, small, large, scratch):
+    common = {"models": "compatible/bench", "base_url": f"{url}/v1", "price": (1, 5), "budget": 1000}
+    many = prober.Audit(
+        tables=small, probes="row-completion", queries=900, concurrency=1000, out=scratch / "a", **common
+    )
+    one = prober.Audit(tables=large, out=scratch / "b", **common)
+    shared, before, delays, peaks = prober.Prober(environ={}), belongings(), [], []
+    beat = asyncio.create_task(heartbeat(delays))
+    first_sending, second_sending = asyncio.Event(), asyncio.Event()
+    async with shared:
+        tasks = [asyncio.create_task(follow(shared, many, first_sending, peaks))]
+        await first_sending.wait()
+        tasks.append(asyncio.create_task(follow(shared, one, second_sending, [])))
+        await second_sending.wait()
+        assert not tasks[0].done(), "the first audit ended before the large table was planned"
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+    beat.cancel()
+    await asyncio.wait([beat])
+    delays.sort()
+    print(f"{max(peaks):,} requests in flight at the peak, over {len(delays):,} ticks")
+    print(
+        f"longest hold-up {delays[-1] * 1000:.0f} ms; 99th percentile {delays[len(delays) * 99 // 100] * 1000:.0f} ms"
+    )
+    print("left behind:", {name: count - before[name] for name, count in belongings().items()})
+
+
+def main():
+    with tempfile.TemporaryDirectory() as name, idle_server() as url:
+        scratch = Path(name)
+        small, large = write_tables(scratch / "small", 40), write_tables(scratch / "large", 1, rows=ROWS_IN_100_MB)
+        print(f"the large table has {next(large.iterdir()).stat().st_size / 1e6:.0f} MB")
+        asyncio.run(host(url, small, large, scratch))
+
+
+if __name__ == "__main__":
+    main()
