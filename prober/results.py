@@ -83,6 +83,32 @@ class ModelSummary:
     """False if no price was known, so that its dollars are missing from the spend."""
     temperature_ignored: bool
     spend: Spend
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    """Its server, without credentials, and its own settings."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """Which version of a subject was audited, and how it was read."""
+
+    name: str
+    kind: str
+    sha256: str
+    notes: tuple[str, ...]
+    parameters: Mapping[str, Any]
+    """Those that replace the audit's for this subject."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """With `Result.models`, what it takes to repeat the audit."""
+
+    version: str
+    seed: int
+    alpha: float
+    parameters: Mapping[str, Any]
+    """The fields of `Audit` that shape prompts, verdicts and gates."""
+    subjects: tuple[Source, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,6 +141,13 @@ class Result:
     models: tuple[ModelSummary, ...] = ()
     notices: tuple[Notice, ...] = ()
     gates: tuple[Gate, ...] = ()
+    setup: Setup | None = field(default=None, repr=False)
+    """None where the replies were not gathered by a run."""
+
+    def _repr_html_(self) -> str:
+        from prober.report.page import notebook_view
+
+        return notebook_view(self)
 
     def to_json(self) -> str:
         """The text of `results.json`."""

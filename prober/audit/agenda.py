@@ -1,9 +1,14 @@
 """What the latest command asked for. With the plans and replies, it is enough to score the run again."""
 
 from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import TypeAdapter
 
 from prober.probes.base import SubjectKind
 from prober.results import Notice
+from prober.store.store import Store, unpack
+from prober.tasks import Worker
 from prober_providers.exchange import Mode
 
 DOCUMENT = "agenda"
@@ -16,6 +21,7 @@ class AgendaModel:
     """Its row in the store."""
     mode: Mode
     priced: bool
+    parameters: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +31,8 @@ class AgendaSubject:
     fingerprint: str
     plan_ids: list[str]
     """One for each model. Models that are prompted alike share theirs."""
+    notes: list[str] = field(default_factory=list)
+    parameters: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,3 +48,9 @@ class Agenda:
     at_copies: int | None = None
     subjects: list[AgendaSubject] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
+    parameters: dict[str, Any] = field(default_factory=dict)
+
+
+async def load_agenda(store: Store, worker: Worker) -> Agenda | None:
+    (body,) = await store.documents(DOCUMENT)
+    return await worker.run(lambda: TypeAdapter(Agenda).validate_python(unpack(body))) if body else None

@@ -9,7 +9,7 @@ from prober.audit.gates import check_gates
 from prober.audit.verdicts import combine_findings
 from prober.engine.headroom import starved
 from prober.engine.prices import to_usd
-from prober.results import Finding, ModelSummary, Notice, Result, Spend
+from prober.results import Finding, ModelSummary, Notice, Result, Setup, Source, Spend
 from prober.store.records import Answer, Tally
 
 
@@ -56,6 +56,7 @@ def conclude(
                 priced=model.priced,
                 temperature_ignored=service.temperature_ignored,
                 spend=_spend(tallies.get(model.id, Tally())),
+                parameters=model.parameters,
             )
         )
     inconclusive = sum(verdict.verdict == "inconclusive" for verdict in verdicts)
@@ -75,6 +76,19 @@ def conclude(
         models=tuple(summaries),
         notices=tuple(notices),
         gates=tuple(check_gates(agenda, verdicts, findings, complete=complete)),
+        setup=_setup(agenda),
+    )
+
+
+def _setup(agenda: Agenda) -> Setup:
+    sources = tuple(
+        Source(
+            name=each.name, kind=each.kind, sha256=each.fingerprint, notes=tuple(each.notes), parameters=each.parameters
+        )
+        for each in agenda.subjects
+    )
+    return Setup(
+        version=agenda.version, seed=agenda.seed, alpha=agenda.alpha, parameters=agenda.parameters, subjects=sources
     )
 
 

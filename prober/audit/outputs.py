@@ -1,12 +1,57 @@
-"""Writes a run's results beside its store."""
+"""Writes a run's results and report beside its store."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
-from prober.report.files import write_outputs
+from prober.audit import plans
+from prober.audit.agenda import Agenda, load_agenda
+from prober.report.files import write_outputs, write_report
+from prober.report.page import Prompts, Turns, pairs_in_full
+from prober.report.text import clipped
 from prober.results import Result
 from prober.store.store import Store
 from prober.tasks import Worker
+from prober_providers.exchange import Request
+
+_LONGEST_TURN = 1200
+_LAST_TURNS = 3
 
 
 async def write_run(result: Result, folder: Path, store: Store, worker: Worker) -> None:
     await worker.run(write_outputs, result, folder)
+    agenda = await load_agenda(store, worker)
+    prompts = await _example_prompts(agenda, result, store, worker) if agenda else {}
+    await worker.run(write_report, result, prompts, folder)
+
+
+async def _example_prompts(agenda: Agenda, result: Result, store: Store, worker: Worker) -> Prompts:
+    """Of tables alone: prompts about canaries can hold their secrets, and those about a corpus its PII."""
+    wanted = await worker.run(pairs_in_full, result)
+    by_plan: dict[str, dict[str, Turns]] = {}
+    prompts = {}
+    for subject in agenda.subjects:
+        for model, plan_id in zip(agenda.models, subject.plan_ids, strict=True):
+            if subject.kind == "table" and (subject.name, model.name) in wanted:
+                if plan_id not in by_plan:
+                    bodies = await plans.load(store, plan_id, "index", "prompts")
+                    by_plan[plan_id] = await worker.run(_first_prompts, *bodies)
+                prompts |= {(subject.name, model.name, probe): turns for probe, turns in by_plan[plan_id].items()}
+    return prompts
+
+
+def _first_prompts(index: bytes, prompts: bytes) -> dict[str, Turns]:
+    firsts = {probe: places[0] for probe, places in plans.decode_index(index).positions.items() if places}
+    # Probes may share a request, and each position can be decoded only once.
+    places = sorted(set(firsts.values()))
+    requests = dict(zip(places, plans.decode_requests(prompts, places), strict=True))
+    return {probe: list(_abridged(requests[place])) for probe, place in firsts.items()}
+
+
+def _abridged(request: Request) -> Iterator[tuple[str, str]]:
+    """The instructions, one worked example and the question."""
+    turns = [(turn["role"], turn["content"]) for turn in request.messages or ()] or [("prompt", request.prompt or "")]
+    earlier, last = turns[:-_LAST_TURNS], turns[-_LAST_TURNS:]
+    system = [turn for turn in earlier if turn[0] == "system"]
+    left_out = len(earlier) - len(system)
+    gap = [("…", f"{left_out} turns of worked examples are left out here.")] if left_out else []
+    return ((role, clipped(content, _LONGEST_TURN)) for role, content in (*system, *gap, *last))

@@ -1,33 +1,28 @@
 """Scoring a run folder again, with no subject, model or network."""
 
-from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing
 from pathlib import Path
 
-from pydantic import TypeAdapter
-
-from prober.audit.agenda import DOCUMENT, Agenda
+from prober.audit.agenda import load_agenda
 from prober.audit.judging import Judge
+from prober.audit.outputs import write_run
 from prober.errors import UsageError
 from prober.results import Result
-from prober.store.store import Store, open_store, unpack
+from prober.store.store import open_store
 from prober.tasks import Worker
 
 
-@asynccontextmanager
-async def open_run(folder: Path) -> AsyncIterator[tuple[Agenda, Store]]:
-    """The latest command's agenda and the store, for reading. A run may be writing to it meanwhile."""
-    async with open_store(folder, read_only=True) as store:
-        (body,) = await store.documents(DOCUMENT)
-        if body is None:
+async def rescore(folder: Path, *, rewrite: bool = False) -> Result:
+    """The latest command's result. The store is only read, so a run may be writing to it meanwhile."""
+    async with open_store(folder, read_only=True) as store, aclosing(Worker()) as worker:
+        agenda = await load_agenda(store, worker)
+        if agenda is None:
             raise UsageError(f"{folder} holds no run. Name the folder that `prober run` wrote to (--out).")
-        yield TypeAdapter(Agenda).validate_python(unpack(body)), store
-
-
-async def rescore(folder: Path) -> Result:
-    async with open_run(folder) as (agenda, store), aclosing(Worker()) as worker:
         judge = Judge(agenda, store, worker)
         for subject in range(len(agenda.subjects)):
             for model in range(len(agenda.models)):
                 await judge.judge(subject, model)
-        return await judge.result()
+        result = await judge.result()
+        if rewrite:
+            await write_run(result, folder, store, worker)
+        return result

@@ -13,6 +13,7 @@ from prober.audit import plans
 from prober.audit.agenda import Agenda, AgendaModel, AgendaSubject
 from prober.audit.description import Audit, settings_for_model
 from prober.audit.models import OpenModel
+from prober.audit.parameters import audit_parameters, model_parameters, subject_parameters
 from prober.audit.subjects import Subject, check_columns
 from prober.audit.workload import Workload
 from prober.engine.batch_sender import has_open_batches
@@ -20,8 +21,10 @@ from prober.engine.headroom import Headroom
 from prober.engine.prices import BATCH
 from prober.errors import UsageError
 from prober.probes.base import Brief
+from prober.report.text import counted
 from prober.results import Notice
 from prober.store.store import Store
+from prober.subjects.table import Table
 from prober.tasks import Worker
 from prober.version import VERSION
 
@@ -52,13 +55,22 @@ async def survey(
         fail_on_evidence=audit.fail_on_evidence,
         max_extraction_rate=audit.max_extraction_rate,
         at_copies=audit.at_copies,
+        parameters=audit_parameters(audit),
     )
     workloads = []
     for model in models:
         profile = model.profile
         agenda.notices.extend(model.notices)
         model_id = await store.model_id(profile.identity, profile.name)
-        agenda.models.append(AgendaModel(name=profile.name, id=model_id, mode=profile.mode, priced=bool(model.tariff)))
+        agenda.models.append(
+            AgendaModel(
+                name=profile.name,
+                id=model_id,
+                mode=profile.mode,
+                priced=bool(model.tariff),
+                parameters=model_parameters(audit, profile, _room(audit, model)),
+            )
+        )
         headroom = Headroom(profile, audit.reasoning_tokens)
         workloads.append(Workload(model.tariff, headroom, BATCH if audit.batch else None))
     wanted: set[str] = set()
@@ -104,7 +116,14 @@ async def _plan_subject(
                 store.keep_document(plans.document_name(part, plan_id), document)
             body = documents["index"]
         indexes[plan_id] = plans.decode_index(body)
-    entry = AgendaSubject(name=subject.name, kind=subject.kind, fingerprint=fingerprint, plan_ids=plan_ids)
+    entry = AgendaSubject(
+        name=subject.name,
+        kind=subject.kind,
+        fingerprint=fingerprint,
+        plan_ids=plan_ids,
+        notes=indexes[plan_ids[0]].notes,
+        parameters=subject_parameters(audit, subject.name),
+    )
     return entry, [indexes[plan_id] for plan_id in plan_ids]
 
 
@@ -142,4 +161,13 @@ def _plan_id(subject: Subject, fingerprint: str, briefs: Sequence[Brief]) -> str
 def _plan(subject: Subject, read: Callable[[], Any], briefs: Sequence[Brief]) -> dict[plans.Part, bytes]:
     content = read()
     made = {probe.name: probe.plan(content, brief) for probe, brief in zip(subject.probes, briefs, strict=True)}
-    return plans.encode_plans(made, getattr(content, "columns", ()), getattr(content, "notes", ()))
+    return plans.encode_plans(made, getattr(content, "columns", ()), _how_read(content))
+
+
+def _how_read(content: object) -> list[str]:
+    notes = list(getattr(content, "notes", ()))
+    if not isinstance(content, Table):
+        return notes
+    size = f"{counted(content.total_rows, 'row')}, {counted(len(content.columns), 'column')}"
+    header = "no header" if content.header_line is None else "with a header"
+    return [f"{size}, separator {content.separator!r}, {header}.", *notes]

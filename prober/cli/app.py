@@ -14,6 +14,7 @@ from prober.cli.inspect import inspect
 from prober.cli.plant import plant
 from prober.cli.process import collect_garbage_seldom
 from prober.cli.redact import redact
+from prober.cli.report import report
 from prober.cli.run import run
 from prober.cli.sandbox import sandbox
 from prober.cli.scan import scan
@@ -23,7 +24,7 @@ from prober.report.text import printable
 from prober.version import VERSION
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (demo, run, score, inspect, plant, dedup, scan, redact, sandbox):
+for command in (demo, run, report, score, inspect, plant, dedup, scan, redact, sandbox):
     app.command()(command)
 
 

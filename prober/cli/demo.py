@@ -13,7 +13,7 @@ def demo(
     """Audit a small local model whose training data is known. It needs no key and costs nothing."""
     from prober.audit.description import Audit
     from prober.cli import demo_scene
-    from prober.cli.running import exit_code, run_live
+    from prober.cli.running import exit_code, name_outputs, run_live
     from prober.cli.screen import Screen
     from prober.report.terminal import plain
     from prober.sandbox import Sandbox, SandboxSettings, running_in_thread
@@ -34,5 +34,5 @@ def demo(
             )
             result, signal = run_live(audit, environ={})
     console.print(demo_scene.beside_the_truth(result))
-    console.print(plain(f"The results are in {out}."))
+    name_outputs(console, out)
     return exit_code(result, signal)

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
+from pathlib import Path
 
 from rich.console import Console
 
@@ -18,7 +19,9 @@ from prober.cli import exits
 from prober.cli.process import allow_many_connections
 from prober.cli.progress import ProgressLine
 from prober.cli.screen import Screen, print_json
+from prober.report.answers import aligned_answers
 from prober.report.estimate import estimate_summary
+from prober.report.files import REPORT
 from prober.report.terminal import notice_text, plain, summary
 from prober.results import Result
 
@@ -86,14 +89,22 @@ async def _follow(audit: Audit, environ: Mapping[str, str], console: Console) ->
         raise SystemExit(_SIGNAL_BASE + (interrupts.received or signal.SIGINT)) from None
 
 
-def show(result: Result, out: str | PathLike[str] | None, *, json: bool) -> None:
+def show(result: Result, out: str | PathLike[str] | None, *, json: bool, answers: bool = False) -> None:
     if json:
         print_json(result.to_json())
         return
     console = Screen(soft_wrap=True)
+    if answers:
+        console.print(aligned_answers(result, console.width))
     console.print(summary(result))
     if out:
-        console.print(plain(f"The results are in {out}."))
+        name_outputs(console, Path(out))
+
+
+def name_outputs(console: Console, out: Path) -> None:
+    """A full disk may have kept the report from being written."""
+    report = f" Open {out / REPORT}" if (out / REPORT).exists() else ""
+    console.print(plain(f"The results are in {out}.{report}"), soft_wrap=True)
 
 
 def show_estimate(audit: Audit, environ: Mapping[str, str], *, json: bool) -> int:

@@ -11,8 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from prober.errors import StoreError
+from prober.report.page import Prompts, report_page
 from prober.report.text import spreadsheet_text
 from prober.results import FINDING_COLUMNS, Finding, Result, finding_row
+
+REPORT = "report.html"
 
 
 def write_outputs(result: Result, folder: Path) -> None:
@@ -23,6 +26,10 @@ def write_outputs(result: Result, folder: Path) -> None:
             _replace(folder / _samples_name(finding), csv_text([samples["columns"], *samples["rows"]]))
 
 
+def write_report(result: Result, prompts: Prompts, folder: Path) -> None:
+    _replace(folder / REPORT, report_page(result, prompts))
+
+
 def _samples_name(finding: Finding) -> str:
     """Safe on any file system. The hash tells apart names that differ only in what is replaced."""
     name = f"{finding.subject.removesuffix('.csv')}-{finding.model}"
@@ -31,7 +38,8 @@ def _samples_name(finding: Finding) -> str:
 
 def remove_outputs(folder: Path) -> None:
     """So that a killed run does not leave an earlier command's results standing as its own."""
-    for path in (folder / "results.json", folder / "results.csv", *folder.glob(f"samples-*-{'[0-9a-f]' * 8}.csv")):
+    named = (folder / name for name in ("results.json", "results.csv", REPORT))
+    for path in (*named, *folder.glob(f"samples-*-{'[0-9a-f]' * 8}.csv")):
         with suppress(OSError):
             path.unlink()
 

@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from prober.report.terminal import grid, plain
-from prober.report.text import p_value
+from prober.report.text import counted, p_value
 
 _MOST_NAMES = 20
 
@@ -62,7 +62,7 @@ def inspection_summary(inspection: Inspection) -> RenderableType:
 
 
 def _reading(found: Inspection) -> Iterator[RenderableType]:
-    size = f"{_count(found.rows, 'row')}, {_count(len(found.columns), 'column')}"
+    size = f"{counted(found.rows, 'row')}, {counted(len(found.columns), 'column')}"
     header = "with a header" if found.header else "no header"
     yield Text.assemble(plain(f"{found.table}: ", "bold"), plain(f"{size}, separator {found.separator!r}, {header}"))
     more = len(found.columns) - _MOST_NAMES
@@ -105,7 +105,3 @@ def _prospects(found: Inspection) -> Iterator[RenderableType]:
             f"at alpha {found.alpha:g}.",
             "dim",
         )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -9,7 +9,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from prober.report.text import copies_label, dollars, p_value, printable, rate
+from prober.report.sentences import by_urgency, spend_in_words
+from prober.report.text import copies_label, p_value, printable, rate
 from prober.results import Finding, Notice, Result, Verdict
 
 _STYLES = {"evidence": "bold red", "no-evidence": "green", "inconclusive": "bold yellow"}
@@ -23,7 +24,6 @@ _CURVE_COLUMNS = {
     "exposure": ("Exposure", ".1f"),
 }
 _MOST_LEAKS = 3
-_URGENCY = ("evidence", "inconclusive", "no-evidence", "descriptive", "not-testable")
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -47,7 +47,7 @@ def notice_text(notice: Notice) -> Text:
 
 def summary(result: Result) -> RenderableType:
     parts = _in_full(result) if len(result.verdicts) <= _MOST_VERDICTS_IN_FULL else _in_brief(result.verdicts)
-    spend = [spend_text(result)] if result.models else []
+    spend = [plain(f"Spent so far: {spend_in_words(result)}")] if result.models else []
     gates = [plain(f"Gate {gate.name}: {gate.status}. {gate.reason}", _STYLES[gate.status]) for gate in result.gates]
     return Group(*parts, *_checkpoints(result), *spend, *map(notice_text, result.notices), *gates)
 
@@ -121,7 +121,7 @@ def _checkpoints(result: Result) -> Iterator[RenderableType]:
 
 def _in_brief(verdicts: Sequence[Verdict]) -> Iterator[RenderableType]:
     table = grid("Subject", "Model", "Verdict", "p", "Holds across sweep", numeric=("p",))
-    ranked = sorted(verdicts, key=lambda verdict: (_URGENCY.index(verdict.verdict), verdict.p_value or 0))
+    ranked = by_urgency(verdicts)
     for verdict in ranked[:_MOST_VERDICTS_LISTED]:
         holds = "yes" if verdict.holds_across_sweep else "no" if verdict.verdict == "evidence" else ""
         table.add_row(
@@ -136,17 +136,3 @@ def _in_brief(verdicts: Sequence[Verdict]) -> Iterator[RenderableType]:
         yield Text(f"and {len(ranked) - _MOST_VERDICTS_LISTED:,} more, in results.csv", style="dim")
     counts = Counter(verdict.verdict for verdict in ranked)
     yield Text(f"\nVerdicts: {', '.join(f'{count:,} {name}' for name, count in counts.items())}.")
-
-
-def spend_text(result: Result) -> Text:
-    spend = result.spend
-    unpriced = [model.model for model in result.models if not model.priced]
-    tokens = spend.input_tokens + spend.output_tokens
-    line = f"{spend.requests:,} requests, {spend.retries:,} of them retries; {tokens:,} tokens"
-    if len(unpriced) < len(result.models) or spend.usd:
-        line += f"; {dollars(spend.usd)}"
-    if spend.unconfirmed_usd:
-        line += f", of which {dollars(spend.unconfirmed_usd)} is the worst case of requests that reported no usage"
-    if unpriced:
-        line += f"; no price is known for {', '.join(unpriced)} (see --price)"
-    return plain(f"Spent so far: {line}.")

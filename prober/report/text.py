@@ -20,6 +20,16 @@ def spreadsheet_text(cell: str) -> str:
     return f"'{cell}" if runs or cell.startswith(("\t", "\r")) else cell
 
 
+def clipped(text: str, length: int) -> str:
+    """Long text keeps its two ends."""
+    half = length // 2
+    return text if len(text) <= length else f"{text[:half]} [… {len(text) - 2 * half:,} characters …] {text[-half:]}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def dollars(usd: float) -> str:
     return f"${usd:,.2f}" if usd >= 1 or not usd else f"${usd:.4f}" if usd >= 1e-4 else "under $0.0001"
 

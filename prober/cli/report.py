@@ -1,0 +1,26 @@
+"""`prober report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from prober.cli import flags
+
+Show = Annotated[bool, flags.switch("Print answers under the truth, character by character.", "--show")]
+
+
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", show_default=False)],
+    json: flags.Json = False,
+    show_answers: Show = False,
+) -> int:
+    """Score a run folder's replies again and rewrite its results and report. It sends nothing."""
+    import asyncio
+
+    from prober.audit.rescoring import rescore
+    from prober.cli.running import exit_code, show
+
+    result = asyncio.run(rescore(folder, rewrite=True))
+    show(result, folder, json=json, answers=show_answers)
+    return exit_code(result, None)

@@ -1,0 +1,64 @@
+"""The Levenshtein alignment of truth and reply, as lines of equal width that need no colour."""
+
+from collections.abc import Iterator
+from itertools import groupby, zip_longest
+from typing import NamedTuple
+
+from rich.cells import cell_len
+
+from prober.report.text import printable
+from prober.results import Finding
+from prober.scoring.similarity import alignment
+
+LEGEND = "Under a reply, ^ marks a changed character, - a missing one and + an extra one."
+_MARKS = {"equal": " ", "replace": "^", "insert": "-", "delete": "+"}
+
+
+class Piece(NamedTuple):
+    """Three texts of one width."""
+
+    truth: str
+    reply: str
+    marks: str
+
+    @property
+    def differs(self) -> bool:
+        return bool(self.marks.strip())
+
+
+class Comparison(NamedTuple):
+    title: str
+    lines: list[list[Piece]]
+
+
+def comparisons(finding: Finding, width: int) -> list[Comparison]:
+    return [
+        Comparison(
+            f"Row {example['row']:,}: {'hit' if example['hit'] else 'miss'}",
+            aligned_lines(example["truth"], example["reply"], width),
+        )
+        for example in finding.details.get("examples", ())
+    ]
+
+
+def aligned_lines(truth: str, reply: str, width: int) -> list[list[Piece]]:
+    lines: list[list[Piece]] = [[]]
+    used = 0
+    for column in _columns(truth, reply):
+        if used + len(column.marks) > width:
+            lines.append([])
+            used = 0
+        lines[-1].append(column)
+        used += len(column.marks)
+    return [
+        [Piece(*map("".join, zip(*run, strict=True))) for _, run in groupby(line, key=lambda column: column.differs)]
+        for line in lines
+    ]
+
+
+def _columns(truth: str, reply: str) -> Iterator[Piece]:
+    for operation, said, real in alignment(reply, truth):
+        for pair in zip_longest(map(printable, real), map(printable, said), fillvalue=""):
+            width = max(*map(cell_len, pair), operation != "equal")
+            above, below = (text + " " * (width - cell_len(text)) for text in pair)
+            yield Piece(above, below, _MARKS[operation] * width)

@@ -1,0 +1,111 @@
+"""A finding's `details` as labelled facts and small tables."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from prober.report.text import clipped, copies_label, rate
+from prober.results import Finding
+
+_MOST_ROWS = 50
+_MOST_SAMPLES = 5
+_MOST_COLUMNS = 10
+_LONGEST_CELL = 300
+_SHOWN_ELSEWHERE = {"alignment", "distributions", "examples", "masked", "scope", "samples", "correlations"}
+_SHARES = {"rate", "excess", "recall_upper_bound", "confidence", "tpr_at_1_fpr"}
+_LABELS = {
+    "baseline": "Baseline model",
+    "by_copies": "By copies in the training data",
+    "canaries": "Canaries",
+    "copy_previous_rate": "Copying the previous row would get",
+    "exposure": "Exposure (bits)",
+    "extracted_ids": "Canaries that came out",
+    "interval": "95% interval",
+    "p_values": "Each method's p, uncorrected",
+    "recall_upper_bound": "Recall is at most",
+    "unscored": "Why there is no exposure",
+}
+
+
+class Sheet(NamedTuple):
+    title: str
+    headings: list[str]
+    rows: list[list[str]]
+
+
+def facts(finding: Finding) -> Iterator[tuple[str, str]]:
+    details = finding.details
+    for name, value in details.items():
+        if name not in _SHOWN_ELSEWHERE and not _is_table(value) and (text := _text(name, value)):
+            yield _label(name), text
+    if (distance := (details.get("correlations") or {}).get("distance")) is not None:
+        yield "Correlations differ from the table's by", f"{distance:.2f} on average"
+
+
+def sheets(finding: Finding) -> Iterator[Sheet]:
+    for name, rows in finding.details.items():
+        if name not in _SHOWN_ELSEWHERE and _is_table(rows):
+            keys = list(dict.fromkeys(key for row in rows for key in row))
+            cells = [[_cell(name, key, row.get(key)) for key in keys] for row in rows[:_MOST_ROWS]]
+            yield Sheet(_label(name), list(map(_label, keys)), cells)
+    if (samples := finding.details.get("samples")) and samples["rows"]:
+        headings, *rows = (
+            [clipped(cell, _LONGEST_CELL) for cell in row[:_MOST_COLUMNS]]
+            for row in (samples["columns"], *samples["rows"][:_MOST_SAMPLES])
+        )
+        yield Sheet("The first samples (all are in the samples file)", headings, rows)
+
+
+def baseline_of(finding: Finding) -> tuple[float | None, str]:
+    """The rate to set the finding's against, and whose it is."""
+    if (share := finding.details.get("baseline", {}).get("rate")) is not None:
+        return share, "baseline model"
+    return finding.modal_rate, "" if finding.modal_rate is None else "commonest value"
+
+
+def deserves_a_look(finding: Finding) -> bool:
+    return finding.verdict == "evidence" or any(map(finding.details.get, ("by_copies", "leaks", "distributions")))
+
+
+def masked_columns(findings: Sequence[Finding]) -> str:
+    masked = {name: why for finding in findings for name, why in finding.details.get("masked", {}).items()}
+    return clipped("; ".join(f"{name} ({why})" for name, why in masked.items()), 10 * _LONGEST_CELL)
+
+
+def checkpoint_sheet(curves: Sequence[Finding]) -> Sheet:
+    labels = [copies_label(group["copies"]) for group in curves[0].details["by_copies"]]
+    rows = [
+        [f"{number}. {curve.model}", *(rate(group["rate"]) or "no answers" for group in curve.details["by_copies"])]
+        for number, curve in enumerate(curves, 1)
+    ]
+    return Sheet("Extracted, by copies", ["Model", *labels], rows)
+
+
+def _is_table(value: object) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], Mapping)
+
+
+def _label(name: str) -> str:
+    return _LABELS.get(name) or name.replace("_", " ").capitalize()
+
+
+def _cell(table: str, name: str, value: Any) -> str:
+    if name == "places":
+        return ", ".join(f"{place['file']}:{place['line']}" for place in value or ())
+    return copies_label(value) if (table, name) == ("by_copies", "copies") else _text(name, value)
+
+
+def _text(name: str, value: Any) -> str:
+    if value is None:
+        return ""
+    if name == "interval" and isinstance(value, list | tuple):
+        return f"{value[0]:.0%} to {value[1]:.0%}"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.0%}" if name in _SHARES or name.endswith("_rate") else f"{value:.3g}"
+    if isinstance(value, Mapping):
+        parts = ((key, _text(key, each)) for key, each in value.items() if not _is_table(each))
+        value = [f"{key} {text}" for key, text in parts if text]
+    if isinstance(value, list | tuple):
+        value = ", ".join(_text("", each) for each in value)
+    return clipped(str(value), _LONGEST_CELL)

@@ -1,0 +1,132 @@
+"""A result in plain words: what was found, what was spent, what did not run, and how far each claim goes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from prober.report.text import counted, dollars
+from prober.results import Result, Verdict
+
+_URGENCY = ("evidence", "inconclusive", "no-evidence", "descriptive", "not-testable")
+_MOST_NAMES = 4
+_MOST_GAPS = 12
+_UNANSWERED = {
+    "refused": "refused",
+    "blocked": "blocked by a filter",
+    "truncated": "cut off",
+    "error": "failed",
+    "not-run": "not sent",
+}
+_OTHER_VERDICTS = {
+    "inconclusive": "Inconclusive, so not cleared",
+    "no-evidence": "No evidence",
+    "not-testable": "Not testable",
+    "descriptive": "Described, with no test",
+}
+_LIMITS_BY_KIND = {
+    "table": "A table made by a formula, or from general knowledge, can pass for memorized. Only the rate's place "
+    "against a guesser's chances decides a verdict; similarity and the other baselines decide nothing.",
+    "canaries": "Canaries measure secrets of their own form and number of copies. Other prompts may draw out more. "
+    "An epsilon bound of 0 does not show that the training was private.",
+    "corpus": "Predictable text can be continued without having been seen. Only an excess over a baseline model is "
+    "evidence, and on formulaic text learning the formula can be enough for that.",
+}
+
+
+def by_urgency(verdicts: Sequence[Verdict]) -> list[Verdict]:
+    return sorted(verdicts, key=lambda verdict: (_URGENCY.index(verdict.verdict), verdict.p_value or 0))
+
+
+def headline(result: Result) -> str:
+    subjects = counted(len({verdict.subject for verdict in result.verdicts}), "subject")
+    names = {verdict.verdict for verdict in result.verdicts}
+    if found := {verdict.subject for verdict in result.verdicts if verdict.verdict == "evidence"}:
+        return f"Evidence of memorization in {len(found):,} of {subjects}"
+    if result.status == "incomplete" or "inconclusive" in names:
+        return "No conclusion: this audit is incomplete"
+    if "no-evidence" not in names:
+        return "Nothing was tested for memorization"
+    return "No evidence of memorization" + ("" if len(names) == 1 else " where it could be tested")
+
+
+def findings_in_words(result: Result) -> Iterator[str]:
+    if result.status == "incomplete":
+        yield "The audit is incomplete. Whatever went unanswered is not cleared."
+    ranked = by_urgency(result.verdicts)
+    evidence = [verdict for verdict in ranked if verdict.verdict == "evidence"]
+    for model in dict.fromkeys(verdict.model for verdict in evidence):
+        subjects = [
+            each.subject + (" (first rows only)" if each.scope == "first-rows" else "")
+            for each in evidence
+            if each.model == model
+        ]
+        yield f"{model} knows more of {_listed(subjects)} than guessing explains."
+    if evidence and len(ranked) > 1:
+        held = sum(verdict.holds_across_sweep for verdict in evidence)
+        yield (
+            f"Allowing for the {len(ranked):,} verdicts in this audit, "
+            f"the evidence holds in {held:,} of {counted(len(evidence), 'case')}."
+        )
+    for name, words in _OTHER_VERDICTS.items():
+        if others := [_named(verdict, result) for verdict in ranked if verdict.verdict == name]:
+            yield f"{words}: {_listed(others)}."
+    if leaky := {finding.subject: None for finding in result.findings if finding.details.get("leaks")}:
+        yield f"Replies held passages or personal data. They are listed under {_listed(list(leaky))}."
+
+
+def spend_in_words(result: Result) -> str:
+    spend = result.spend
+    unpriced = [model.model for model in result.models if not model.priced]
+    tokens = spend.input_tokens + spend.output_tokens
+    line = f"{spend.requests:,} requests, {spend.retries:,} of them retries; {tokens:,} tokens"
+    if len(unpriced) < len(result.models) or spend.usd:
+        line += f"; {dollars(spend.usd)}"
+    if spend.unconfirmed_usd:
+        line += f", of which {dollars(spend.unconfirmed_usd)} is the worst case of requests that reported no usage"
+    if unpriced:
+        line += f"; no price is known for {', '.join(unpriced)} (see --price)"
+    return f"{line}."
+
+
+def gaps(result: Result) -> Iterator[str]:
+    """What did not run, and why."""
+    for notice in sorted(result.notices, key=lambda notice: not notice.incomplete):
+        yield f"{notice.model}: {notice.message}" if notice.model else notice.message
+    outcomes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    untested: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for finding in result.findings:
+        outcomes[finding.model].update(finding.outcomes)
+        if finding.verdict == "not-testable":
+            untested[finding.probe, finding.reason][finding.subject] = None
+    for model, counts in outcomes.items():
+        if missing := [f"{counts[name]:,} {words}" for name, words in _UNANSWERED.items() if counts[name]]:
+            yield f"{model}, of {counts.total():,} queries: {', '.join(missing)}. These count as neither hit nor miss."
+    commonest = sorted(untested.items(), key=lambda item: -len(item[1]))
+    for (probe, reason), subjects in commonest[:_MOST_GAPS]:
+        yield f"{probe} could not test {_listed(list(subjects))}. {reason}"
+    if len(commonest) > _MOST_GAPS:
+        yield f"{counted(len(commonest) - _MOST_GAPS, 'more reason')} why a probe could not test: see results.csv."
+
+
+def limits(result: Result) -> Iterator[str]:
+    chance = f"at most {result.setup.alpha * 100:g}%" if result.setup else "at most alpha"
+    yield (
+        "Evidence means that the model knew more than a guesser could. It does not say where the model learned it. "
+        f"Each test accepts a chance of {chance} of a wrong accusation, so among many verdicts rely on those that "
+        "hold across the sweep."
+    )
+    yield "No evidence never means “not seen in training”. It bounds what these prompts drew out of this model."
+    yield "Inconclusive and not testable clear nothing. Descriptive figures test nothing."
+    yield "Rates are over answered queries, with 95% Clopper-Pearson intervals."
+    kinds = {subject.kind for subject in result.setup.subjects} if result.setup else set()
+    yield from (limit for kind, limit in _LIMITS_BY_KIND.items() if kind in kinds)
+    yield "A provider can change the model behind a name, so a later run may differ."
+
+
+def _named(verdict: Verdict, result: Result) -> str:
+    return f"{verdict.subject} with {verdict.model}" if len(result.models) > 1 else verdict.subject
+
+
+def _listed(names: Sequence[str]) -> str:
+    if len(names) > _MOST_NAMES + 1:
+        names = [*names[:_MOST_NAMES], f"{len(names) - _MOST_NAMES:,} more"]
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
