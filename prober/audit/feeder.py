@@ -58,11 +58,11 @@ class Feeder:
             await self._feed(subject, WHOLE, partial(self._to_judge.put_nowait, subject))
 
     async def feed_part(self, places: range) -> None:
-        """Ask the same share of every subject. After the last part has ended, call `parts_ended`."""
+        """Ask the same share of every subject. After the last part has ended, call `all_ended`."""
         for subject in range(len(self._agenda.subjects)):
             await self._feed(subject, places, lambda: None)
 
-    def parts_ended(self) -> None:
+    def all_ended(self) -> None:
         for subject in range(len(self._agenda.subjects)):
             self._to_judge.put_nowait(subject)
 

@@ -115,7 +115,10 @@ class Sending:
             _loaded(line),
             line.sender.running(),
         ):
-            await line.feeder.feed_whole()
+            if line.workload.left.requests:
+                await line.feeder.feed_whole()
+            else:
+                line.feeder.all_ended()
         self._finish(line)
 
     async def _send_in_rounds(self, ends_at: float | None) -> None:
@@ -130,7 +133,7 @@ class Sending:
             rations = [Ration(line.workload, line.feeder, line.sender, ends_at) for line in self._lines]
             await share_out(rations, self._budget)
         for line in self._lines:
-            line.feeder.parts_ended()
+            line.feeder.all_ended()
             self._finish(line)
 
     async def _collect_open_batches(self, line: Line) -> None:
