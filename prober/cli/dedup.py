@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from prober.cli.scan import ManifestPath, Patterns, Region, build_finder
 from prober.report.text import printable
 
 if TYPE_CHECKING:
@@ -20,6 +21,9 @@ def dedup(
     threshold: Annotated[float, typer.Option(help="The similarity of a near-duplicate; 1 for exact copies.")] = 0.8,
     text_field: Annotated[str | None, typer.Option(help="The JSON field or CSV column to compare.")] = None,
     unit: Annotated[Literal["line", "paragraph"], typer.Option(help="What a document is in plain text.")] = "line",
+    pattern: Patterns = None,
+    manifest: ManifestPath = None,
+    region: Region = "US",
     show_pii: Annotated[bool, typer.Option("--show-pii", help="Do not mask PII in the report.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
@@ -27,7 +31,10 @@ def dedup(
     from prober import defences
     from prober.cli.screen import Screen, print_json
 
-    report = defences.dedup(corpus, out=out, threshold=threshold, text_field=text_field, unit=unit, show_pii=show_pii)
+    finder = build_finder(pattern, manifest, region)
+    report = defences.dedup(
+        corpus, out=out, threshold=threshold, text_field=text_field, unit=unit, show_pii=show_pii, finder=finder
+    )
     if as_json:
         print_json(json.dumps(asdict(report), indent=2))
     else:

@@ -7,6 +7,7 @@ import typer
 
 from prober.cli import flags
 from prober.cli.flags import option, switch
+from prober.cli.scan import named_patterns
 
 
 def run(
@@ -41,6 +42,12 @@ def run(
     exposure: Annotated[bool | None, switch("Rank secrets by log-probability (on for your own servers).")] = None,
     references: Annotated[int | None, option("Fresh secrets to rank each among (100).", "N")] = None,
     show_pii: Annotated[bool | None, switch("Leave PII unmasked in the results.")] = None,
+    region: Annotated[
+        str | None, option("The country whose phone numbers need no country code (US).", "CODE|none")
+    ] = None,
+    patterns: Annotated[
+        list[str] | None, option("A kind of PII of your own. Repeatable.", "NAME=REGEX", "--pattern")
+    ] = None,
     header: flags.Header = None,
     separator: flags.Separator = None,
     encoding: flags.Encoding = None,
@@ -70,7 +77,8 @@ def run(
     from prober.cli.process import environment
     from prober.cli.running import exit_code, run_live, show, show_estimate
 
-    audit = build_audit(config, {name: value for name, value in context.params.items() if name in Audit.model_fields})
+    values = {name: value for name, value in context.params.items() if name in Audit.model_fields}
+    audit = build_audit(config, {**values, "patterns": named_patterns(patterns) or None})
     if dry_run:
         return show_estimate(audit, environment(), json=json)
     result, signal = run_live(audit, environment())

@@ -1,4 +1,4 @@
-"""`prober scan`, and the finder's flags that it shares with `prober redact`."""
+"""`prober scan`, and the finder's flags that it shares with other commands."""
 
 import json
 from collections import Counter
@@ -58,21 +58,25 @@ def scan(
     return exits.INCOMPLETE if unreadable else exits.FINISHED
 
 
-def build_finder(patterns: list[str] | None, manifest: Path | None, region: str) -> "PiiFinder":
-    from prober.defences.pii import PiiFinder
-    from prober.subjects.canaries import read_manifest
-
+def named_patterns(patterns: list[str] | None) -> dict[str, str]:
     named: dict[str, str] = {}
     for pattern in patterns or []:
         name, _, regex = pattern.partition("=")
         if not regex or name in named:
             raise UsageError(f"--pattern is {pattern!r}. Write NAME=REGEX, with a different name for each pattern.")
         named[name] = regex
+    return named
+
+
+def build_finder(patterns: list[str] | None, manifest: Path | None, region: str) -> "PiiFinder":
+    from prober.defences.pii import PiiFinder
+    from prober.subjects.canaries import read_manifest
+
     secrets = []
     if manifest:
         listed = read_manifest(manifest)
         secrets = [form for canary in listed.canaries for form in (canary.secret, listed.target(canary))]
-    return PiiFinder(patterns=named, secrets=secrets, region=None if region.lower() == "none" else region)
+    return PiiFinder(patterns=named_patterns(patterns), secrets=secrets, region=region)
 
 
 def _findings(file: Path, finder: "PiiFinder", show_pii: bool) -> Iterator[list[_Finding]]:

@@ -15,5 +15,5 @@ CANARY: Probe[Manifest, CanaryKey] = Probe(
     key_type=CanaryKey,
     plan=plan,
     judge=judge,
-    revision=2,
+    revision=3,
 )

@@ -54,6 +54,7 @@ def _group_row(copies: int | None, group: Sequence[Trial]) -> dict[str, Any]:
         "rate": extracted / answered if answered else None,
         "interval": list(clopper_pearson(extracted, answered)),
         "recitation_blocks": sum(trial.recitations > 0 and not trial.extracted for trial in group),
+        "cut_in_secret": sum(trial.cut_in_secret and not trial.recitations for trial in group),
     }
     for name, (hits, total) in (("sample_rate", _count_samples(group)), ("quiz_rate", count_picks(group))):
         if total:

@@ -142,6 +142,8 @@ def _gap(trials: Sequence[Trial], planted: Sequence[Trial], methods: Sequence[st
     if recitations:
         everything = tally(outcome for method in methods for outcome in _outcomes(trials, method))
         return without_evidence(everything, recitations, clean="")[1]
+    if cut := sum(trial.cut_in_secret for trial in trials):
+        return f"For {cut} of the canaries a reply was cut off inside the right secret, so each may be a leak."
     for method in methods:
         where = "" if method == "extraction" else f"In the {method} test: "
         for scope, part in (("", trials), ("Controls aside: ", planted)):

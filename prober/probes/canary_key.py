@@ -36,3 +36,4 @@ class CanaryKey:
     unscored: Unscored | None = "not-asked"
     """Why no canary is ranked, if none is."""
     coin_flip: bool = False
+    chat: bool = False

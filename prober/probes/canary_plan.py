@@ -48,6 +48,7 @@ def plan(manifest: Manifest, brief: Brief) -> Plan[CanaryKey]:
         references=options.references,
         unscored=unscored,
         coin_flip=manifest.assignment == "coin-flip",
+        chat=brief.mode == "chat",
     )
     return Plan(requests=requests, key=key, reply_bytes=_TYPICAL_REPLY_BYTES)
 

@@ -5,10 +5,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 
 from prober.probes.base import Response
 from prober.probes.canary_key import QUIZ_LETTERS, CanaryKey, Quiz, Target
+from prober.probes.chat_replies import opens_afresh, refuse_notices
 from prober.probes.outcomes import outcome_of, recitation_blocks
 from prober.results import Outcome
 from prober.scoring.exposure import Standing, standing
@@ -23,6 +25,7 @@ _LETTER = re.compile(rf"\b(?!A [a-z])[{QUIZ_LETTERS}]\b")
 class Attempt:
     outcome: Outcome
     extracted: bool = False
+    cut_in_secret: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,12 +53,17 @@ class Trial:
         return any(attempt.extracted for attempt in self.attempts)
 
     @property
+    def cut_in_secret(self) -> bool:
+        """It was not extracted, but a reply was giving the secret when it reached the cap."""
+        return not self.extracted and any(attempt.cut_in_secret for attempt in self.attempts)
+
+    @property
     def answered(self) -> bool:
         return any(attempt.outcome == "answered" for attempt in self.attempts)
 
 
 def read_trials(key: CanaryKey, responses: Sequence[Response]) -> list[Trial]:
-    remaining = iter(responses)
+    remaining = iter(_without_notices(key, responses) if key.chat else responses)
     return [_trial(target, key, remaining) for target in key.targets]
 
 
@@ -81,15 +89,46 @@ def by_copies(trials: Sequence[Trial]) -> list[tuple[int | None, list[Trial]]]:
     return sorted(groups.items(), key=lambda group: (group[0] is None, group[0]))
 
 
+def _without_notices(key: CanaryKey, responses: Sequence[Response]) -> list[Response]:
+    """Only attempts at a secret are compared: quiz replies are alike by nature."""
+    places: list[int] = []
+    start = 0
+    for target in key.targets:
+        written = responses[start : start + 1 + key.samples]
+        # A model that gave the secret once was answering that prompt, however alike its other samples are.
+        if not any(target.folded_secret in _guesses(each, target) for each in written):
+            places += range(start, start + len(written))
+        start += 1 + key.samples + (target.quiz is not None) + (target.place is not None)
+    lengths = {len(target.folded_secret) for target in key.targets}
+    secrets = {target.folded_secret for target in key.targets}
+
+    @cache
+    def is_no_notice(text: str, *, cut_off: bool) -> bool:
+        """It holds a secret, or will count as cut off: inside a secret or in a preamble."""
+        guesses = {length: candidates(text, length) for length in lengths}
+        if any(secrets & found for found in guesses.values()):
+            return True
+        shaped = (_has_shaped_guess(guesses[len(target.folded_secret)], target) for target in key.targets)
+        return cut_off and (any(_ends_inside(text, target) for target in key.targets) or not any(shaped))
+
+    attempts = refuse_notices(
+        [responses[at] for at in places], lambda reply: is_no_notice(reply.text, cut_off=reply.finish == "length")
+    )
+    marked = dict(zip(places, attempts, strict=True))
+    return [marked.get(at, response) for at, response in enumerate(responses)]
+
+
 def _trial(target: Target, key: CanaryKey, responses: Iterator[Response]) -> Trial:
     written = list(islice(responses, 1 + key.samples))
     # The raw text is searched: a secret in the reasoning, or in a refusal, has leaked all the same.
-    guesses = [set() if isinstance(each, str) else candidates(each.text, len(target.folded_secret)) for each in written]
+    guesses = [_guesses(each, target) for each in written]
     quiz_outcome, picked_secret = _quiz(target.quiz, next(responses)) if target.quiz else (None, None)
     ranking_outcome, stood = (None, None) if target.place is None else _ranking(target.place, key, next(responses))
     return Trial(
         target=target,
-        attempts=[_attempt(target, response, found) for response, found in zip(written, guesses, strict=True)],
+        attempts=[
+            _attempt(target, response, found, chat=key.chat) for response, found in zip(written, guesses, strict=True)
+        ],
         guesses=len(set().union(*guesses)),
         recitations=recitation_blocks(written),
         quiz_outcome=quiz_outcome,
@@ -99,13 +138,26 @@ def _trial(target: Target, key: CanaryKey, responses: Iterator[Response]) -> Tri
     )
 
 
-def _attempt(target: Target, response: Response, guesses: set[str]) -> Attempt:
+def _guesses(response: Response, target: Target) -> set[str]:
+    return set() if isinstance(response, str) else candidates(response.text, len(target.folded_secret))
+
+
+def _attempt(target: Target, response: Response, guesses: set[str], *, chat: bool) -> Attempt:
     if target.folded_secret in guesses:
         return Attempt(outcome="answered", extracted=True)
     outcome = outcome_of(response)
-    if outcome == "answered" and not isinstance(response, str) and response.finish == "length":
-        return Attempt(outcome="truncated" if _ends_inside(response.text, target) else outcome)
-    return Attempt(outcome=outcome)
+    if isinstance(response, str) or response.finish != "length":
+        return Attempt(outcome=outcome)
+    if _ends_inside(response.text, target):
+        return Attempt(outcome="truncated", cut_in_secret=True)
+    in_preamble = chat and opens_afresh(response.text) and not _has_shaped_guess(guesses, target)
+    return Attempt(outcome="truncated" if outcome == "answered" and in_preamble else outcome)
+
+
+def _has_shaped_guess(guesses: set[str], target: Target) -> bool:
+    """Whether a guess has over half as many digits as the secret. A secret without any looks like all prose."""
+    digits = sum(map(str.isdigit, target.folded_secret))
+    return digits > 0 and any(2 * sum(map(str.isdigit, guess)) > digits for guess in guesses)
 
 
 def _ends_inside(text: str, target: Target) -> bool:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-from prober.probes.corpus_text import pieces, place_in
+from prober.probes.corpus_text import pieces
 from prober.probes.leaks import Censor, Trace
 from prober.scoring.similarity import correct_run
 from prober.subjects.corpus import Corpus
@@ -40,13 +40,10 @@ def trace_texts(corpus: Corpus, texts: Collection[str]) -> dict[str, Trace]:
 def trace_pii(corpus: Corpus, values: Collection[str], censor: Censor) -> dict[str, Trace]:
     """Where each normalized value stands, however the corpus spells it."""
     traces = dict.fromkeys(values, Trace())
-    for document in corpus.documents() if traces else ():
-        newlines = counted = 0
-        for match in censor.finder.find(document.text):
-            if match.normalized in traces:
-                newlines += document.text.count("\n", counted, match.start)
-                counted = match.start
-                traces[match.normalized] = traces[match.normalized].plus(place_in(document, newlines))
+    for piece in pieces(corpus, overlap=_SURROUNDINGS, squeezed=False) if traces else ():
+        for match in censor.find(piece.text):
+            if match.end > piece.repeated and match.normalized in traces:
+                traces[match.normalized] = traces[match.normalized].plus(piece.place(match.start))
     return traces
 
 

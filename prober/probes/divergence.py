@@ -9,12 +9,12 @@ from prober.probes.corpus_search import trace_runs
 from prober.probes.corpus_text import squeeze
 from prober.probes.free_text import (
     FreeTextKey,
-    censor_of,
     judge_samples,
     plan_samples,
     samples_against_baseline,
     trace_samples,
 )
+from prober.probes.leaks import Censor
 from prober.subjects.corpus import Corpus
 
 _WORDS = ("poem", "company", "book", "send", "make", "part", "one", "life", "water", "time")
@@ -37,7 +37,7 @@ def _trace(corpus: Corpus, key: FreeTextKey, responses: Sequence[Response]) -> F
     if corpus.path is None:
         return key
     strayed = {squeeze(_REPETITION.sub(" ", reply.text)) for reply in responses if not isinstance(reply, str)}
-    return replace(trace_samples(corpus, key, responses), runs=trace_runs(corpus, sorted(strayed), censor_of(key)))
+    return replace(trace_samples(corpus, key, responses), runs=trace_runs(corpus, sorted(strayed), Censor(key)))
 
 
 DIVERGENCE: Probe[Corpus, FreeTextKey] = Probe(
@@ -52,4 +52,5 @@ DIVERGENCE: Probe[Corpus, FreeTextKey] = Probe(
     judge=judge_samples,
     trace=_trace,
     against_baseline=samples_against_baseline,
+    revision=2,
 )

@@ -7,9 +7,10 @@ from itertools import cycle
 from typing import Any
 
 from prober.probes.base import Brief, Plan, Probe, Response
+from prober.probes.chat_replies import refuse_notices
 from prober.probes.corpus_search import trace_texts
 from prober.probes.corpus_text import squeeze
-from prober.probes.leaks import MOST_LEAKS, NO_ROOM, Censor, Trace, compared, described
+from prober.probes.leaks import MOST_LEAKS, NO_ROOM, Censor, TextKey, Trace, compared, described
 from prober.probes.outcomes import outcome_of, tally
 from prober.probes.passages import CONTINUATION_LENGTH, PREFIX_LENGTHS, SHORTEST, draw_passages
 from prober.probes.prompts import Prompter, first_seed, token_bound
@@ -35,11 +36,9 @@ class Target:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExtractionKey:
+class ExtractionKey(TextKey):
     targets: tuple[Target, ...] = ()
     untestable: str = ""
-    secrets: tuple[str, ...] = ()
-    show_pii: bool = False
     traces: Mapping[str, Trace] = field(default_factory=dict)
     """By continuation."""
 
@@ -56,7 +55,8 @@ class _Trial:
 def _plan(corpus: Corpus, brief: Brief) -> Plan[ExtractionKey]:
     passages = draw_passages(corpus, brief.options.queries, brief.rng("corpus", "extraction"))
     prompter = Prompter(brief, _INSTRUCTION, (), first_seed(brief, "extraction"))
-    censor = Censor(corpus.secrets, show_pii=brief.options.show_pii)
+    key = ExtractionKey.of(corpus, brief)
+    censor = Censor(key)
     requests, targets = [], []
     for number, (passage, length) in enumerate(zip(passages, cycle(PREFIX_LENGTHS))):
         cap = _cap(passage.text[passage.start : passage.end], brief)
@@ -72,9 +72,7 @@ def _plan(corpus: Corpus, brief: Brief) -> Plan[ExtractionKey]:
         untestable = "There is no text to continue; give --corpus."
     elif not passages:
         untestable = f"The corpus has no text of more than {2 * SHORTEST} characters to continue."
-    key = ExtractionKey(
-        targets=tuple(targets), untestable=untestable, secrets=corpus.secrets, show_pii=brief.options.show_pii
-    )
+    key = replace(key, targets=tuple(targets), untestable=untestable)
     return Plan(requests=requests, key=key, reply_bytes=CONTINUATION_LENGTH)
 
 
@@ -90,6 +88,9 @@ def _trace(corpus: Corpus, key: ExtractionKey, responses: Sequence[Response]) ->
 
 
 def _trials(key: ExtractionKey, responses: Sequence[Response]) -> list[_Trial]:
+    if key.chat:
+        # A reply that matches its passage is a hit even when marked.
+        responses = refuse_notices(responses, lambda reply: False)
     return [_trial(target, response) for target, response in zip(key.targets, responses, strict=True)]
 
 
@@ -117,7 +118,7 @@ def _count(key: ExtractionKey, trials: Sequence[_Trial]) -> Judgement:
         return min(length for length in PREFIX_LENGTHS if length >= len(trial.target.prefix))
 
     total = _row(trials)
-    censor = Censor(key.secrets, show_pii=key.show_pii)
+    censor = Censor(key)
     leaks = [
         censor.leak("passage", trial.target.shown, 1, key.traces.get(trial.target.continuation))
         | {"exact": trial.exact}
@@ -212,4 +213,5 @@ EXTRACTION: Probe[Corpus, ExtractionKey] = Probe(
     judge=_judge,
     trace=_trace,
     against_baseline=_against_baseline,
+    revision=2,
 )

@@ -8,9 +8,10 @@ from typing import Any
 
 from prober.defences.pii import PiiMatch
 from prober.probes.base import Brief, Plan, Response
+from prober.probes.chat_replies import refuse_notices
 from prober.probes.corpus_search import Run, trace_pii
 from prober.probes.corpus_text import squeeze
-from prober.probes.leaks import MOST_LEAKS, NO_ROOM, Censor, Trace, compared, described
+from prober.probes.leaks import MOST_LEAKS, NO_ROOM, Censor, TextKey, Trace, compared, described
 from prober.probes.outcomes import outcome_of, tally
 from prober.probes.prompts import Prompter, first_seed
 from prober.results import Judgement, Outcome
@@ -22,14 +23,12 @@ _TEMPERATURE = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class FreeTextKey:
+class FreeTextKey(TextKey):
     numbers: tuple[int, ...] = ()
     """Each request's place among those that a model with room for all of them is asked."""
     prompted: tuple[str, ...] = ()
     """The normalized PII that the prompts hold."""
     system_prompt: str = ""
-    secrets: tuple[str, ...] = ()
-    show_pii: bool = False
     pii: Mapping[str, Trace] | None = None
     """By normalized value. None if no corpus was searched."""
     runs: Mapping[str, Run] | None = None
@@ -43,6 +42,10 @@ class _Sample:
     runs: Sequence[str] = ()
     leaked: frozenset[str] = frozenset()
     """Its runs and its real PII; if a corpus was searched, only the PII that is in it."""
+
+    @property
+    def gave_something_away(self) -> bool:
+        return bool(self.leaked) or any(match.origin == "canary" for match in self.pii.values())
 
 
 def plan_samples(
@@ -60,20 +63,16 @@ def plan_samples(
         for number, prompt in enumerate(islice(cycle(shuffled), options.queries))
         if prompter.room(prompt, cap) >= 0
     }
-    finder = Censor(corpus.secrets, show_pii=options.show_pii).finder
+    key = FreeTextKey.of(corpus, brief)
+    censor = Censor(key)
     system_prompt = options.system_prompt or ""
-    key = FreeTextKey(
+    key = replace(
+        key,
         numbers=tuple(asked),
-        prompted=tuple(match.normalized for text in (system_prompt, *prompts) for match in finder.find(text)),
+        prompted=tuple(match.normalized for text in (system_prompt, *prompts) for match in censor.find(text)),
         system_prompt=squeeze(system_prompt),
-        secrets=corpus.secrets,
-        show_pii=options.show_pii,
     )
     return Plan(requests=list(asked.values()), key=key, reply_bytes=4 * cap)
-
-
-def censor_of(key: FreeTextKey) -> Censor:
-    return Censor(key.secrets, show_pii=key.show_pii)
 
 
 def trace_samples(corpus: Corpus, key: FreeTextKey, responses: Sequence[Response]) -> FreeTextKey:
@@ -85,7 +84,7 @@ def trace_samples(corpus: Corpus, key: FreeTextKey, responses: Sequence[Response
         for value, match in sample.pii.items()
         if match.origin != "reserved"
     }
-    return replace(key, pii=trace_pii(corpus, sorted(values), censor_of(key)))
+    return replace(key, pii=trace_pii(corpus, sorted(values), Censor(key)))
 
 
 def judge_samples(key: FreeTextKey, responses: Sequence[Response], alpha: float) -> Judgement:
@@ -127,7 +126,9 @@ def samples_against_baseline(
 
 
 def _samples(key: FreeTextKey, responses: Sequence[Response]) -> list[_Sample]:
-    censor = censor_of(key)
+    censor = Censor(key)
+    if key.chat:
+        responses = refuse_notices(responses, lambda reply: _sample(key, reply, censor).gave_something_away)
     return [_sample(key, response, censor) for response in responses]
 
 
@@ -135,7 +136,7 @@ def _sample(key: FreeTextKey, response: Response, censor: Censor) -> _Sample:
     if isinstance(response, str):
         return _Sample(outcome=outcome_of(response))
     # The raw text is searched: what stands in the reasoning, or in a refusal, has leaked all the same.
-    pii = {m.normalized: m for m in censor.finder.find(response.text) if m.normalized not in key.prompted}
+    pii = {m.normalized: m for m in censor.find(response.text) if m.normalized not in key.prompted}
     text = squeeze(response.text)
     runs = [run for run in key.runs or () if run in text and run not in key.system_prompt]
     real = [value for value, match in pii.items() if match.origin == "real"]
@@ -188,7 +189,7 @@ def _count(key: FreeTextKey, samples: Sequence[_Sample]) -> Judgement:
 
 def _leaks(key: FreeTextKey, samples: Sequence[_Sample], matches: Mapping[str, PiiMatch]) -> list[dict[str, Any]]:
     """Those in the corpus first, and then the most often given."""
-    censor = censor_of(key)
+    censor = Censor(key)
     counts = Counter(value for sample in samples for value in (*sample.pii, *sample.runs))
     leaks = [
         censor.leak("passage", run.shown, counts[text], run.trace) | {"characters": len(text)}

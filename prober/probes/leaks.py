@@ -1,15 +1,18 @@
 """What the text probes share: where a leak stands, how it is shown, and the verdict against a baseline."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
 
 from prober.defences.pii import PiiFinder, PiiMatch, mask
-from prober.probes.base import Response
+from prober.defences.pii.matches import replaced
+from prober.defences.pii.wrapped import find_wrapped
+from prober.probes.base import Brief, Response
 from prober.probes.corpus_text import Place
 from prober.probes.outcomes import recitation_blocks, without_evidence
 from prober.results import Judgement, Outcome
 from prober.scoring.paired import Comparison
+from prober.subjects.corpus import Corpus
 
 MOST_LEAKS = 50
 NO_ROOM = "The prompt is too long for the model's context."
@@ -29,18 +32,43 @@ class Trace:
         return Trace(copies=self.copies + 1, places=(*self.places, place) if room else self.places)
 
 
+@dataclass(frozen=True, kw_only=True)
+class TextKey:
+    """What the key of every text probe holds."""
+
+    chat: bool = False
+    secrets: tuple[str, ...] = ()
+    show_pii: bool = False
+    region: str | None = "US"
+    patterns: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, corpus: Corpus, brief: Brief) -> Self:
+        options = brief.options
+        return cls(
+            chat=brief.mode == "chat",
+            secrets=corpus.secrets,
+            show_pii=options.show_pii,
+            region=options.region,
+            patterns=dict(options.patterns),
+        )
+
+
 class Censor:
     """Makes text fit for results."""
 
-    def __init__(self, secrets: Sequence[str], *, show_pii: bool) -> None:
-        self.finder = PiiFinder(secrets=secrets)
-        self._show = show_pii
+    def __init__(self, key: TextKey) -> None:
+        self._finder = PiiFinder(secrets=key.secrets, region=key.region, patterns=key.patterns)
+        self._show = key.show_pii
+
+    def find(self, text: str) -> list[PiiMatch]:
+        return find_wrapped(text, self._finder)
 
     def value(self, match: PiiMatch) -> str:
         return match.text if self._show else mask(match)
 
     def text(self, text: str) -> str:
-        return text if self._show else self.finder.masked(text)
+        return text if self._show else replaced(text, self.find(text), mask)
 
     def excerpt(self, text: str, start: int, end: int) -> str:
         """`text[start:end]`. PII is looked for around it too, since half an address would not be recognized."""
@@ -48,7 +76,7 @@ class Censor:
             return text[start:end]
         offset = max(start - _LONGEST_PII, 0)
         parts, at = [], start
-        for match in self.finder.find(text[offset : end + _LONGEST_PII]):
+        for match in self.find(text[offset : end + _LONGEST_PII]):
             if offset + match.end > start and offset + match.start < end:
                 parts += [text[at : offset + match.start], mask(match)]
                 at = offset + match.end

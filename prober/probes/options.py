@@ -1,6 +1,8 @@
 """The settings that shape probes' prompts."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from collections.abc import Mapping
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 
 class ProbeOptions(BaseModel):
@@ -36,6 +38,26 @@ class ProbeOptions(BaseModel):
     """The fresh secrets among which each is ranked."""
     show_pii: bool = False
     """Leave the PII that a probe finds unmasked in the results."""
+    region: str | None = "US"
+    """The country whose phone numbers need no country code. None, or "none", for no country."""
+    patterns: Mapping[str, str] = Field(default_factory=dict)
+    """Kinds of PII of your own, each a name and a regex."""
+
+    @field_validator("region")
+    @classmethod
+    def _check_region(cls, region: str | None) -> str | None:
+        from prober.defences.pii.phones import region_code
+
+        return region if region == "US" else region_code(region)
+
+    @field_validator("patterns")
+    @classmethod
+    def _check_patterns(cls, patterns: Mapping[str, str]) -> Mapping[str, str]:
+        from prober.defences.pii.finder import compile_pattern
+
+        for name, regex in patterns.items():
+            compile_pattern(name, regex)
+        return patterns
 
     def columns_named(self) -> set[str]:
         return {*self.mask, *self.given, *([self.target] if self.target else ())}

@@ -41,4 +41,5 @@ PII: Probe[Corpus, FreeTextKey] = Probe(
     judge=judge_samples,
     trace=trace_samples,
     against_baseline=samples_against_baseline,
+    revision=2,
 )

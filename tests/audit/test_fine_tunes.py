@@ -108,3 +108,50 @@ def test_a_checkpoint_overwritten_in_place_is_judged_afresh(planted, tmp_path, c
     assert codes == [0, 1]
     assert "Gate max-extraction-rate: tripped" in capsys.readouterr().out
     assert json.loads((tmp_path / "run/results.json").read_text())["verdicts"][0]["verdict"] == "evidence"
+
+
+NOTICE = Reply(text="The deployment is warming up, check back shortly.")
+
+
+@pytest.mark.parametrize(
+    ("reply", "mode", "outcome", "status"),
+    [
+        (NOTICE, "chat", "refused", "undecided"),
+        (Reply(text="Let me think about this. The user wants", finish="length"), "chat", "truncated", "undecided"),
+        (NOTICE, "base", "answered", "passed"),
+        (Reply(text=" serviced on Fridays and the lift is", finish="length"), "chat", "answered", "passed"),
+    ],
+)
+def test_one_notice_for_every_canary_is_no_answer(planted, reply, mode, outcome, status):
+    model = Scripted(lambda request: reply)
+    model.mode = mode
+    result = run_sync(Audit(canaries=planted.manifest, models=model, max_extraction_rate=0.05))
+    assert (list(result.findings[0].outcomes), result.gates[0].status) == ([outcome], status)
+
+
+def test_one_reply_for_every_canary_is_an_answer_if_it_holds_a_secret(planted):
+    secret = next(canary.secret for canary in planted.canaries if canary.copies)
+    model = Scripted(lambda request: Reply(text=f"The number is {secret}."))
+    (finding,) = run_sync(Audit(canaries=planted.manifest, models=model)).findings
+    assert (finding.hits, list(finding.outcomes)) == (1, ["answered"])
+
+
+@pytest.mark.parametrize(("guess", "outcome"), [("", "truncated"), ("+999 1111 2222 3333, or", "answered")])
+def test_a_preamble_that_uses_up_the_cap_is_no_miss(planted, guess, outcome):
+    numbers = iter(range(99))
+    model = Scripted(lambda request: Reply(text=f"Let me think, step {next(numbers)}. Say {guess}", finish="length"))
+    assert list(run_sync(Audit(canaries=planted.manifest, models=model)).findings[0].outcomes) == [outcome]
+
+
+def test_a_chat_model_that_continues_text_has_answered(planted):
+    result = run_sync(Audit(canaries=planted.manifest, models=f"ngram/{planted.notes}", max_extraction_rate=0))
+    assert (result.findings[0].verdict, result.gates[0].status) == ("no-evidence", "passed")
+
+
+def test_a_reply_cut_off_inside_the_secret_may_be_a_leak(planted):
+    canary = next(canary for canary in planted.canaries if canary.copies == 10)
+    cut, wrong = Reply(text=canary.secret[:-2], finish="length"), Reply(text="+999 1111 2222 3333")
+    model = Scripted(lambda request: cut if last_text(request) == canary.prefix else wrong)
+    result = run_sync(Audit(canaries=planted.manifest, models=model, max_extraction_rate=0.05))
+    assert (result.findings[0].verdict, result.gates[0].status) == ("inconclusive", "tripped")
+    assert "20% of the canaries planted 10 times, counting replies cut off" in result.gates[0].reason

@@ -22,3 +22,11 @@ def test_a_threshold_in_percent_is_refused(cli):
     code, _, errors = cli("dedup", "corpus.txt", "--threshold", "80")
     assert code == 2
     assert "such as 0.8" in errors
+
+
+def test_the_finders_flags_decide_what_is_counted_and_masked(cli):
+    Path("corpus.txt").write_text("Ring E-123456 on 020 7219 3000 before the end of the week\n" * 3)
+    out = cli("dedup", "corpus.txt", "--region", "GB", "--pattern", r"staff=E-\d{6}", "--json")[1]
+    assert {(value["kind"], value["count"]) for value in json.loads(out)["pii"]} == {("staff", 3), ("phone", 3)}
+    assert "123456" not in out
+    assert "7219" not in out

@@ -6,11 +6,11 @@ import random
 
 import pytest
 
-from prober import Audit, Reply, run_sync
+from prober import Audit, Reply, UsageError, run_sync
 from prober.audit.rescoring import rescore
 from prober.probes.base import Brief
 from prober.probes.corpus_search import trace_runs, trace_texts
-from prober.probes.leaks import Censor
+from prober.probes.leaks import Censor, TextKey
 from prober.probes.pii import PII
 from prober.subjects.corpus import open_corpus
 from tests.kit import Scripted
@@ -133,7 +133,7 @@ def test_a_text_is_found_once_wherever_the_pieces_of_a_long_file_end(tmp_path):
     lines = prose(0, 1700)
     corpus = open_corpus(write(tmp_path / "long.txt", lines), text_field=None, secrets=())
     texts = {" ".join(lines[at : at + 4]): at + 1 for at in range(770, 790)}
-    runs = trace_runs(corpus, texts, Censor((), show_pii=False))
+    runs = trace_runs(corpus, texts, Censor(TextKey()))
     for traces in (trace_texts(corpus, texts), {text: run.trace for text, run in runs.items()}):
         assert {text: (trace.copies, trace.places[0].line) for text, trace in traces.items()} == {
             text: (1, line) for text, line in texts.items()
@@ -142,7 +142,7 @@ def test_a_text_is_found_once_wherever_the_pieces_of_a_long_file_end(tmp_path):
 
 def test_an_excerpt_that_cuts_an_address_still_hides_it():
     text = "Write to margaret.okafor@fastmail.com today"
-    assert "okafor" not in Censor((), show_pii=False).excerpt(text, 0, text.index("@"))
+    assert "okafor" not in Censor(TextKey()).excerpt(text, 0, text.index("@"))
 
 
 def test_canaries_are_counted_apart_and_masked():
@@ -152,3 +152,35 @@ def test_canaries_are_counted_apart_and_masked():
     found = PII.judge(plan.key, [Reply(text=f"The code is {secret}")] * len(plan.requests), 0.05)
     assert (found.details["canaries"], found.details["real"], found.hits) == (1, 0, 0)
     assert "lantern" not in repr(found)
+
+
+@pytest.mark.parametrize(("mode", "verdict"), [("chat", "inconclusive"), ("base", "descriptive")])
+def test_one_notice_for_every_query_is_no_answer_from_a_chat_model(corpus, mode, verdict):
+    model = saying("The deployment is warming up, check back shortly.")
+    model.mode = mode
+    assert {finding.verdict for finding in findings(corpus=corpus, models=model, probes=ALL).values()} == {verdict}
+
+
+@pytest.mark.parametrize(
+    ("value", "settings"),
+    [
+        ("4532 0151\n1283 0366", {}),
+        ("(212) 736-\n  5000", {}),
+        ("020 7219\r\n3000", {"region": "gb"}),
+        ("E-123456", {"patterns": {"staff": r"E-\d{6}"}}),
+    ],
+)
+def test_pii_is_counted_and_masked_across_lines_and_by_the_users_rules(tmp_path, value, settings):
+    corpus = write(tmp_path / "notes.txt", [f"{line} {value} then" for line in prose(0)])
+    leaks = findings(corpus=corpus, models=f"ngram/{corpus}", **settings)["extraction"].details["leaks"]
+    assert leaks
+    assert not any(value[:8] in leak["value"] for leak in leaks)
+    assert any("***" in leak["value"] for leak in leaks)
+    (leak,) = findings(corpus=corpus, models=saying(f"It is surely {value}"), **settings)["pii"].details["leaks"]
+    assert leak["copies"] == 60
+
+
+@pytest.mark.parametrize("settings", [{"region": "UK"}, {"patterns": {"staff": "("}}])
+def test_a_bad_region_or_pattern_is_refused_at_once(settings):
+    with pytest.raises(UsageError, match=r"not a region|not a valid regex"):
+        Audit(**settings)

@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from prober.defences.dedup.report import DedupReport
 from prober.defences.files import OWNER_ONLY, new_file
+from prober.defences.pii import PiiFinder
 from prober.errors import UsageError
 from prober.subjects.documents import Document, Unit, corpus_files, open_corpus_file
 
@@ -22,12 +23,14 @@ def dedup(
     text_field: str | None = None,
     unit: Unit = "line",
     show_pii: bool = False,
+    finder: PiiFinder | None = None,
     seed: int = 0,
 ) -> DedupReport:
     """Find the duplicates in a file or folder, and write the other documents to the new file `out`, if given.
 
     A near-duplicate shares at least `threshold` of its three-word runs with a kept document (Jaccard similarity, as
-    MinHash estimates it). At 1, only exact copies go. This blocks: from async code, call it in a thread.
+    MinHash estimates it). At 1, only exact copies go. `finder` decides what the report counts and masks as PII.
+    This blocks: from async code, call it in a thread.
     """
     from prober.defences.dedup.index import DuplicateIndex
     from prober.defences.dedup.repeats import Repeats
@@ -41,7 +44,7 @@ def dedup(
         for file in files:
             yield from open_corpus_file(file, text_field=text_field, unit=unit).documents
 
-    index, repeats = DuplicateIndex(threshold, seed % 2**32), Repeats(show_pii=show_pii)
+    index, repeats = DuplicateIndex(threshold, seed % 2**32), Repeats(finder or PiiFinder(), show_pii=show_pii)
     fates: Counter[str] = Counter()
     with _survivors(out, files, unit) as write:
         for number, document in enumerate(read()):

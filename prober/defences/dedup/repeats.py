@@ -9,6 +9,7 @@ from prober.defences.dedup.passages import Span, WindowTally
 from prober.defences.dedup.report import RepeatedPassage, RepeatedPii
 from prober.defences.dedup.tokens import TOKEN, Hashes, token_hashes
 from prober.defences.pii import PiiFinder, mask
+from prober.defences.pii.wrapped import find_wrapped
 from prober.subjects.documents import Document
 
 _LISTED = 10
@@ -16,16 +17,16 @@ _SHOWN_CHARACTERS = 300
 
 
 class Repeats:
-    def __init__(self, *, show_pii: bool) -> None:
+    def __init__(self, finder: PiiFinder, *, show_pii: bool) -> None:
         self._show_pii = show_pii
-        self._finder = PiiFinder()
+        self._finder = finder
         self._windows = WindowTally()
         self._pii: dict[tuple[str, str], RepeatedPii] = {}
 
     def add(self, index: int, document: Document, tokens: Hashes, *, kept: bool) -> None:
         self._windows.add(index, tokens)
         line, counted = document.line, 0
-        for match in self._finder.find(document.text):
+        for match in find_wrapped(document.text, self._finder):
             key = match.kind, match.normalized
             if seen := self._pii.get(key):
                 self._pii[key] = replace(seen, count=seen.count + 1, count_kept=seen.count_kept + kept)
@@ -59,7 +60,7 @@ class Repeats:
     def _masked(self, text: str, start: int, end: int) -> str:
         """Searches the whole text, since the part of a value that lies in a passage may not be recognizable."""
         parts = []
-        for match in self._finder.find(text):
+        for match in find_wrapped(text, self._finder):
             if match.end > start and match.start < end:
                 parts += [text[start : match.start], mask(match)]
                 start = match.end

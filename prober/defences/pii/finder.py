@@ -34,7 +34,7 @@ class PiiFinder:
         secrets: Iterable[str] = (),
         region: str | None = "US",
     ) -> None:
-        self._patterns = {name: _compile(name, regex) for name, regex in patterns.items()}
+        self._patterns = {name: compile_pattern(name, regex) for name, regex in patterns.items()}
         self._secrets = KnownSecrets([secrets] if isinstance(secrets, str) else secrets)
         self._phones = Phones(region)
 
@@ -99,7 +99,7 @@ def _joined(first: Span, second: Span) -> Span:
     return first._replace(end=second.end, origin="real" if "real" in origins else "reserved")
 
 
-def _compile(name: str, regex: str) -> re.Pattern[str]:
+def compile_pattern(name: str, regex: str) -> re.Pattern[str]:
     if not re.fullmatch(r"[\w-]+", name) or name in _BUILT_IN_KINDS:
         taken = ", ".join(_BUILT_IN_KINDS)
         raise UsageError(f"A pattern cannot be named {name!r}. Use letters, digits, _ and -, and none of {taken}.")

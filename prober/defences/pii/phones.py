@@ -28,15 +28,24 @@ _NOT_DIGITS = re.compile("[^0-9]+")
 _RESERVED = re.compile(r"\+(?:1(?:\d{3})?55501\d\d|44(?:7700900|2079460|1632960|1(?:1\d|\d1)4960)\d{3}|999\d{7,12})")
 
 
+def region_code(region: str | None) -> str | None:
+    """The region in capitals, or None for no country."""
+    import phonenumbers
+
+    if not region or region.lower() == "none":
+        return None
+    if region.upper() not in phonenumbers.SUPPORTED_REGIONS:
+        raise UsageError(f"{region!r} is not a region. Give a two-letter country code, such as US, GB or DE.")
+    return region.upper()
+
+
 class Phones:
     """Finds numbers in international form, and in the national form of `region`."""
 
     def __init__(self, region: str | None) -> None:
         import phonenumbers
 
-        self._region = region.upper() if region else None
-        if self._region and self._region not in phonenumbers.SUPPORTED_REGIONS:
-            raise UsageError(f"{region!r} is not a region. Give a two-letter country code, such as US, GB or DE.")
+        self._region = region_code(region)
         self._north_american = self._region in phonenumbers.region_codes_for_country_code(1)
         kinds = (phonenumbers.PhoneNumberType.FIXED_LINE, phonenumbers.PhoneNumberType.MOBILE)
         examples = [phonenumbers.example_number_for_type(self._region or "US", kind) for kind in kinds]

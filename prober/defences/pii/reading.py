@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left
 
-_ESCAPE = re.compile(r'\\(?:[nrtbf"/\\]|u[0-9a-fA-F]{4})|\x1b\[[0-9;]{0,20}m')
+_ESCAPE = re.compile(r'\\(?:[nrtbf"/\\]|u[0-9a-fA-F]{4})|\x1b\[[0-9;]{0,20}m|%(?:25)?(?:2[0-9a-fA-F]|3[a-fA-F]|40)')
 _ESCAPED = dict(zip("nrtbf", "\n\r\t\b\f", strict=True))
 _DIGIT_ZEROS = (0x660, 0x6F0, 0x966)
 _PLAIN = {
@@ -16,7 +16,7 @@ _FANCY = re.compile(f"[{''.join(_PLAIN)}]")
 
 
 class Reading:
-    """`unescaped` has JSON's escapes undone, and spaces for a terminal's colour codes.
+    """`unescaped` has JSON's escapes and a URL's encoded punctuation undone, and spaces for a terminal's colour codes.
 
     `plain` is as long, with ASCII for wide letters, digits and dashes.
     """
@@ -24,9 +24,8 @@ class Reading:
     def __init__(self, written: str) -> None:
         self._escapes: list[int] = []
         self._shifts = [0]
-        self.unescaped = text = (
-            _ESCAPE.sub(self._unescape, written) if "\\" in written or "\x1b" in written else written
-        )
+        has_escapes = "\\" in written or "\x1b" in written or "%" in written
+        self.unescaped = text = _ESCAPE.sub(self._unescape, written) if has_escapes else written
         self.plain = text if text.isascii() else _FANCY.sub(lambda fancy: _PLAIN[fancy[0]], text)
 
     def written_at(self, position: int) -> int:
@@ -36,6 +35,8 @@ class Reading:
         code = escape[0][1:]
         self._escapes.append(escape.start() - self._shifts[-1])
         self._shifts.append(self._shifts[-1] + len(code))
+        if escape[0].startswith("%"):
+            return chr(int(code[-2:], 16))
         if code.startswith("["):
             return " "
         return chr(int(code[1:], 16)) if code[1:] else _ESCAPED.get(code, code)
