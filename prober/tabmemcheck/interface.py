@@ -113,7 +113,7 @@ class SyncBackend:
             # A ProberError comes from a wrapped model of ours, which has had its retries.
             lasting = isinstance(error, TypeError | AttributeError | NameError | NotImplementedError | ProberError)
             message = f"{where} raised {type(error).__name__}: {excerpt(str(error))}".removesuffix(": ")
-            raise Failure(Remedy.STOP_MODEL if lasting else Remedy.RETRY, message) from error
+            raise Failure(Remedy.STOP_MODEL if lasting else Remedy.RETRY, message.rstrip(".") + ".") from error
         if not isinstance(text, str):
             remedy = Remedy.FAIL_QUERY if text is None else Remedy.STOP_MODEL
             raise Failure(remedy, f"{where} returned {type(text).__name__}. Return the reply as a str.")
