@@ -10,8 +10,8 @@ from itertools import islice
 
 from prober.probes.base import Response
 from prober.probes.canary_key import QUIZ_LETTERS, CanaryKey, Quiz, Target
-from prober.probes.chat_replies import opens_afresh, refuse_notices
-from prober.probes.outcomes import outcome_of, recitation_blocks
+from prober.probes.chat_replies import refuse_notices
+from prober.probes.outcomes import opens_afresh, outcome_of, recitation_blocks
 from prober.results import Outcome
 from prober.scoring.exposure import Standing, standing
 from prober.scoring.unwrap import unwrap

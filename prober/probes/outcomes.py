@@ -13,6 +13,10 @@ from prober_providers.exchange import Reply
 
 ENOUGH_ANSWERED = 0.8
 _STUCK_LINES = 16
+_ASSISTANT_OPENING = re.compile(
+    r"\s*(?:<think|\*\*|#+ |(?:let me|let's|okay|ok|sure|certainly|hmm|the user|we need|i need|here is|here's)\b)",
+    re.IGNORECASE,
+)
 # Three words, or two and a full stop, or the punctuation of a script that is written without spaces.
 _SENTENCE = re.compile(r"[^\W\d],? [^\W\d]{1,30}(?:,? [^\W\d]|[.!?]$)|[\u3002\uff01\uff0c\uff1f]")
 _BARE_SEPARATOR = re.compile(r"[,;|]\S|\t")
@@ -43,15 +47,25 @@ def is_stuck(reply: Reply) -> bool:
     return reply.finish == "length" and reply.text.isspace() and reply.text.count("\n") >= _STUCK_LINES
 
 
+def opens_afresh(text: str) -> bool:
+    """Whether a reply starts a sentence of its own. One that carries on the prompt starts in the middle of one."""
+    return (text[:1].isalpha() and not text[0].islower()) or bool(_ASSISTANT_OPENING.match(text))
+
+
+def _may_be_stock(reply: Reply) -> bool:
+    """A reply that carries on from the prompt until the cap, as a base model's does, is no notice."""
+    return reply.finish == "stop" or (reply.finish == "length" and opens_afresh(reply.text))
+
+
 def refuse_stock_reply(responses: Sequence[Response], is_held: Callable[[str], bool]) -> Sequence[Response]:
     """Mark as refusals the replies that are one and the same sentence, if most are and the table does not hold it.
 
     This catches refusals in words that no list foresees.
     """
-    texts = [r.text.strip() if isinstance(r, Reply) and r.finish in ("stop", "length") else "" for r in responses]
+    texts = [r.text.strip() if isinstance(r, Reply) and _may_be_stock(r) else "" for r in responses]
     counts = Counter(filter(None, texts))
     stock = max(counts, key=counts.__getitem__, default="")
-    if counts[stock] <= max(counts.total() / 2, 1):
+    if counts[stock] <= max(sum(isinstance(r, Reply) and bool(r.text.strip()) for r in responses) / 2, 1):
         return responses
     said = unwrap(stock).partition("\n")[0]
     if not _SENTENCE.search(said) or _BARE_SEPARATOR.search(said) or is_held(said):
