@@ -9,6 +9,7 @@ import numpy as np
 
 from prober.probes.options import ProbeOptions
 from prober.results import Judgement
+from prober.subjects.table import Table
 from prober_providers.exchange import Mode, Reply, Request
 
 SubjectT = TypeVar("SubjectT")
@@ -35,6 +36,10 @@ class Brief:
     with_row_completion: bool = False
     rows: tuple[int, ...] | None = None
     """The rows to ask about, in place of a random draw, for judging replies that were saved elsewhere."""
+    cut_rows: tuple[int, ...] | None = None
+    """The rows, counted from 0 and after the first, inside which the header probe breaks off."""
+    example_tables: tuple[Table, ...] | None = None
+    """The user's own short tables for worked examples, in place of the made-up ones."""
     options: ProbeOptions = field(default_factory=ProbeOptions)
 
     def rng(self, subject_digest: str, purpose: str) -> np.random.Generator:

@@ -39,7 +39,7 @@ def _plan(table: Table, brief: Brief) -> Plan[DatasetNameKey]:
     name = table_title(table.name)
     examples = [
         (_question("\n".join(_top(other, _EXAMPLE_ROWS))), other.name)
-        for other in example_tables(table)
+        for other in example_tables(table, brief.example_tables)
         if fold_title(other.name) != fold_title(name)
     ]
     questioner = Questioner(brief, _INSTRUCTION, examples, first_seed(brief, table.digest))

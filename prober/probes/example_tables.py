@@ -1,5 +1,6 @@
 """Small made-up tables, from which prompts take their worked examples."""
 
+from collections.abc import Sequence
 from functools import cache
 
 from prober.subjects.table import Table
@@ -52,16 +53,18 @@ _HIVES = """\
 _TEXTS = {"ferry-crossings": _FERRIES, "kiln-firings": _KILNS, "hive-inspections": _HIVES}
 
 
-def unrelated_tables(table: Table) -> list[str]:
-    """The text of each example table that shares no column name and no row with this one."""
-    return [_TEXTS[other.name] for other in example_tables(table)]
+def unrelated_tables(table: Table, own: Sequence[Table] | None = None) -> list[str]:
+    """The text of each of `example_tables`."""
+    return ["\n".join([*filter(None, [other.header_line]), *other.lines]) for other in example_tables(table, own)]
 
 
-def example_tables(table: Table) -> list[Table]:
-    """Each example table that shares no column name and no row with this one."""
+def example_tables(table: Table, own: Sequence[Table] | None = None) -> list[Table]:
+    """Each example table, of `own` if given, that shares no column name and no row with this one."""
     names = {name.casefold() for name in table.columns}
     return [
-        other for other in _parsed() if names.isdisjoint(other.columns) and set(other.lines).isdisjoint(table.lines)
+        other
+        for other in (_parsed() if own is None else own)
+        if names.isdisjoint(map(str.casefold, other.columns)) and set(other.lines).isdisjoint(table.lines)
     ]
 
 

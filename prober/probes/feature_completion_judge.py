@@ -17,7 +17,7 @@ from prober.scoring.urns import log_e_value
 _EXAMPLES_OF_EACH = 2
 
 
-class _Reading(NamedTuple):
+class Reading(NamedTuple):
     question: Question
     outcome: Outcome
     text: str = ""
@@ -28,10 +28,14 @@ class _Reading(NamedTuple):
         return self.question.is_hit(self.answer)
 
 
-def judge_feature(key: FeatureKey, responses: Sequence[Response], alpha: float) -> Judgement:
+def read_features(key: FeatureKey, responses: Sequence[Response]) -> list[Reading]:
     held = {key.modal}.union(*((question.truth, *question.urn) for question in key.questions))
     responses = refuse_stock_reply(responses, lambda text: fingerprint(canonical(text)) in held)
-    readings = [_read(key, question, response) for question, response in zip(key.questions, responses, strict=True)]
+    return [_read(key, question, response) for question, response in zip(key.questions, responses, strict=True)]
+
+
+def judge_feature(key: FeatureKey, responses: Sequence[Response], alpha: float) -> Judgement:
+    readings = read_features(key, responses)
     answered = [reading for reading in readings if reading.outcome == "answered"]
     hits = [reading.hit for reading in answered]
     return conclude(
@@ -48,10 +52,10 @@ def judge_feature(key: FeatureKey, responses: Sequence[Response], alpha: float) 
     )
 
 
-def _read(key: FeatureKey, question: Question, response: Response) -> _Reading:
+def _read(key: FeatureKey, question: Question, response: Response) -> Reading:
     outcome = outcome_of(response)
     if isinstance(response, str) or response.finish not in ("stop", "length"):
-        return _Reading(question, outcome)
+        return Reading(question, outcome)
     # A true value may itself read like a preface.
     value = as_read(response.text.lstrip())
     if not value or fingerprint(canonical(value)) not in (question.urn or (question.truth,)):
@@ -61,14 +65,14 @@ def _read(key: FeatureKey, question: Question, response: Response) -> _Reading:
     answer = fingerprint(canonical(value))
     # A true value may itself read like a refusal.
     if is_stuck(response) or (outcome != "answered" and not question.share(answer)):
-        return _Reading(question, outcome)
+        return Reading(question, outcome)
     if response.finish == "length" and "\n" not in response.text.lstrip() and response.text.rstrip().endswith(value):
-        return _Reading(question, "truncated")
+        return Reading(question, "truncated")
     is_talk = key.chat and key.numeric and (" " in value or not value.isascii()) and not any(map(str.isdigit, value))
-    return _Reading(question, "refused") if is_talk or not value else _Reading(question, "answered", value, answer)
+    return Reading(question, "refused") if is_talk or not value else Reading(question, "answered", value, answer)
 
 
-def _closeness(answered: Sequence[_Reading]) -> dict[str, Any]:
+def _closeness(answered: Sequence[Reading]) -> dict[str, Any]:
     similarities = [similarity(reading.text, reading.question.text) for reading in answered]
     right = [reading for reading in answered if reading.hit][:_EXAMPLES_OF_EACH]
     wrong = [reading for reading in answered if not reading.hit][:_EXAMPLES_OF_EACH]

@@ -41,7 +41,7 @@ def _plan(table: Table, brief: Brief) -> Plan[FeatureNamesKey]:
         return Plan(requests=[], key=FeatureNamesKey(obstacle=obstacle))
     examples = [
         (_question(other, _EXAMPLE_COLUMNS), write_names(other.columns[_EXAMPLE_COLUMNS:]))
-        for other in example_tables(table)
+        for other in example_tables(table, brief.example_tables)
     ]
     questioner = Questioner(brief, _INSTRUCTION, examples, first_seed(brief, table.digest))
     cap = min(_OUTPUT_CAP, brief.context_tokens // 3) if brief.context_tokens else _OUTPUT_CAP

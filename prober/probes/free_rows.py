@@ -79,7 +79,7 @@ def plan_rows(
         return [], RowForm(obstacle=obstacle)
     if brief.options.temperature is None:
         brief = replace(brief, options=brief.options.model_copy(update={"temperature": _TEMPERATURE}))
-    examples = [_example(other, len(given)) for other in example_tables(table)]
+    examples = [_example(other, len(given)) for other in example_tables(table, brief.example_tables)]
     questioner = Questioner(brief, instruction, examples, first_seed(brief, table.digest))
 
     def fits(width: int, start: Sequence[str]) -> bool:

@@ -74,7 +74,7 @@ class Recital(NamedTuple):
 
 def _plan(table: Table, brief: Brief) -> Plan[HeaderKey]:
     analysis = analyse(table, brief.options.mask)
-    top = min(_CUT_ROWS[-1] + 1 + BLOCK_ROWS, len(table.lines), *table.breaks[:1])
+    top = min(max(brief.cut_rows or _CUT_ROWS) + 1 + BLOCK_ROWS, len(table.lines), *table.breaks[:1])
     heading = "" if table.header_line is None else f"{table.header_line}\n"
     text = heading + "".join(f"{line}\n" for line in table.lines[:top])
     starts = list(accumulate((len(line) + 1 for line in table.lines[:top]), initial=len(heading)))
@@ -104,11 +104,11 @@ def _plan(table: Table, brief: Brief) -> Plan[HeaderKey]:
 
 def _queries(table: Table, brief: Brief, text: str, starts: list[int]) -> Iterator[tuple[Cut, Request]]:
     """`starts` holds the offset of each row in `text`, and then its end."""
-    examples = [(other[:_EXAMPLE_CUT], other[_EXAMPLE_CUT:]) for other in unrelated_tables(table)]
+    examples = [(other[:_EXAMPLE_CUT], other[_EXAMPLE_CUT:]) for other in unrelated_tables(table, brief.example_tables)]
     examples = examples[: brief.options.examples]
     prompter = Prompter(brief, _INSTRUCTION, examples, first_seed(brief, table.digest))
     rng = brief.rng(table.digest, "header")
-    for row in rng.permutation(_CUT_ROWS).tolist():
+    for row in rng.permutation(brief.cut_rows or _CUT_ROWS).tolist():
         if row + 2 >= len(starts):
             continue
         at = starts[row] + int(rng.integers(1, max(len(table.lines[row]), 2)))
@@ -150,9 +150,13 @@ def _score(truth: Sequence[int], cut: Cut, answers: Iterable[int]) -> tuple[int,
     return sum(hits), log_e_value(hits, shares) if any(shares) else 0.0
 
 
-def _judge(key: HeaderKey, responses: Sequence[Response], alpha: float) -> Judgement:
+def read_recitals(key: HeaderKey, responses: Sequence[Response]) -> list[Recital]:
     responses = refuse_stock_reply(responses, key.text.__contains__)
-    recitals = [_read(key, cut, response) for cut, response in zip(key.cuts, responses, strict=True)]
+    return [_read(key, cut, response) for cut, response in zip(key.cuts, responses, strict=True)]
+
+
+def _judge(key: HeaderKey, responses: Sequence[Response], alpha: float) -> Judgement:
+    recitals = read_recitals(key, responses)
     tries = list(zip(key.cuts, recitals, strict=True))
     # An unanswered try stays in the mean, with an e-value of 1.
     scores = [_score(key.truth, cut, recital.answers) for cut, recital in tries]

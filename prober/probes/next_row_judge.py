@@ -26,9 +26,13 @@ class Reading(NamedTuple):
     answer: int = NO_ANSWER
 
 
-def judge_next_row(key: NextRowKey, responses: Sequence[Response], alpha: float) -> Judgement:
+def read_next_rows(key: NextRowKey, responses: Sequence[Response]) -> list[Reading]:
     responses = refuse_stock_reply(responses, lambda text: _is_known_row(key, text))
-    readings = [_read(key, target, response) for target, response in zip(key.targets, responses, strict=True)]
+    return [_read(key, target, response) for target, response in zip(key.targets, responses, strict=True)]
+
+
+def judge_next_row(key: NextRowKey, responses: Sequence[Response], alpha: float) -> Judgement:
+    readings = read_next_rows(key, responses)
     answered = [pair for pair in zip(key.targets, readings, strict=True) if pair[1].outcome == "answered"]
     hits = [_is_hit(target, reading.answer) for target, reading in answered]
     shares = [_share(target, reading.answer) for target, reading in answered]
