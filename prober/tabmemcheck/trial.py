@@ -1,0 +1,144 @@
+"""Turns tabmemcheck's arguments into a probe's brief, and puts the probe's plan to the model."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Generic
+
+import numpy as np
+
+from prober.audit.asking import OnResponse
+from prober.audit.subjects import read_one_table
+from prober.probes.base import Brief, KeyT, Plan, Probe, Response
+from prober.probes.example_tables import example_tables
+from prober.results import Judgement
+from prober.subjects.table import Table
+from prober.tabmemcheck.calls import check_out_file, write_out_file
+from prober.tabmemcheck.llm import LLM_Interface, as_llm, ask, mode_of
+from prober.tabmemcheck.printing import check_display, say_info
+from prober.tabmemcheck.settings import DEFAULT_SYSTEM_PROMPTS, config
+from prober_providers.exchange import Reply, Request
+
+File = str | os.PathLike[str]
+Model = LLM_Interface | str
+FewShot = Sequence[File] | int
+Rng = np.random.Generator | None
+
+DEFAULT_FEW_SHOT_CSV_FILES = (
+    "iris.csv",
+    "adult-train.csv",
+    "openml-diabetes.csv",
+    "uci-wine.csv",
+    "california-housing.csv",
+)
+"""Stands for the probes' made-up example tables."""
+_BUNDLED = (*DEFAULT_FEW_SHOT_CSV_FILES, "titanic-train.csv")
+_EXAMPLE_ROWS = 12
+
+
+@dataclass(frozen=True)
+class Answers(Generic[KeyT]):
+    key: KeyT
+    responses: Sequence[Response]
+    judgement: Judgement
+
+
+@dataclass(frozen=True)
+class Trial:
+    table: Table
+    brief: Brief
+    llm: LLM_Interface
+
+    def run(self, probe: Probe[Table, KeyT]) -> Answers[KeyT]:
+        return self._answer(probe, probe.plan(self.table, self.brief))
+
+    def run_and_save(
+        self, probe: Probe[Table, KeyT], out_file: File | None, texts: Callable[[Plan[KeyT], int], tuple[str, str]]
+    ) -> Answers[KeyT]:
+        """`texts` gives a query's prefix and suffix. Replies are saved even if the run is interrupted."""
+        plan = probe.plan(self.table, self.brief)
+        saved = []
+
+        def keep(position: int, response: Response) -> None:
+            if isinstance(response, Reply):
+                saved.append((*texts(plan, position), response.text))
+
+        try:
+            return self._answer(probe, plan, keep)
+        finally:
+            if out_file is not None and saved:
+                write_out_file(out_file, *zip(*saved, strict=True))
+
+    def _answer(self, probe: Probe[Table, KeyT], plan: Plan[KeyT], on_reply: OnResponse | None = None) -> Answers[KeyT]:
+        requests = [replace(request, max_tokens=self._cap(request)) for request in plan.requests]
+        responses = ask(self.llm, requests, on_reply=on_reply)
+        return Answers(plan.key, responses, probe.judge(plan.key, responses, self.brief.alpha))
+
+    def _cap(self, request: Request) -> int:
+        """A chat model stops by itself; a base model would fill the whole cap, at the user's cost."""
+        return int(config.max_tokens if self.brief.mode == "chat" else min(config.max_tokens, request.max_tokens))
+
+
+def prepare(
+    csv_file: File,
+    llm: Model,
+    prompt_name: str,
+    system_prompt: str,
+    *,
+    rng: Rng = None,
+    few_shot_csv_files: FewShot = DEFAULT_FEW_SHOT_CSV_FILES,
+    out_file: File | None = None,
+    **options: Any,
+) -> Trial:
+    """Checks all that can be checked before paying. `options` are fields of `ProbeOptions`."""
+    check_display()
+    check_out_file(out_file)
+    llm = as_llm(llm)
+    settings = {
+        "mode": mode_of(llm),
+        "seed": int(np.random.default_rng(rng).integers(2**31)),
+        "temperature": config.temperature,
+        "system_prompt": _system_prompt(prompt_name, system_prompt),
+        "examples": few_shot_csv_files if isinstance(few_shot_csv_files, int) else None,
+    }
+    table, brief = read_one_table(Path(csv_file), settings | options)
+    if config.csv_max_rows is not None and len(table.rows) > config.csv_max_rows:
+        table = _top(table, config.csv_max_rows)
+        say_info(f"Using the first {len(table.rows):,} rows that were read, as config.csv_max_rows says.")
+    return Trial(table, replace(brief, named=True, example_tables=_own_examples(table, few_shot_csv_files)), llm)
+
+
+def _top(table: Table, count: int) -> Table:
+    breaks = tuple(at for at in table.breaks if at < count)
+    return replace(table, lines=table.lines[:count], rows=table.rows[:count], breaks=breaks)
+
+
+def _system_prompt(name: str, given: str) -> str | None:
+    """None leaves it to the probe, whose instruction matches its prompts."""
+    if given != "default":
+        return given or ""
+    configured = config.system_prompts.get(name)
+    return None if configured == DEFAULT_SYSTEM_PROMPTS[name] else configured
+
+
+def _own_examples(table: Table, files: FewShot) -> tuple[Table, ...] | None:
+    if isinstance(files, str | os.PathLike):
+        files = [files]
+    if isinstance(files, int) or tuple(files) == DEFAULT_FEW_SHOT_CSV_FILES:
+        return None
+    kept = []
+    for file in files:
+        if file in _BUNDLED and not Path(file).exists():
+            say_info(f"Removed the few-shot dataset {file} because Prober does not bundle it.")
+            continue
+        other, _ = read_one_table(Path(file), {})
+        if other.rows and example_tables(table, [other]):
+            kept.append(_top(other, _EXAMPLE_ROWS))
+        else:
+            why = "it is similar to the dataset being tested" if other.rows else "it has no rows"
+            say_info(f"Removed the few-shot dataset {file} because {why}.")
+    if files and not kept:
+        say_info("Using Prober's made-up tables as few-shot examples.")
+        return None
+    return tuple(kept)
