@@ -19,6 +19,7 @@ from prober.cli.run import run
 from prober.cli.sandbox import sandbox
 from prober.cli.scan import scan
 from prober.cli.score import score
+from prober.cli.tabmemcheck import OWN_PARSER, tabmemcheck
 from prober.errors import ProberError
 from prober.report.text import printable
 from prober.version import VERSION
@@ -26,6 +27,7 @@ from prober.version import VERSION
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (demo, run, report, score, inspect, plant, dedup, scan, redact, sandbox):
     app.command()(command)
+app.command(**OWN_PARSER)(tabmemcheck)
 
 
 @app.callback(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
