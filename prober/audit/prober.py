@@ -12,6 +12,7 @@ from prober.audit.estimating import estimate
 from prober.audit.events import Event
 from prober.audit.outbox import Outbox
 from prober.audit.run import INTERRUPTED, Run, Shared
+from prober.engine.budget import Budget
 from prober.engine.lanes import Lanes
 from prober.errors import UsageError
 from prober.results import Estimate, Result
@@ -87,6 +88,7 @@ class Prober:
         self._limits = Path(limits) if limits else None
         self._environ = os.environ if environ is None else environ
         self._shared: Shared | None = None
+        self._overall: Budget | None = None
         self._users = 0
 
     async def __aenter__(self) -> Self:
@@ -96,7 +98,9 @@ class Prober:
     def _enter(self) -> Shared:
         if self._shared is None:
             http = open_http(self._transport, self._environ)
-            self._shared = Shared(http=http, lanes=Lanes(), environ=self._environ, limits=self._limits)
+            self._shared = Shared(
+                http=http, lanes=Lanes(), environ=self._environ, limits=self._limits, overall=self._overall
+            )
         self._users += 1
         return self._shared
 
@@ -137,6 +141,14 @@ class Prober:
                 await uninterrupted(stream._close())
             finally:
                 await self.__aexit__()
+
+
+class CappedProber(Prober):
+    """A `Prober` whose audits all draw on one budget, besides their own. The caller sees that models are priced."""
+
+    def __init__(self, overall: Budget, *, limits: Path | None, environ: Mapping[str, str]) -> None:
+        super().__init__(limits=limits, environ=environ)
+        self._overall = overall
 
 
 def run_sync(audit: Audit) -> Result:

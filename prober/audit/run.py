@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
@@ -44,6 +44,7 @@ class Shared:
     lanes: Lanes
     environ: Mapping[str, str]
     limits: Path | None
+    overall: Budget | None = None
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,8 @@ class Run:
         store.keep_document(agenda.DOCUMENT, pack(surveyed.agenda))
         if audit.out:
             remove_outputs(Path(audit.out))
-        budget = Budget(None if audit.budget is None else to_nanos(audit.budget), await store.tallies())
+        cap = None if audit.budget is None else to_nanos(audit.budget)
+        budget = Budget(cap, await store.tallies(), self._shared.overall)
         judge = Judge(surveyed.agenda, store, opened.worker, {each.name: each.read for each in opened.subjects})
         self._sending = Sending(
             audit,
@@ -138,7 +140,8 @@ class Run:
         )
         if self._stopped:
             self._sending.stop(self._stopped, cancel_batches=self._stopped == _DEADLINE_PASSED)
-        await self._sending.run(self._ends_at)
+        with closing(budget):
+            await self._sending.run(self._ends_at)
         store.keep_document(agenda.DOCUMENT, pack(surveyed.agenda))
         return judge
 

@@ -14,20 +14,48 @@ from prober_providers.exchange import Request
 
 
 class Budget:
-    """All that a run folder has spent or reserved, against its cap in nanos."""
+    """All that a run folder has spent or reserved, against its cap in nanos.
 
-    def __init__(self, cap: int | None, tallies: Mapping[int, Tally]) -> None:
-        self.cap = cap
+    A `parent` is a cap that several folders share. It already counts `tallies`, and an attempt must fit both.
+    """
+
+    def __init__(self, cap: int | None, tallies: Mapping[int, Tally], parent: "Budget | None" = None) -> None:
+        self._parent = parent
+        self.cap: int | None = min((each for each in (cap, parent and parent.cap) if each is not None), default=None)
         self.total = Tally()
         for tally in tallies.values():
             self.total.add(tally)
         self.reserved = 0
         """Nanos held for attempts that have yet to settle."""
-        self.settled = Signal()
+        self.settled: Signal = parent.settled if parent else Signal()
 
     @property
     def left(self) -> float:
+        return min(self._own_left, self._parent.left) if self._parent else self._own_left
+
+    @property
+    def _own_left(self) -> float:
         return math.inf if self.cap is None else self.cap - self.total.nanos
+
+    def may_yet_fit(self, nanos: int) -> bool:
+        """Whether each cap that `nanos` would pass has attempts in flight, which may give money back."""
+        here = bool(self.reserved) or nanos <= max(0, self._own_left)
+        return here and (self._parent is None or self._parent.may_yet_fit(nanos))
+
+    def add(self, change: Tally) -> None:
+        self.total.add(change)
+        if self._parent:
+            self._parent.add(change)
+
+    def add_reserved(self, nanos: int) -> None:
+        self.reserved += nanos
+        if self._parent:
+            self._parent.add_reserved(nanos)
+
+    def close(self) -> None:
+        """What the run left unsettled stays charged, and other runs stop waiting for it."""
+        self.add_reserved(-self.reserved)
+        self.settled.notify()
 
 
 class Account:
@@ -66,7 +94,7 @@ class Account:
     async def reserve(self, request: Request, *, retry: bool) -> int | None:
         """Charge the worst case, waiting for others to settle if need be. None if it can never fit."""
         while (nanos := self.worst_case(request)) > max(0, self.budget.left) or self._under_reserved:
-            if not self.budget.reserved:
+            if not self.budget.may_yet_fit(nanos):
                 return None
             await self.budget.settled.wait()
         self.hold(nanos, retry=retry)
@@ -78,7 +106,7 @@ class Account:
 
     def resume(self, held: int) -> None:
         """Take over a reservation that an earlier run charged."""
-        self.budget.reserved += held
+        self.budget.add_reserved(held)
         self._held += held
 
     def leave(self, held: int) -> None:
@@ -113,7 +141,7 @@ class Account:
         return self._close(held, Tally(nanos=cost - held, unconfirmed_nanos=-held, **tokens))
 
     def _close(self, held: int, change: Tally) -> None:
-        self.budget.reserved -= held
+        self.budget.add_reserved(-held)
         self._held -= held
         self._under_reserved &= self._held > 0
         self._post(change)
@@ -121,5 +149,5 @@ class Account:
 
     def _post(self, change: Tally) -> None:
         self.spent += change.nanos
-        self.budget.total.add(change)
+        self.budget.add(change)
         self._store.add_to_tally(self.model_id, change)
