@@ -19,13 +19,14 @@ from prober.cli.run import run
 from prober.cli.sandbox import sandbox
 from prober.cli.scan import scan
 from prober.cli.score import score
+from prober.cli.serve import serve
 from prober.cli.tabmemcheck import OWN_PARSER, tabmemcheck
 from prober.errors import ProberError
 from prober.report.text import printable
 from prober.version import VERSION
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (demo, run, report, score, inspect, plant, dedup, scan, redact, sandbox):
+for command in (demo, run, report, score, inspect, plant, dedup, scan, redact, serve, sandbox):
     app.command()(command)
 app.command(**OWN_PARSER)(tabmemcheck)
 

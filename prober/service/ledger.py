@@ -1,0 +1,125 @@
+"""The service's own record of its audits. It blocks, so it is called from one thread of its own."""
+
+import sqlite3
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import filelock
+
+from prober.errors import StoreError
+from prober.service.schemas import Choices, Status
+from prober.service.uploads import Uploads
+from prober.store.schema import migrate
+
+# A released step never changes: add one, with a fixture of the format that it leaves behind.
+MIGRATIONS = (
+    """
+    CREATE TABLE audits (
+        number INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        idempotency_key TEXT UNIQUE,
+        digest TEXT NOT NULL,
+        created_at REAL NOT NULL,
+        choices TEXT NOT NULL,
+        uploads TEXT NOT NULL,
+        status TEXT NOT NULL,
+        reason TEXT,
+        nanos INTEGER NOT NULL
+    );
+    CREATE INDEX audits_by_status ON audits (status);
+    """,
+)
+_COLUMNS = ("id", "idempotency_key", "digest", "created_at", "choices", "uploads", "status", "reason", "nanos")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    id: str
+    idempotency_key: str | None
+    digest: str
+    """Of the submission, as it was first sent."""
+    created_at: float
+    choices: Choices
+    uploads: Uploads
+    status: Status = "queued"
+    """Stays "queued" while the audit runs, so that whatever is killed is taken up again."""
+    reason: str | None = None
+    nanos: int = 0
+
+
+class Ledger:
+    def __init__(self, folder: Path) -> None:
+        path = folder / "service.sqlite"
+        with ExitStack() as resources:
+            try:
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                resources.enter_context(filelock.FileLock(folder / ".service.lock", timeout=0, mode=0o600))
+                path.touch(mode=0o600)
+                self._connection = sqlite3.connect(path, isolation_level=None)
+                resources.callback(self._connection.close)
+                migrate(self._connection, str(path), MIGRATIONS)
+                self._connection.execute("PRAGMA journal_mode = WAL")
+                self._connection.execute("PRAGMA synchronous = FULL")
+            except filelock.Timeout:
+                raise StoreError(f"Another service is using {folder}. Stop it, or choose another --data.") from None
+            except (OSError, sqlite3.Error) as error:
+                cause = getattr(error, "strerror", None) or error
+                raise StoreError(f"Cannot open {path}: {cause}. Choose another folder with --data.") from error
+            except StoreError as error:
+                raise StoreError(str(error).replace("--out", "--data")) from None
+            self._resources = resources.pop_all()
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def add(self, record: Record) -> Record:
+        """Keep `record` and return it, or return the earlier one that has its idempotency key."""
+        if earlier := self.with_key(record.idempotency_key):
+            return earlier
+        row = asdict(record) | {
+            "choices": record.choices.model_dump_json(exclude_none=True),
+            "uploads": record.uploads.model_dump_json(),
+        }
+        slots = ", ".join(f":{name}" for name in _COLUMNS)
+        self._connection.execute(f"INSERT INTO audits ({', '.join(_COLUMNS)}) VALUES ({slots})", row)
+        return record
+
+    def cancel(self, audit_id: str) -> None:
+        update = "UPDATE audits SET status = 'cancelled' WHERE id = ? AND status = 'queued'"
+        self._connection.execute(update, (audit_id,))
+
+    def requeue(self, audit_id: str, choices: Choices) -> None:
+        update = "UPDATE audits SET status = 'queued', reason = NULL, choices = ? WHERE id = ?"
+        self._connection.execute(update, (choices.model_dump_json(exclude_none=True), audit_id))
+
+    def end(self, audit_id: str, status: Status, reason: str | None) -> None:
+        self._connection.execute("UPDATE audits SET status = ?, reason = ? WHERE id = ?", (status, reason, audit_id))
+
+    def note_spend(self, audit_id: str, nanos: int) -> None:
+        self._connection.execute("UPDATE audits SET nanos = ? WHERE id = ?", (nanos, audit_id))
+
+    def get(self, audit_id: str) -> Record | None:
+        return next(iter(self._select("WHERE id = ?", audit_id)), None)
+
+    def with_key(self, key: str | None) -> Record | None:
+        return next(iter(self._select("WHERE idempotency_key = ?", key)), None)
+
+    def oldest_first(self) -> list[Record]:
+        return self._select("ORDER BY number")
+
+    def newest_first(self, after: str | None, limit: int) -> list[Record]:
+        older = "WHERE ? IS NULL OR number < (SELECT number FROM audits WHERE id = ?)"
+        return self._select(f"{older} ORDER BY number DESC LIMIT ?", after, after, limit)
+
+    def counts(self) -> dict[str, int]:
+        return dict(self._connection.execute("SELECT status, count(*) FROM audits GROUP BY status"))
+
+    def _select(self, clause: str, *values: object) -> list[Record]:
+        records = []
+        for cells in self._connection.execute(f"SELECT {', '.join(_COLUMNS)} FROM audits {clause}", values):
+            row = dict(zip(_COLUMNS, cells, strict=True))
+            row["choices"] = Choices.model_validate_json(row["choices"])
+            row["uploads"] = Uploads.model_validate_json(row["uploads"])
+            records.append(Record(**row))
+        return records

@@ -1,0 +1,125 @@
+"""The routes under /v1. Their docstrings are the OpenAPI descriptions."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, File, Header, Path, Query, Request, Response
+from fastapi.responses import HTMLResponse, StreamingResponse
+
+from prober.results import Estimate, Result
+from prober.service.schemas import (
+    AuditPage,
+    AuditState,
+    FindingEvent,
+    ModelList,
+    NoticeEvent,
+    Problem,
+    Resumption,
+    Submission,
+)
+from prober.service.service import Service
+
+_EVENT_NAMES = {AuditState: "state", FindingEvent: "finding", NoticeEvent: "notice"}
+# The report quotes uploads and replies, so it gets an origin of its own and no network.
+_REPORT_POLICY = (
+    "sandbox allow-scripts allow-modals; default-src 'none'; "
+    "style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:"
+)
+
+
+def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    schema = {"$ref": f"#/components/schemas/{Problem.__name__}"}
+    return {status: {"content": {"application/json": {"schema": schema}}} for status in statuses}
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+class _EventStream(StreamingResponse):
+    media_type = "text/event-stream"
+
+
+TheService = Annotated[Service, Depends(_service)]
+AuditId = Annotated[str, Path(max_length=64)]
+Form = Annotated[Submission, File()]
+router = APIRouter(prefix="/v1", responses=problems(400, 401, 403, 404, 408, 413, 422, 503))
+
+
+@router.get("/models")
+async def list_models(service: TheService) -> ModelList:
+    """The models that an audit may name."""
+    return ModelList(models=list(service.settings.models))
+
+
+@router.post("/estimates", response_model=Estimate, responses=problems(429))
+async def estimate_audit(service: TheService, submission: Form) -> Response:
+    """What an audit would take. Nothing is sent to a model, and nothing is kept."""
+    return Response(await service.estimate(submission), media_type="application/json")
+
+
+@router.post("/audits", status_code=202, responses=problems(409, 429))
+async def submit_audit(
+    service: TheService,
+    submission: Form,
+    response: Response,
+    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
+) -> AuditState:
+    """Queue an audit. It is on disk before this answers. The same key and content give the same audit."""
+    state = await service.submit(submission, idempotency_key)
+    response.headers["Location"] = f"/v1/audits/{state.id}"
+    return state
+
+
+@router.get("/audits")
+async def list_audits(
+    service: TheService,
+    after: Annotated[str | None, Query(max_length=64)] = None,
+    limit: Annotated[int, Query(ge=1, le=500)] = 100,
+) -> AuditPage:
+    """The audits, newest first."""
+    return await service.page(after, limit)
+
+
+@router.get("/audits/{audit_id}")
+async def get_audit(service: TheService, audit_id: AuditId) -> AuditState:
+    """An audit's status and progress."""
+    return await service.state(audit_id)
+
+
+@router.get("/audits/{audit_id}/events", response_class=_EventStream)
+async def follow_audit(service: TheService, audit_id: AuditId) -> Response:
+    """Server-sent `state`, `finding` and `notice` events, whose data is JSON. The last is a `state`."""
+    await service.state(audit_id)
+
+    async def events() -> AsyncIterator[str]:
+        async for item in service.follow(audit_id):
+            yield f"event: {_EVENT_NAMES[type(item)]}\ndata: {item.model_dump_json(ensure_ascii=True)}\n\n"
+
+    return _EventStream(events(), headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
+
+
+@router.post("/audits/{audit_id}/cancel")
+async def cancel_audit(service: TheService, audit_id: AuditId) -> AuditState:
+    """Stop an audit and keep its replies. This answers once it has stopped. One that has ended stays as it is."""
+    return await service.cancel(audit_id)
+
+
+@router.post("/audits/{audit_id}/resume", status_code=202, responses=problems(409, 429))
+async def resume_audit(service: TheService, audit_id: AuditId, resumption: Resumption | None = None) -> AuditState:
+    """Go on with a cancelled, incomplete or failed audit. Stored replies are not asked for again."""
+    return await service.resume(audit_id, resumption.budget if resumption else None)
+
+
+@router.get("/audits/{audit_id}/results", response_model=Result, responses=problems(409))
+async def get_results(service: TheService, audit_id: AuditId) -> Response:
+    """The `results.json` of an audit that has ended."""
+    return Response(await service.output(audit_id, "results.json"), media_type="application/json")
+
+
+@router.get("/audits/{audit_id}/report", response_class=HTMLResponse, responses=problems(409))
+async def get_report(service: TheService, audit_id: AuditId) -> Response:
+    """The `report.html` of an audit that has ended."""
+    page = await service.output(audit_id, "report.html")
+    return HTMLResponse(page, headers={"Content-Security-Policy": _REPORT_POLICY})

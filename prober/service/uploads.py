@@ -1,0 +1,89 @@
+"""Puts a client's files on disk, under names that are safe there. It blocks."""
+
+import gzip
+import hashlib
+import os
+import re
+import shutil
+import sys
+import unicodedata
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+from fastapi import UploadFile
+from pydantic import BaseModel
+
+from prober.service.schemas import Refusal, Submission
+
+_LONGEST_NAME = 60
+_PIECE_BYTES = 1 << 20
+
+
+class Uploads(BaseModel):
+    """Paths within an audit's folder of uploads."""
+
+    tables: list[str] = []
+    canaries: str | None = None
+    corpus: str | None = None
+
+    @property
+    def paths(self) -> list[str]:
+        return [*self.tables, *filter(None, (self.canaries, self.corpus))]
+
+
+def safe_name(given: str | None) -> str:
+    """As much of the name as is safe: probes read a table's name, and its ending tells its format."""
+    last = re.split(r"[/\\]", unicodedata.normalize("NFC", given or ""))[-1]
+    return re.sub(r"[^\w. ()+-]", "_", last)[-_LONGEST_NAME:].strip(". ") or "upload"
+
+
+def save_uploads(submission: Submission, folder: Path, most_bytes: int) -> tuple[Uploads, str]:
+    """Write the files durably. Gives their paths, and a digest of the whole submission."""
+    digest = hashlib.sha256(submission.choices().model_dump_json(exclude_defaults=True).encode())
+    folder.parent.mkdir(mode=0o700, exist_ok=True)
+    folder.mkdir(mode=0o700)
+
+    def save(kind: str, upload: UploadFile) -> str:
+        path = folder / kind / safe_name(upload.filename)
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        try:
+            path.touch(mode=0o600, exist_ok=False)
+        except FileExistsError:
+            raise Refusal(422, f"Two tables are called {path.name!r}. Give one of them another name.") from None
+        with path.open("r+b") as file:
+            shutil.copyfileobj(upload.file, file)
+            file.flush()
+            os.fsync(file.fileno())
+            file.seek(0)
+            digest.update(f"{kind}/{path.name}/".encode() + hashlib.file_digest(file, "sha256").digest())
+        return f"{kind}/{path.name}"
+
+    uploads = Uploads(
+        tables=[save("tables", table) for table in submission.tables],
+        canaries=save("canaries", submission.canaries) if submission.canaries else None,
+        corpus=save("corpus", submission.corpus) if submission.corpus else None,
+    )
+    for path in uploads.paths:
+        if (most_bytes := most_bytes - _unpacked_size(folder / path, most_bytes)) < 0:
+            raise Refusal(413, "The files unpack to more than this service takes. Send fewer rows.")
+    for each in (*folder.iterdir(), folder, folder.parent, folder.parent.parent):
+        _sync_folder(each)
+    return uploads, digest.hexdigest()
+
+
+def _unpacked_size(path: Path, enough: int) -> int:
+    size = 0
+    with suppress(OSError, EOFError, zlib.error), gzip.open(path) as file:
+        while size <= enough and (piece := file.read(_PIECE_BYTES)):
+            size += len(piece)
+    return max(size, path.stat().st_size)
+
+
+def _sync_folder(folder: Path) -> None:
+    if sys.platform != "win32":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
