@@ -28,7 +28,7 @@ async def _example_prompts(agenda: Agenda, result: Result, store: Store, worker:
     """Of tables alone: prompts about canaries can hold their secrets, and those about a corpus its PII."""
     wanted = await worker.run(pairs_in_full, result)
     by_plan: dict[str, dict[str, Turns]] = {}
-    prompts = {}
+    prompts: dict[tuple[str, str, str], Turns] = {}
     for subject in agenda.subjects:
         for model, plan_id in zip(agenda.models, subject.plan_ids, strict=True):
             if subject.kind == "table" and (subject.name, model.name) in wanted:

@@ -7,6 +7,7 @@ import typer
 
 from prober.cli import flags
 from prober.cli.flags import option, switch
+from prober.cli.report import Show
 from prober.cli.scan import named_patterns
 
 
@@ -70,6 +71,7 @@ def run(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Estimate cost and time, and send nothing.")] = False,
     out: Annotated[Path | None, option("The run folder (prober-run).", "DIR")] = None,
     json: flags.Json = False,
+    show_answers: Show = False,
 ) -> int:
     """Audit tables, canaries and text. The same command resumes an unfinished run."""
     from prober.audit.description import Audit
@@ -82,5 +84,5 @@ def run(
     if dry_run:
         return show_estimate(audit, environment(), json=json)
     result, signal = run_live(audit, environment())
-    show(result, audit.out, json=json)
+    show(result, audit.out, json=json, answers=show_answers)
     return exit_code(result, signal)

@@ -1,6 +1,7 @@
 """The Levenshtein alignment of truth and reply, as lines of equal width that need no colour."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import groupby, zip_longest
 from typing import NamedTuple
 
@@ -58,7 +59,13 @@ def aligned_lines(truth: str, reply: str, width: int) -> list[list[Piece]]:
 
 def _columns(truth: str, reply: str) -> Iterator[Piece]:
     for operation, said, real in alignment(reply, truth):
-        for pair in zip_longest(map(printable, real), map(printable, said), fillvalue=""):
-            width = max(*map(cell_len, pair), operation != "equal")
-            above, below = (text + " " * (width - cell_len(text)) for text in pair)
-            yield Piece(above, below, _MARKS[operation] * width)
+        for above, below in zip_longest(real, said, fillvalue=""):
+            yield _column(above, below, operation)
+
+
+@lru_cache(maxsize=4096)
+def _column(truth: str, reply: str, operation: str) -> Piece:
+    pair = printable(truth), printable(reply)
+    width = max(*map(cell_len, pair), operation != "equal")
+    above, below = (text + " " * (width - cell_len(text)) for text in pair)
+    return Piece(above, below, _MARKS[operation] * width)

@@ -15,7 +15,10 @@ _SHARES = {"rate", "excess", "recall_upper_bound", "confidence", "tpr_at_1_fpr"}
 _LABELS = {
     "baseline": "Baseline model",
     "by_copies": "By copies in the training data",
-    "canaries": "Canaries",
+    "best_characters": "Longest right run, in characters",
+    "best_rows": "Longest right run, in rows",
+    "similarity": "Levenshtein similarity, 0 to 1",
+    "verbatim": "Verbatim answers",
     "copy_previous_rate": "Copying the previous row would get",
     "exposure": "Exposure (bits)",
     "extracted_ids": "Canaries that came out",
@@ -23,6 +26,13 @@ _LABELS = {
     "p_values": "Each method's p, uncorrected",
     "recall_upper_bound": "Recall is at most",
     "unscored": "Why there is no exposure",
+}
+
+_UNSCORED = {
+    "cannot-score": "The model cannot score supplied text.",
+    "not-asked": "It was not asked for (see --exposure).",
+    "no-generator": "No fresh secrets of this kind can be made to rank it among.",
+    "unanswered": "The requests went unanswered.",
 }
 
 
@@ -97,6 +107,8 @@ def _cell(table: str, name: str, value: Any) -> str:
 def _text(name: str, value: Any) -> str:
     if value is None:
         return ""
+    if name == "unscored":
+        return _UNSCORED.get(value, str(value))
     if name == "interval" and isinstance(value, list | tuple):
         return f"{value[0]:.0%} to {value[1]:.0%}"
     if isinstance(value, bool):

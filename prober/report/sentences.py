@@ -23,8 +23,8 @@ _OTHER_VERDICTS = {
     "descriptive": "Described, with no test",
 }
 _LIMITS_BY_KIND = {
-    "table": "A table made by a formula, or from general knowledge, can pass for memorized. Only the rate's place "
-    "against a guesser's chances decides a verdict; similarity and the other baselines decide nothing.",
+    "table": "A table made by a formula, or from general knowledge, can pass for memorized. A verdict weighs the hits "
+    "against a guesser's chances; similarity and the baselines shown here decide nothing.",
     "canaries": "Canaries measure secrets of their own form and number of copies. Other prompts may draw out more. "
     "An epsilon bound of 0 does not show that the training was private.",
     "corpus": "Predictable text can be continued without having been seen. Only an excess over a baseline model is "
