@@ -1,4 +1,4 @@
-"""The settings that a run records, so that it can be repeated. They are named one by one, to keep keys out."""
+"""The settings that a run records, so that it can be repeated. Keys and private text stay out."""
 
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,11 +13,12 @@ _RECORDED = {
 
 
 def audit_parameters(audit: Audit) -> dict[str, Any]:
-    return {"probes": list(audit.probes), **audit.model_dump(mode="json", include=_RECORDED)}
+    return _without_patterns({"probes": list(audit.probes), **audit.model_dump(mode="json", include=_RECORDED)})
 
 
 def subject_parameters(audit: Audit, name: str) -> dict[str, Any]:
-    return TableSettings.model_validate(audit.table_settings.get(name, {})).model_dump(mode="json", exclude_unset=True)
+    settings = TableSettings.model_validate(audit.table_settings.get(name, {}))
+    return _without_patterns(settings.model_dump(mode="json", exclude_unset=True))
 
 
 def model_parameters(audit: Audit, profile: Profile, prompt_room: int | None) -> dict[str, Any]:
@@ -29,6 +30,11 @@ def model_parameters(audit: Audit, profile: Profile, prompt_room: int | None) ->
         # Some gateways take their key in the body, so its values stay out.
         "extra_body_fields": sorted(settings.extra_body),
     }
+
+
+def _without_patterns(values: dict[str, Any]) -> dict[str, Any]:
+    """A pattern may spell out the very PII that it is there to mask, so only its name is kept."""
+    return {name: sorted(value) if name == "patterns" else value for name, value in values.items()}
 
 
 def _without_credentials(url: str) -> str:

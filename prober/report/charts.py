@@ -74,7 +74,7 @@ def histograms(finding: Finding) -> Iterator[Histogram]:
 
 def _bins(column: Mapping[str, Any]) -> tuple[list[str], str]:
     if edges := column.get("edges"):
-        return [f"from {edge:.4g}" for edge in edges[:-1]], f"{edges[0]:.4g} to {edges[-1]:.4g}"
+        return [f"from {edge:,.6g}" for edge in edges[:-1]], f"{edges[0]:,.6g} to {edges[-1]:,.6g}"
     names = ", ".join(column["categories"])
     return column["categories"], names if len(names) <= _LONGEST_TICK_ROW else f"{names[:_LONGEST_TICK_ROW]}…"
 

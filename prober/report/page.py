@@ -117,8 +117,8 @@ def _inert(value: Any) -> Any:
 
 def _settings(values: Mapping[str, Any]) -> str:
     """Those that are not set are left out."""
-    pairs = ((name, value) for name, value in values.items() if value not in (None, []))
-    return ", ".join(f"{name} = {orjson.dumps(value).decode()}" for name, value in pairs)
+    pairs = ((name, value) for name, value in values.items() if value not in (None, [], {}))
+    return ", ".join(f"{name}={orjson.dumps(value).decode()}" for name, value in pairs)
 
 
 @cache

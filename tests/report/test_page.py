@@ -7,7 +7,7 @@ import pytest
 from rich.console import Console
 
 from prober import Audit, Reply, run_sync
-from prober.audit.parameters import model_parameters
+from prober.audit.parameters import audit_parameters, model_parameters
 from prober.defences import plant
 from prober.report.alignment import aligned_lines
 from prober.report.answers import aligned_answers
@@ -94,6 +94,10 @@ def test_no_credential_is_recorded():
     recorded = model_parameters(audit, profile, None)
     assert (recorded["base_url"], recorded["extra_body_fields"]) == ("https://gateway.example:8443/v1", ["token"])
     assert "hunter2" not in str(recorded)
+
+
+def test_a_pii_pattern_is_recorded_by_name_alone():
+    assert audit_parameters(Audit(patterns={"patient": "Mara Lindqvist"}))["patterns"] == ["patient"]
 
 
 @pytest.mark.parametrize(
