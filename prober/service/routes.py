@@ -20,6 +20,11 @@ from prober.service.schemas import (
 from prober.service.service import Service
 
 _EVENT_NAMES = {AuditState: "state", FindingEvent: "finding", NoticeEvent: "notice"}
+_EVENT_SCHEMA = {
+    "type": "object",
+    "required": ["event", "data"],
+    "properties": {"event": {"type": "string"}, "data": {"type": "string", "contentMediaType": "application/json"}},
+}
 # The report quotes uploads and replies, so it gets an origin of its own and no network.
 _REPORT_POLICY = (
     "sandbox allow-scripts allow-modals; default-src 'none'; "
@@ -88,7 +93,11 @@ async def get_audit(service: TheService, audit_id: AuditId) -> AuditState:
     return await service.state(audit_id)
 
 
-@router.get("/audits/{audit_id}/events", response_class=_EventStream)
+@router.get(
+    "/audits/{audit_id}/events",
+    response_class=_EventStream,
+    responses={200: {"content": {_EventStream.media_type: {"schema": _EVENT_SCHEMA}}}},
+)
 async def follow_audit(service: TheService, audit_id: AuditId) -> Response:
     """Server-sent `state`, `finding` and `notice` events, whose data is JSON. The last is a `state`."""
     await service.state(audit_id)

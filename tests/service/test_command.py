@@ -58,9 +58,10 @@ def test_schemathesis_finds_no_server_error_and_no_untrue_schema(tmp_path):
     with running_in_thread(Sandbox(copycat)) as sandbox, served(sandbox, tmp_path) as (_, client):
         client.get(f"{submit(client)}/events")
         checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-        flags = f"run {client.base_url.join('/openapi.json')} --checks {checks} --seed 1 -n 10 --phases fuzzing"
+        flags = f"run {client.base_url.join('/openapi.json')} --checks {checks} --seed 1 -n 25 --phases fuzzing"
         (tmp_path / "schemathesis.toml").write_text(
             f'[parameters]\naudit_id = "{client.get("/v1/audits").json()["audits"][0]["id"]}"\n'
+            '"body.models" = ["compatible/m"]\n'
         )
         command = [sys.executable, "-c", "from schemathesis.cli import schemathesis; schemathesis()", *flags.split()]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
