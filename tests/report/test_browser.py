@@ -11,6 +11,7 @@ from prober.report.files import write_report
 from tests.report.kit import hostile_run, sweep
 
 CHROMIUM = shutil.which("chromium")
+PRINTABLE_A4 = {"width": 672, "height": 1000}
 pytestmark = pytest.mark.skipif(not CHROMIUM and os.environ.get("CI") != "true", reason="needs chromium on PATH")
 
 
@@ -48,7 +49,7 @@ def test_hostile_text_is_shown_and_does_nothing(tmp_path):
     visit(tmp_path / "run/report.html", look)
 
 
-def test_the_filter_narrows_the_grid_and_the_findings(tmp_path):
+def test_the_filter_narrows_the_page_and_it_fits_on_paper(tmp_path):
     write_report(sweep(21, 1), {}, tmp_path)
 
     def look(page):
@@ -63,5 +64,9 @@ def test_the_filter_narrows_the_grid_and_the_findings(tmp_path):
         page.check("#only")
         assert shown() == ["table-0013.csv"]
         assert page.inner_text("#shown") == "1 of 21 shown"
+
+        page.set_viewport_size(PRINTABLE_A4)
+        page.emulate_media(media="print")
+        assert page.evaluate("document.documentElement.scrollWidth") == PRINTABLE_A4["width"]
 
     visit(tmp_path / "report.html", look)
