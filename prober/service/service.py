@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from importlib import import_module
 from pathlib import PurePosixPath
 
 from prober.audit.description import Audit
@@ -192,6 +193,8 @@ async def open_service(
     async with AsyncExitStack() as stack:
         clerk = await stack.enter_async_context(aclosing(Worker()))
         policy = await check_policy(settings, environ, clerk)
+        # Left to the first send, this slow import would hold back paced requests and then let them go in a burst.
+        await clerk.run(import_module, "aiohttp")
         ledger = await clerk.run(Ledger, settings.data)
         stack.push_async_callback(lambda: uninterrupted(clerk.run(ledger.close)))
         folders, records = Folders(settings.data), await clerk.run(ledger.oldest_first)
