@@ -10,8 +10,17 @@ _MOST_ROWS = 50
 _MOST_SAMPLES = 5
 _MOST_COLUMNS = 10
 _LONGEST_CELL = 300
-_SHOWN_ELSEWHERE = {"alignment", "distributions", "examples", "masked", "scope", "samples", "correlations"}
-_SHARES = {"rate", "excess", "recall_upper_bound", "confidence", "tpr_at_1_fpr"}
+_SHOWN_ELSEWHERE = {
+    "alignment",
+    "recall_upper_bound",
+    "distributions",
+    "examples",
+    "masked",
+    "scope",
+    "samples",
+    "correlations",
+}
+_SHARES = {"rate", "excess", "confidence", "tpr_at_1_fpr"}
 _LABELS = {
     "baseline": "Baseline model",
     "by_copies": "By copies in the training data",
@@ -24,7 +33,6 @@ _LABELS = {
     "extracted_ids": "Canaries that came out",
     "interval": "95% interval",
     "p_values": "Each method's p, uncorrected",
-    "recall_upper_bound": "Recall is at most",
     "unscored": "Why there is no exposure",
 }
 
