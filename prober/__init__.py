@@ -10,7 +10,19 @@ if TYPE_CHECKING:
     from prober.audit.events import Event, Found, Noticed, Progress, Replied
     from prober.audit.prober import Prober, Stream, run_sync
     from prober.errors import ProberError, StoreError, UsageError
-    from prober.results import Estimate, Finding, Gate, ModelEstimate, ModelSummary, Notice, Result, Spend, Verdict
+    from prober.results import (
+        Estimate,
+        Finding,
+        Gate,
+        ModelEstimate,
+        ModelSummary,
+        Notice,
+        Result,
+        Setup,
+        Source,
+        Spend,
+        Verdict,
+    )
     from prober_providers.exchange import Message, Model, Reply, Request, Usage
     from prober_providers.local.hf.model import HFModel
 
@@ -35,6 +47,8 @@ __all__ = [
     "Reply",
     "Request",
     "Result",
+    "Setup",
+    "Source",
     "Spend",
     "StoreError",
     "Stream",
@@ -59,6 +73,8 @@ _HOMES = {
         "ModelSummary",
         "Notice",
         "Result",
+        "Setup",
+        "Source",
         "Spend",
         "Verdict",
     ),
