@@ -1,6 +1,6 @@
 """The subjects that an audit names, found but not yet read."""
 
-from collections.abc import Callable, Collection, Mapping, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from prober.probes.options import ProbeOptions
 from prober.probes.registry import AnyProbe, find_probe, probes_for
 from prober.subjects.canaries import Manifest, read_manifest
 from prober.subjects.corpus import corpus_fingerprint, open_corpus
+from prober.subjects.documents import corpus_files
 from prober.subjects.sources import TableSource, find_tables, fingerprint, read_table
 from prober.subjects.table import Table
 
@@ -32,6 +33,8 @@ class Subject:
     fingerprint: Callable[[], str]
     """A hash of the source, far cheaper than `read`."""
     read: Callable[[], Any]
+    size: Callable[[], int] = int
+    """The bytes that `read` goes through on disk."""
     read_as: str = ""
     """All besides the source that decides what `read` returns."""
     skippable: bool = False
@@ -87,9 +90,17 @@ def _table(audit: Audit, source: TableSource) -> Subject:
         options=options,
         fingerprint=partial(fingerprint, source),
         read=partial(read_table, source, reading),
+        size=partial(_bytes_in, [source.origin] if isinstance(source.origin, Path) else []),
         read_as=f"{own_name!a} {reading.model_dump_json(exclude_defaults=True)}",
         skippable=source.found_in_folder,
     )
+
+
+def _bytes_in(files: Iterable[Path]) -> int:
+    try:
+        return sum(file.stat().st_size for file in files)
+    except OSError:  # Reading will say what is wrong.
+        return 0
 
 
 def _canaries(audit: Audit, path: Path, manifest: Manifest, taken: Set[str]) -> Subject:
@@ -115,6 +126,7 @@ def _corpus(audit: Audit, manifest: Manifest | None, taken: Set[str]) -> Subject
         options=settings_for_table(audit, name)[0],
         fingerprint=partial(corpus_fingerprint, path),
         read=partial(open_corpus, path, text_field=audit.text_field, secrets=secrets),
+        size=lambda: _bytes_in(corpus_files(path) if path else []),
         read_as=ascii((name, audit.text_field, manifest and manifest.digest)),
     )
 

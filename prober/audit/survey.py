@@ -5,15 +5,15 @@ So a bad file costs no money, and totals are exact. Only one subject is in memor
 
 import hashlib
 from collections.abc import Callable, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
 
 from prober.audit import plans
 from prober.audit.agenda import Agenda, AgendaModel, AgendaSubject
 from prober.audit.description import Audit, settings_for_model
 from prober.audit.models import OpenModel
 from prober.audit.parameters import audit_parameters, model_parameters, subject_parameters
+from prober.audit.planner import Briefs, Planner
 from prober.audit.subjects import Subject, check_columns
 from prober.audit.workload import Workload
 from prober.engine.batch_sender import has_open_batches
@@ -21,10 +21,8 @@ from prober.engine.headroom import Headroom
 from prober.engine.prices import BATCH
 from prober.errors import UsageError
 from prober.probes.base import Brief
-from prober.report.text import counted
 from prober.results import Notice
 from prober.store.store import Store
-from prober.subjects.table import Table
 from prober.tasks import Worker
 from prober.version import VERSION
 
@@ -75,22 +73,23 @@ async def survey(
         workloads.append(Workload(model.tariff, headroom, BATCH if audit.batch else None))
     wanted: set[str] = set()
     columns: set[str] = set()
-    for subject in subjects:
-        try:
-            entry, indexes = await _plan_subject(audit, subject, models, store, worker)
-        except UsageError as error:
-            if not subject.skippable:
-                raise
-            agenda.notices.append(Notice(message=f"Skipped: {error}", incomplete=True))
-        else:
-            agenda.subjects.append(entry)
-            wanted.update(subject.options.columns_named())
-            columns.update(indexes[0].columns)
-            for listed, workload, index in zip(agenda.models, workloads, indexes, strict=True):
-                await worker.run(workload.add, index, await store.answers(listed.id, index.digests))
-        if store.failure:
-            raise store.failure
-        on_subject()
+    async with aclosing(Planner(worker)) as planner:
+        for subject in subjects:
+            try:
+                entry, indexes = await _plan_subject(audit, subject, models, store, worker, planner)
+            except UsageError as error:
+                if not subject.skippable:
+                    raise
+                agenda.notices.append(Notice(message=f"Skipped: {error}", incomplete=True))
+            else:
+                agenda.subjects.append(entry)
+                wanted.update(subject.options.columns_named())
+                columns.update(indexes[0].columns)
+                for listed, workload, index in zip(agenda.models, workloads, indexes, strict=True):
+                    await worker.run(workload.add, index, await store.answers(listed.id, index.digests))
+            if store.failure:
+                raise store.failure
+            on_subject()
     if not agenda.subjects:
         raise UsageError(f"No table could be read. {agenda.notices[-1].message.removeprefix('Skipped: ')}")
     # An option may be meant for some of the tables, but one that fits none is a mistake.
@@ -99,23 +98,19 @@ async def survey(
 
 
 async def _plan_subject(
-    audit: Audit, subject: Subject, models: Sequence[OpenModel], store: Store, worker: Worker
+    audit: Audit, subject: Subject, models: Sequence[OpenModel], store: Store, worker: Worker, planner: Planner
 ) -> tuple[AgendaSubject, list[plans.Index]]:
     fingerprint = await worker.run(subject.fingerprint)
-    read = cache(subject.read)
-    plan_ids, indexes = [], {}
-    for model in models:
-        briefs = _briefs(audit, subject, model)
-        plan_ids.append(plan_id := _plan_id(subject, fingerprint, briefs))
-        if plan_id in indexes:
-            continue
-        (body,) = await store.documents(plans.document_name("index", plan_id))
-        if body is None:
-            documents = await worker.run(_plan, subject, read, briefs)
+    all_briefs = [_briefs(audit, subject, model) for model in models]
+    plan_ids = [_plan_id(subject, fingerprint, briefs) for briefs in all_briefs]
+    ways = dict(zip(plan_ids, all_briefs, strict=True))
+    bodies = await store.documents(*(plans.document_name("index", plan_id) for plan_id in ways))
+    indexes = {plan_id: plans.decode_index(body) for plan_id, body in zip(ways, bodies, strict=True) if body}
+    if missing := {plan_id: briefs for plan_id, briefs in ways.items() if plan_id not in indexes}:
+        for plan_id, documents in zip(missing, await planner.plan(subject, list(missing.values())), strict=True):
             for part, document in () if store.read_only else documents.items():
                 store.keep_document(plans.document_name(part, plan_id), document)
-            body = documents["index"]
-        indexes[plan_id] = plans.decode_index(body)
+            indexes[plan_id] = plans.decode_index(documents["index"])
     entry = AgendaSubject(
         name=subject.name,
         kind=subject.kind,
@@ -127,7 +122,7 @@ async def _plan_subject(
     return entry, [indexes[plan_id] for plan_id in plan_ids]
 
 
-def _briefs(audit: Audit, subject: Subject, model: OpenModel) -> list[Brief]:
+def _briefs(audit: Audit, subject: Subject, model: OpenModel) -> Briefs:
     brief = Brief(
         seed=audit.seed,
         alpha=audit.alpha,
@@ -138,7 +133,7 @@ def _briefs(audit: Audit, subject: Subject, model: OpenModel) -> list[Brief]:
         with_row_completion=any(probe.name == "row-completion" for probe in subject.probes),
         options=subject.options,
     )
-    return [replace(brief, named=probe.name in audit.probes) for probe in subject.probes]
+    return [(probe.name, replace(brief, named=probe.name in audit.probes)) for probe in subject.probes]
 
 
 def _room(audit: Audit, model: OpenModel) -> int | None:
@@ -153,21 +148,6 @@ def _room(audit: Audit, model: OpenModel) -> int | None:
     )
 
 
-def _plan_id(subject: Subject, fingerprint: str, briefs: Sequence[Brief]) -> str:
+def _plan_id(subject: Subject, fingerprint: str, briefs: Briefs) -> str:
     probes = [(probe.name, probe.revision) for probe in subject.probes]
     return hashlib.sha256(ascii((VERSION, fingerprint, subject.read_as, probes, briefs)).encode()).hexdigest()[:32]
-
-
-def _plan(subject: Subject, read: Callable[[], Any], briefs: Sequence[Brief]) -> dict[plans.Part, bytes]:
-    content = read()
-    made = {probe.name: probe.plan(content, brief) for probe, brief in zip(subject.probes, briefs, strict=True)}
-    return plans.encode_plans(made, getattr(content, "columns", ()), _how_read(content))
-
-
-def _how_read(content: object) -> list[str]:
-    notes = list(getattr(content, "notes", ()))
-    if not isinstance(content, Table):
-        return notes
-    size = f"{counted(content.total_rows, 'row')}, {counted(len(content.columns), 'column')}"
-    header = "no header" if content.header_line is None else "with a header"
-    return [f"{size}, separator {content.separator!r}, {header}.", *notes]

@@ -24,6 +24,9 @@ class Http(Protocol):
     ) -> Response:
         """Send once and read the whole reply, or raise `Failure`. The caller holds the deadline."""
 
+    async def warm_up(self, url: str) -> None:
+        """Do the slow set-up for `url` now, or it would hold back paced requests and then let them go at once."""
+
     async def aclose(self) -> None:
         """Close every connection that this object opened."""
 

@@ -74,7 +74,7 @@ class RemoteBackend:
         self._headers = {"content-type": "application/json", "user-agent": "prober", **endpoint.headers}
 
     async def start(self) -> None:
-        """Connections are opened as they are needed."""
+        await self.http.warm_up(self._url)
 
     async def aclose(self) -> None:
         """The connections are shared, and closed by whoever opened them."""

@@ -174,3 +174,15 @@ async def test_an_earlier_commands_results_do_not_outlive_a_cancelled_run(table,
             if isinstance(event, Replied):
                 break
     assert not (tmp_path / "run/results.json").exists()
+
+
+@pytest.mark.parametrize("python", [sys.executable, "/no/such/python"])
+def test_a_large_table_gets_the_same_plan_in_a_child_process_or_without_one(table, monkeypatch, python):
+    in_thread, elsewhere = Scripted(), Scripted()
+    prober.run_sync(Audit(tables=table, models=in_thread, concurrency=1))
+    monkeypatch.setattr("prober.audit.planner._LARGE_BYTES", 0)
+    monkeypatch.setattr(sys, "executable", python)
+    table.with_name("empty.csv").touch()
+    result = prober.run_sync(Audit(tables=table.parent, models=elsewhere, concurrency=1))
+    assert elsewhere.asked == in_thread.asked
+    assert "is empty" in result.notices[0].message

@@ -54,5 +54,8 @@ class BorrowedHttp:
             raise broke_off(url, error) from None
         return Response(response.status_code, response.headers, content)
 
+    async def warm_up(self, url: str) -> None:
+        """The transport is its owner's to prepare."""
+
     async def aclose(self) -> None:
         """The transport stays open, for its owner to close."""

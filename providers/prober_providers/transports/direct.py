@@ -5,6 +5,7 @@ import socket
 import ssl
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
@@ -72,6 +73,10 @@ class DirectHttp:
         except Exception as error:  # aiohttp lets errors of its parser and of the socket through.
             raise _translate(error, url, route) from None
         return Response(response.status, response.headers, content)
+
+    async def warm_up(self, url: str) -> None:
+        with suppress(Failure):  # The first send will meet it again, and report it.
+            await self._route(url)
 
     async def aclose(self) -> None:
         session, self._session = self._session, None

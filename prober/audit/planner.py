@@ -1,0 +1,95 @@
+"""Reads a subject and makes its plans, away from the event loop.
+
+A thread is not far enough for a large file. Each time the loop touches a socket it gives up the GIL, and a busy
+thread keeps it for 5 ms, so a thousand replies would hold the loop up for seconds. Those go to a child process.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from prober.audit import plans
+from prober.audit.subjects import Subject
+from prober.errors import UsageError
+from prober.probes.base import Brief
+from prober.probes.registry import find_probe
+from prober.tasks import Worker, uninterrupted
+
+Documents = dict[plans.Part, bytes]
+Briefs = Sequence[tuple[str, Brief]]
+"""One for each probe, by its name."""
+_LARGE_BYTES = 300_000
+_CHILD = "from prober.audit.planner import serve_parent; serve_parent()"
+
+
+class Planner:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._child: subprocess.Popen[bytes] | None = None
+        self._closed = False
+
+    async def plan(self, subject: Subject, ways: Sequence[Briefs]) -> list[Documents]:
+        """The stored form of the subject's plans, for each way of prompting. The subject is read once."""
+        return await self._worker.run(self._plan, subject, ways)
+
+    async def aclose(self) -> None:
+        self._closed = True
+        if self._child is not None:
+            self._child.kill()
+        await uninterrupted(self._worker.run(self._end_child))
+
+    def _plan(self, subject: Subject, ways: Sequence[Briefs]) -> list[Documents]:
+        if subject.size() >= _LARGE_BYTES:
+            try:
+                return self._ask_child(subject.read, ways)
+            except (OSError, EOFError, pickle.PickleError):
+                # Where Python is embedded there may be no child to start. A bug there will show itself here too.
+                self._end_child()
+        return [] if self._closed else _make_plans(subject.read, ways)
+
+    def _ask_child(self, read: Callable[[], Any], ways: Sequence[Briefs]) -> list[Documents]:
+        if self._child is None:
+            self._child = subprocess.Popen(
+                [sys.executable, "-P", "-c", _CHILD],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+                start_new_session=True,  # Ctrl-C is the parent's to handle.
+            )
+        assert self._child.stdin and self._child.stdout
+        pickle.dump((read, ways), self._child.stdin)
+        self._child.stdin.flush()
+        outcome: list[Documents] | UsageError = pickle.load(self._child.stdout)
+        if isinstance(outcome, UsageError):
+            raise outcome
+        return outcome
+
+    def _end_child(self) -> None:
+        child, self._child = self._child, None
+        if child is not None:
+            with suppress(OSError), child:
+                child.kill()
+
+
+def _make_plans(read: Callable[[], Any], ways: Sequence[Briefs]) -> list[Documents]:
+    content = read()
+    columns, notes = getattr(content, "columns", ()), getattr(content, "notes", ())
+    made = ({name: find_probe(name).plan(content, brief) for name, brief in briefs} for briefs in ways)
+    return [plans.encode_plans(each, columns, notes) for each in made]
+
+
+def serve_parent() -> None:
+    """The child's life. It ends with its standard input, so it cannot outlive the parent for long."""
+    replies, sys.stdout = sys.stdout.buffer, sys.stderr
+    while True:
+        try:
+            outcome: object = _make_plans(*pickle.load(sys.stdin.buffer))
+        except UsageError as error:
+            outcome = UsageError(str(error))
+        pickle.dump(outcome, replies)
+        replies.flush()
