@@ -3,7 +3,9 @@
 It then cancels both audits, and looks for any task, thread or socket left behind.
 """
 
+import argparse
 import asyncio
+import gc
 import os
 import tempfile
 import threading
@@ -12,7 +14,8 @@ from pathlib import Path
 
 from common import idle_server, write_tables
 
-import prober
+from prober import Audit, Prober, Progress
+from prober.cli.process import collect_garbage_seldom
 
 TICK = 0.005
 ROWS_IN_100_MB = 1_900_000
@@ -32,18 +35,16 @@ def belongings():
 async def follow(shared, audit, sending, peaks):
     async with shared.stream(audit) as events:
         async for event in events:
-            if isinstance(event, prober.Progress) and event.stage == "sending":
+            if isinstance(event, Progress) and event.stage == "sending":
                 peaks.append(event.in_flight)
                 sending.set()
 
 
 async def host(url, small, large, scratch):
     common = {"models": "compatible/bench", "base_url": f"{url}/v1", "price": (1, 5), "budget": 1000}
-    many = prober.Audit(
-        tables=small, probes="row-completion", queries=900, concurrency=1000, out=scratch / "a", **common
-    )
-    one = prober.Audit(tables=large, out=scratch / "b", **common)
-    shared, before, delays, peaks = prober.Prober(environ={}), belongings(), [], []
+    many = Audit(tables=small, probes="row-completion", queries=900, concurrency=1000, out=scratch / "a", **common)
+    one = Audit(tables=large, out=scratch / "b", **common)
+    shared, before, delays, peaks = Prober(environ={}), belongings(), [], []
     beat = asyncio.create_task(heartbeat(delays))
     first_sending, second_sending = asyncio.Event(), asyncio.Event()
     async with shared:
@@ -66,11 +67,19 @@ async def host(url, small, large, scratch):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tune-gc", action="store_true", help="have the host collect garbage as the command does")
+    if parser.parse_args().tune_gc:
+        collect_garbage_seldom()
+    pauses = []
+    gc.callbacks.append(lambda phase, info: pauses.append(time.perf_counter()))
     with tempfile.TemporaryDirectory() as name, idle_server() as url:
         scratch = Path(name)
         small, large = write_tables(scratch / "small", 40), write_tables(scratch / "large", 1, rows=ROWS_IN_100_MB)
         print(f"the large table has {next(large.iterdir()).stat().st_size / 1e6:.0f} MB")
         asyncio.run(host(url, small, large, scratch))
+    longest = max(end - start for start, end in zip(pauses[::2], pauses[1::2], strict=False))
+    print(f"longest pause of the garbage collector {longest * 1000:.0f} ms")
 
 
 if __name__ == "__main__":

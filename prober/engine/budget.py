@@ -21,7 +21,8 @@ class Budget:
 
     def __init__(self, cap: int | None, tallies: Mapping[int, Tally], parent: "Budget | None" = None) -> None:
         self._parent = parent
-        self.cap: int | None = min((each for each in (cap, parent and parent.cap) if each is not None), default=None)
+        caps = (cap, parent.cap if parent else None)
+        self.cap: int | None = min((each for each in caps if each is not None), default=None)
         self.total = Tally()
         for tally in tallies.values():
             self.total.add(tally)
