@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends, File, Header, Path, Query, Request, Resp
 from fastapi.responses import HTMLResponse, StreamingResponse
 
 from prober.results import Estimate, Result
+from prober.service.bodies import check_form, check_json
 from prober.service.schemas import (
     AuditPage,
     AuditState,
@@ -58,13 +59,13 @@ async def list_models(service: TheService) -> ModelList:
     return ModelList(models=list(service.settings.models))
 
 
-@router.post("/estimates", response_model=Estimate, responses=problems(429))
+@router.post("/estimates", response_model=Estimate, responses=problems(429), dependencies=[Depends(check_form)])
 async def estimate_audit(service: TheService, submission: Form) -> Response:
     """What an audit would take. Nothing is sent to a model, and nothing is kept."""
     return Response(await service.estimate(submission), media_type="application/json")
 
 
-@router.post("/audits", status_code=202, responses=problems(409, 429))
+@router.post("/audits", status_code=202, responses=problems(409, 429), dependencies=[Depends(check_form)])
 async def submit_audit(
     service: TheService,
     submission: Form,
@@ -115,7 +116,9 @@ async def cancel_audit(service: TheService, audit_id: AuditId) -> AuditState:
     return await service.cancel(audit_id)
 
 
-@router.post("/audits/{audit_id}/resume", status_code=202, responses=problems(409, 429))
+@router.post(
+    "/audits/{audit_id}/resume", status_code=202, responses=problems(409, 429), dependencies=[Depends(check_json)]
+)
 async def resume_audit(service: TheService, audit_id: AuditId, resumption: Resumption | None = None) -> AuditState:
     """Go on with a cancelled, incomplete or failed audit. Stored replies are not asked for again."""
     return await service.resume(audit_id, resumption.budget if resumption else None)

@@ -5,7 +5,7 @@ import pytest
 from prober.errors import UsageError
 from prober.service.settings import TOKEN_VARIABLE, ServiceSettings, find_token
 from prober.service.uploads import safe_name
-from tests.service.kit import serving, submit
+from tests.service.kit import MODEL, serving, submit
 
 TOKEN = "a-token-for-these-tests"
 FORM = {"Content-Type": "multipart/form-data; boundary=b"}
@@ -76,3 +76,26 @@ async def test_a_client_sets_only_what_is_allowed(sandbox, tmp_path):
 )
 def test_upload_names_are_made_safe(given, kept):
     assert safe_name(given) == kept
+
+
+@pytest.mark.parametrize("path", ["/v1/audits", "/v1/estimates"])
+async def test_a_second_file_or_value_is_refused_rather_than_dropped(sandbox, tmp_path, path):
+    corpora = [("corpus", (name, "some text " * 100)) for name in ("a.txt", "b.txt")]
+    async with serving(sandbox, tmp_path) as client:
+        files = await client.post(path, data={"models": MODEL}, files=corpora)
+        budgets = await submit(client, path=path, budget=["0.01", "100"])
+    assert (files.status_code, budgets.status_code, sandbox.stats.requests) == (422, 422, 0)
+    assert files.json()["detail"].startswith("corpus is given 2 times")
+    assert budgets.json()["detail"].startswith("budget is given 2 times")
+
+
+async def test_a_body_in_the_wrong_form_is_told_the_right_one(sandbox, tmp_path):
+    async with serving(sandbox, tmp_path) as client:
+        answers = {
+            "multipart form": await client.post("/v1/audits", json={"models": [MODEL]}),
+            "-F tables=@FILE": await client.post("/v1/audits", data={"models": MODEL, "tables": "a.csv"}),
+            "Upload a file": await client.post("/v1/audits", data={"models": MODEL}),
+            "application/json": await client.post("/v1/audits/a/resume", data={"budget": 5}),
+        }
+    for fix, answer in answers.items():
+        assert answer.status_code == 422 and fix in answer.json()["detail"]
