@@ -43,10 +43,11 @@ def header_test(
     options: dict[str, Any] = {"header_length": completion_length, "queries": len(cut_rows)}
     trial = prepare(csv_file, llm, "header", system_prompt, rng=rng, few_shot_csv_files=few_shot_csv_files, **options)
     answers = replace(trial, brief=replace(trial.brief, cut_rows=cut_rows)).run(HEADER)
-    key = answers.key
+    key, recitals = answers.key, read_recitals(answers.key, answers.responses)
     tries = [
         (key.text[: cut.at], key.text[cut.at :][:completion_length], recital.text[:completion_length])
-        for cut, recital in zip(key.cuts, read_recitals(key, answers.responses), strict=True)
+        for cut, recital, response in zip(key.cuts, recitals, answers.responses, strict=True)
+        if isinstance(response, Reply)
     ]
     best = max(tries, key=lambda texts: (correct_run(texts[2], texts[1]), bool(texts[2])), default=("", "", ""))
     if unused := sorted(row + 1 for row in set(cut_rows) - {cut.row for cut in key.cuts}):

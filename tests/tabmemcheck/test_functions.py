@@ -164,3 +164,17 @@ def test_sorted_rows_are_not_independent():
     Path("sorted.csv").write_text("\n".join(["code,weight,colour", *sorted(LINES)]))
     assert tabmemcheck.row_independence_test("sorted.csv") is True
     assert tabmemcheck.row_independence.row_independence_test("parts.csv") is False
+
+
+def test_the_header_test_never_returns_a_failed_call_as_an_empty_response(tmp_path):
+    prompts = []
+
+    class FailsFirst(tabmemcheck.LLM_Interface):
+        def completion(self, prompt, temperature, max_tokens):
+            prompts.append(prompt)
+            return "" if len(prompts) > 1 else None
+
+    (tmp_path / "parts.csv").write_text(TEXT)
+    with pytest.warns(RuntimeWarning, match="1 of 2 queries"):
+        prompt, _, _ = tabmemcheck.header_test(tmp_path / "parts.csv", FailsFirst(), split_rows=[2, 6])
+    assert prompts[1].endswith(prompt)
