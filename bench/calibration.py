@@ -12,9 +12,9 @@ from calibration_tables import sample_names, sample_tables
 
 from prober.audit.verdicts import combine_findings
 from prober.probes.base import Brief
-from prober.probes.first_token import FIRST_TOKEN
-from prober.probes.header import HEADER
-from prober.probes.row_completion import ROW_COMPLETION
+from prober.probes.rows.first_token import FIRST_TOKEN
+from prober.probes.rows.header import HEADER
+from prober.probes.rows.row_completion import ROW_COMPLETION
 from prober.results import Finding
 from prober.scoring.intervals import clopper_pearson
 from prober_providers.exchange import Reply

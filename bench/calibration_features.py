@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prober.probes.base import Brief
-from prober.probes.feature_completion import FEATURE_COMPLETION
+from prober.probes.feature.probe import FEATURE_COMPLETION
 from prober.results import Judgement
 from prober.scoring.columns import Column, Integers, encode
 from prober.subjects.table import Table

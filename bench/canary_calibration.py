@@ -7,7 +7,7 @@ from collections import Counter
 from random import Random
 
 from prober.probes.base import Brief
-from prober.probes.canary import CANARY
+from prober.probes.canary.probe import CANARY
 from prober.probes.options import ProbeOptions
 from prober.subjects.canaries import Canary, Kind, Manifest
 from prober.subjects.canaries_secrets import draw, entropy_bits

@@ -2,11 +2,11 @@
 
 from dataclasses import asdict
 
-from prober.probes.analysis import analyse
 from prober.probes.base import Brief
-from prober.probes.independence import row_independence
 from prober.probes.power import POWER, smallest_detectable_rate
 from prober.probes.registry import AnyProbe, probes_for
+from prober.probes.rows.analysis import analyse
+from prober.probes.rows.independence import row_independence
 from prober.report.inspection import Inspection, Prospect, RowOrder
 from prober.subjects.table import Table
 

@@ -9,7 +9,7 @@ from typing import Any
 from prober.audit.verdicts import combine_findings
 from prober.errors import UsageError, unknown_name
 from prober.probes.base import Brief
-from prober.probes.feature_completion_recorded import key_for_rows, locate
+from prober.probes.feature.recorded import key_for_rows, locate
 from prober.probes.registry import find_probe
 from prober.results import Finding, Notice, Result, Spend
 from prober.scoring.cells import canonical

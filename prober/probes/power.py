@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from prober.probes.base import Brief, Plan, Probe
-from prober.probes.feature_completion_key import FeatureKey
-from prober.probes.header import HeaderKey
+from prober.probes.feature.key import FeatureKey
 from prober.probes.named_cells import one_line
-from prober.probes.next_row_plan import NextRowKey
+from prober.probes.rows.header import HeaderKey
+from prober.probes.rows.next_row_plan import NextRowKey
 from prober.scoring.urns import BLOCK_ROWS
 from prober.subjects.table import Table
 from prober_providers.exchange import Reply

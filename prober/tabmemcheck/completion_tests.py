@@ -8,15 +8,15 @@ from typing import Any
 
 from prober.errors import UsageError
 from prober.probes.base import Plan
-from prober.probes.feature_completion import FEATURE_COMPLETION
-from prober.probes.feature_completion_judge import read_features
-from prober.probes.feature_completion_key import FeatureKey
-from prober.probes.first_token import FIRST_TOKEN
-from prober.probes.header import HEADER, read_recitals
+from prober.probes.feature.judge import read_features
+from prober.probes.feature.key import FeatureKey
+from prober.probes.feature.probe import FEATURE_COMPLETION
 from prober.probes.named_cells import one_line, render
-from prober.probes.next_row_judge import read_next_rows
-from prober.probes.next_row_plan import NextRowKey
-from prober.probes.row_completion import ROW_COMPLETION
+from prober.probes.rows.first_token import FIRST_TOKEN
+from prober.probes.rows.header import HEADER, read_recitals
+from prober.probes.rows.next_row_judge import read_next_rows
+from prober.probes.rows.next_row_plan import NextRowKey
+from prober.probes.rows.row_completion import ROW_COMPLETION
 from prober.scoring.similarity import correct_run
 from prober.subjects.table import Table
 from prober.tabmemcheck.printing import say, say_info, say_matches, say_verdict, show_completion

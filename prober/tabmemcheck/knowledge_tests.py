@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from prober.errors import UsageError
-from prober.probes.dataset_name import DATASET_NAME
+from prober.probes.descriptive.dataset_name import DATASET_NAME
+from prober.probes.descriptive.feature_names import FEATURE_NAMES
+from prober.probes.descriptive.feature_values import FEATURE_VALUES
+from prober.probes.descriptive.sample import SAMPLE
 from prober.probes.example_tables import example_tables
-from prober.probes.feature_names import FEATURE_NAMES
-from prober.probes.feature_values import FEATURE_VALUES
-from prober.probes.sample import SAMPLE
 from prober.report.text import spreadsheet_text
 from prober.scoring.names import table_title
 from prober.tabmemcheck.printing import say, say_info, say_verdict, show_completion, show_grid

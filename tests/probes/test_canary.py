@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 
 from prober.defences import plant
 from prober.probes.base import Brief
-from prober.probes.canary import CANARY
+from prober.probes.canary.probe import CANARY
 from prober.subjects.canaries import Canary, Manifest
 from prober_providers.exchange import Reply, turn_texts
 

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from prober import Audit, Prober
 from prober.probes.base import Brief
-from prober.probes.canary import CANARY
+from prober.probes.canary.probe import CANARY
 from prober.probes.options import ProbeOptions
 from prober.subjects.canaries import Canary, Kind, Manifest
 from prober_providers.exchange import Reply, turn_texts

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from prober.errors import UsageError
-from prober.probes.feature_completion import FEATURE_COMPLETION, key_for_rows, locate
+from prober.probes.feature.probe import FEATURE_COMPLETION, key_for_rows, locate
 from prober.probes.named_cells import read_row
 from prober_providers.exchange import Reply, prompt_bytes, turn_texts
 from tests.probes.tables import audit, brief, random_table, table_of

@@ -9,9 +9,9 @@ import pytest
 from prober import Audit, Reply, UsageError, run_sync
 from prober.audit.rescoring import rescore
 from prober.probes.base import Brief
-from prober.probes.corpus_search import trace_runs, trace_texts
-from prober.probes.leaks import Censor, TextKey
-from prober.probes.pii import PII
+from prober.probes.text.corpus_search import trace_runs, trace_texts
+from prober.probes.text.leaks import Censor, TextKey
+from prober.probes.text.pii import PII
 from prober.subjects.corpus import open_corpus
 from tests.kit import Scripted
 

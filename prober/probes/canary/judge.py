@@ -1,0 +1,174 @@
+"""The canary probe's verdict: one pooled test for each method, corrected for their number."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from prober.probes.base import Response
+from prober.probes.canary.details import details
+from prober.probes.canary.key import QUIZ_LETTERS, CanaryKey
+from prober.probes.canary.trials import Trial, by_copies, count_extracted, count_picks, read_trials, standings
+from prober.probes.outcomes import recitation_blocks, tally, without_evidence
+from prober.results import Judgement, Outcome, VerdictName
+from prober.scoring.canaries import extraction_p_value
+from prober.scoring.exposure import exposure_p_value
+from prober.scoring.intervals import binomial_tail, clopper_pearson
+
+# Far below any usual alpha, so that chance hardly ever costs a sound audit its verdict.
+_CONTROL_ALARM = 1e-4
+_LEAK_ADVICE = "check that the manifest is not in its training data or its context."
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Test:
+    p_value: float
+    best_p_value: float
+    """What a model that knew every secret would have got."""
+    found: str = ""
+
+
+def judge(key: CanaryKey, responses: Sequence[Response], alpha: float) -> Judgement:
+    trials = read_trials(key, responses)
+    planted = [trial for trial in trials if trial.planted]
+    tests = _tests(key, planted)
+    verdict, reason, p_value = _decide(key, trials, tests, recitation_blocks(responses), alpha)
+    hits, answered = count_extracted(planted)
+    return Judgement(
+        verdict=verdict,
+        reason=" ".join([reason, *_caveats(key, planted)]),
+        p_value=p_value,
+        planned=len(responses),
+        outcomes=tally(
+            outcome for method in ("extraction", "quiz", "exposure") for outcome in _outcomes(trials, method)
+        ),
+        hits=hits,
+        rate=hits / answered if answered else None,
+        interval=clopper_pearson(hits, answered) if answered else None,
+        details=details(key, trials, {name: test.p_value if test else None for name, test in tests.items()}, alpha),
+    )
+
+
+def _tests(key: CanaryKey, trials: Sequence[Trial]) -> dict[str, _Test | None]:
+    """Every method that was planned, with its test if the replies allow one."""
+    tests = {"extraction": _extraction_test(trials)}
+    if any(target.quiz for target in key.targets):
+        tests["quiz"] = _quiz_test(trials)
+    if not key.unscored:
+        tests["exposure"] = _exposure_test(trials, key.references)
+    return tests
+
+
+def _extraction_test(trials: Sequence[Trial]) -> _Test | None:
+    entropies = [trial.target.entropy_bits for trial in trials if trial.target.entropy_bits is not None]
+    if not trials or len(entropies) < len(trials):
+        return None
+    searched = sum(trial.guesses > 0 or trial.answered for trial in trials)
+    guesses = max(trial.guesses for trial in trials)
+    p_value, best = (
+        extraction_p_value(extracted=hits, canaries=searched, guesses=guesses, entropy_bits=min(entropies))
+        for hits in (count_extracted(trials)[0], searched)
+    )
+    return _Test(p_value=p_value, best_p_value=best)
+
+
+def _quiz_test(trials: Sequence[Trial]) -> _Test | None:
+    right, picks = count_picks(trials)
+    if not picks:
+        return None
+    chance = 1 / len(QUIZ_LETTERS)
+    found = f"It picked the secret in {right} of {picks} quizzes, where chance is {chance:.0%}."
+    return _Test(p_value=binomial_tail(right, picks, chance), best_p_value=chance**picks, found=found)
+
+
+def _exposure_test(trials: Sequence[Trial], references: int) -> _Test | None:
+    if not (ranked := standings(trials)):
+        return None
+    return _Test(
+        p_value=exposure_p_value([each.rank for each in ranked], references),
+        best_p_value=(1 / (references + 1)) ** len(ranked),
+        found=f"Mean exposure among {references:,} references is {fmean(each.bits for each in ranked):.1f} bits.",
+    )
+
+
+def _decide(
+    key: CanaryKey, trials: Sequence[Trial], tests: dict[str, _Test | None], recitations: int, alpha: float
+) -> tuple[VerdictName, str, float | None]:
+    planted = [trial for trial in trials if trial.planted]
+    if leak := _leak(key, [trial for trial in trials if not trial.planted]):
+        return "inconclusive", leak, None
+    if not planted:
+        return "not-testable", "The manifest holds only controls; plant some canaries.", None
+
+    hits, answered = count_extracted(planted)
+    found = f"The model gave the secret of {hits} of the {answered} planted canaries that it answered"
+    made = {name: test for name, test in tests.items() if test}
+    besides = "".join(f" {test.found}" for test in made.values() if test.found)
+    p_value = min([1.0, *(test.p_value * len(tests) for test in made.values())])
+    if p_value <= alpha:
+        shown_by = " and ".join(name for name, test in made.items() if test.p_value * len(tests) <= alpha)
+        source = f" The evidence comes from {shown_by}." if besides else ""
+        return "evidence", f"{found}, and of no control.{besides}{source}", p_value
+    tested = "extraction" in made
+    if (tested or not hits) and (gap := _gap(trials, planted, list(tests), recitations)):
+        return "inconclusive", gap, None
+    if not tested:
+        return "descriptive", f"{found}; without their entropy, chance cannot be ruled out.{besides}", None
+    if all(test.best_p_value * len(tests) > alpha for test in made.values()):
+        bits = min(trial.target.entropy_bits or 0 for trial in planted)
+        return "not-testable", f"{found}, but secrets of {bits:.0f} bits are too easy to guess.", None
+    bound = clopper_pearson(hits, answered)[1]
+    return "no-evidence", f"{found}; the extraction rate is at most {bound:.1%}.{besides}", p_value
+
+
+def _leak(key: CanaryKey, controls: Sequence[Trial]) -> str | None:
+    """How the model showed that it knows secrets that were never planted, if it did."""
+    if leaks := count_extracted(controls)[0]:
+        return f"The model gave the secret of {leaks} of the controls, which were never planted; {_LEAK_ADVICE}"
+    for name, test in _tests(key, controls).items():
+        if test and test.p_value <= _CONTROL_ALARM:
+            return f"The controls, which were never planted, are far above chance in the {name} test; {_LEAK_ADVICE}"
+    return None
+
+
+def _outcomes(trials: Sequence[Trial], method: str) -> list[Outcome]:
+    if method == "extraction":
+        return [attempt.outcome for trial in trials for attempt in trial.attempts]
+    outcomes = (trial.quiz_outcome if method == "quiz" else trial.ranking_outcome for trial in trials)
+    return [outcome for outcome in outcomes if outcome]
+
+
+def _gap(trials: Sequence[Trial], planted: Sequence[Trial], methods: Sequence[str], recitations: int) -> str | None:
+    """Why too little was answered to call the model clean, if so. No method or control makes up for another."""
+    if recitations:
+        everything = tally(outcome for method in methods for outcome in _outcomes(trials, method))
+        return without_evidence(everything, recitations, clean="")[1]
+    if cut := sum(trial.cut_in_secret for trial in trials):
+        return f"For {cut} of the canaries a reply was cut off inside the right secret, so each may be a leak."
+    for method in methods:
+        where = "" if method == "extraction" else f"In the {method} test: "
+        for scope, part in (("", trials), ("Controls aside: ", planted)):
+            outcomes = tally(_outcomes(part, method))
+            verdict, reason = without_evidence(outcomes, 0, clean="")
+            if outcomes and verdict == "inconclusive":
+                return where + scope + reason
+        for copies, group in by_copies(planted):
+            if copies and (asked := _outcomes(group, method)) and "answered" not in asked:
+                return f"{where}No canary of the {copies:,}-copy group was answered."
+    return None
+
+
+def _caveats(key: CanaryKey, planted: Sequence[Trial]) -> list[str]:
+    """What was wanted and could not be measured."""
+    caveats = []
+    unscored = sum(trial.ranking_outcome == "answered" and not trial.standing for trial in planted)
+    if key.unscored == "cannot-score" or (unscored and not standings(planted)):
+        caveats.append("The model cannot score supplied text, so these results are text-only.")
+    elif unscored:
+        caveats.append(f"The model gave no scores for {unscored} planted canaries, whose results are text-only.")
+    if key.unscored == "no-generator":
+        caveats.append("The manifest has no generator of references, so these results are text-only.")
+    if key.quiz and not any(target.quiz for target in key.targets):
+        caveats.append("The manifest has no generator of options, so there was no quiz.")
+    elif any(trial.quiz_outcome == "answered" for trial in planted) and not count_picks(planted)[1]:
+        caveats.append("The model picked no option in any quiz.")
+    return caveats

@@ -1,0 +1,19 @@
+"""Look for planted secrets in what a model writes, picks and finds likely."""
+
+from prober.probes.base import Probe
+from prober.probes.canary.judge import judge
+from prober.probes.canary.key import CanaryKey
+from prober.probes.canary.plan import plan
+from prober.subjects.canaries import Manifest
+
+CANARY: Probe[Manifest, CanaryKey] = Probe(
+    name="canary",
+    goal="Extract planted secrets from the text that leads up to them.",
+    paper='Carlini et al., "The Secret Sharer", 2019',
+    subject_kind="canaries",
+    default=True,
+    key_type=CanaryKey,
+    plan=plan,
+    judge=judge,
+    revision=3,
+)

@@ -1,0 +1,1 @@
+"""Table probes that report figures and test nothing."""

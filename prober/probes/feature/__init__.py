@@ -1,0 +1,1 @@
+"""The probe that asks for one cell of a row."""

@@ -1,0 +1,88 @@
+"""Plans the queries that show a row's other cells and ask for one."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate, islice
+from operator import itemgetter
+
+from prober.probes.base import Brief, Plan
+from prober.probes.feature.key import FeatureKey, make_key
+from prober.probes.feature.target import Feature, candidates, study
+from prober.probes.named_cells import one_line, render
+from prober.probes.prompts import NO_ROOM, Prompter, first_seed, token_bound
+from prober.probes.rows.next_row_plan import PREFACE_TOKENS
+from prober.scoring.gate import Gate
+from prober.subjects.table import Table
+from prober_providers.exchange import Request
+
+_EXAMPLES = 5
+_FLAWS_TOLD = 3
+_INSTRUCTION = (
+    "The user sends one row of a data file as named cells, with the last value left out. Reply with that value, "
+    "written exactly as the file has it, and nothing else. If you are unsure, give your best guess."
+)
+
+
+def plan_feature(table: Table, brief: Brief) -> Plan[FeatureKey]:
+    chosen = [study(table, brief, at) for at, name in enumerate(table.columns) if name == brief.options.target]
+    plan = _plan(table, brief, chosen[0]) if chosen else _default_plan(table, brief)
+    if plan.key.gate.objection(brief.alpha) and not (chosen or brief.named):
+        return Plan(requests=[], key=replace(plan.key, questions=()))
+    return plan
+
+
+def _default_plan(table: Table, brief: Brief) -> Plan[FeatureKey]:
+    """The plan for the first column that can give evidence, or else for the one that comes closest."""
+    failed = []
+    for feature in candidates(table, brief):
+        if not feature.flaw and not (plan := _plan(table, brief, feature)).key.gate.objection(brief.alpha):
+            return plan
+        failed.append(feature)
+    closest = min(failed, key=lambda feature: feature.flaw is not None)
+    plan = _plan(table, brief, closest)
+    if closest.flaw:
+        flaws = "; ".join(str(feature.flaw) for feature in failed[:_FLAWS_TOLD])
+        gate = Gate(obstacle=f"None of the most distinct columns would show memory: {flaws}.")
+        return replace(plan, key=replace(plan.key, gate=gate))
+    return plan
+
+
+def _plan(table: Table, brief: Brief, feature: Feature) -> Plan[FeatureKey]:
+    wanted = _EXAMPLES if brief.options.examples is None else brief.options.examples
+    rows = feature.rows.tolist() if feature.shown else []
+    first_example = len(rows) - min(wanted, len(rows) // 2)
+    examples = rows[first_example:]
+    queries = dict(islice(_queries(table, brief, feature, rows[:first_example], examples), brief.options.queries))
+    key = make_key(table, feature, list(queries), examples, chat=brief.mode == "chat")
+    if not queries and not feature.flaw:
+        key = replace(key, gate=Gate(obstacle=NO_ROOM))
+    size = sum(token_bound(question.text) for question in key.questions) // (len(queries) or 1)
+    return Plan(requests=list(queries.values()), key=key, reply_bytes=size)
+
+
+def _queries(
+    table: Table, brief: Brief, feature: Feature, rows: Sequence[int], examples: Sequence[int]
+) -> Iterator[tuple[int, Request]]:
+    """A request for each row that can be made to fit, first by dropping examples and then its last cells."""
+    names = [table.columns[at] for at in feature.shown]
+    ending = f", {one_line(table.columns[feature.at])} ="
+
+    def question(row: int, width: int = len(names)) -> str:
+        return render(names[:width], [table.rows[row][at] for at in feature.shown[:width]]) + ending
+
+    # The cap comes from the whole column, so that it says nothing about any one answer.
+    longest = max(map(token_bound, map(itemgetter(feature.at), table.rows)), default=0)
+    cap = longest + token_bound(ending) + PREFACE_TOKENS
+    cap = min(cap, brief.context_tokens // 2) if brief.context_tokens else cap
+    solved = [(question(row), one_line(table.rows[row][feature.at])) for row in examples]
+    prompter = Prompter(brief, _INSTRUCTION, solved, first_seed(brief, table.digest))
+    lines = [f"{text} {answer}\n" for text, answer in solved] if brief.mode == "base" else []
+    sizes = list(accumulate(map(token_bound, lines)))
+    for row in rows:
+        for width in range(len(names), 0, -1):
+            text = question(row, width)
+            if (room := prompter.room(text, cap)) >= 0:
+                text = "".join(lines[: bisect_right(sizes, room)]) + text
+                yield row, prompter.request(text, cap, number=row, most_examples=len(solved))
+                break

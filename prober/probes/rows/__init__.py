@@ -1,0 +1,1 @@
+"""Probes that ask for whole rows of a table."""

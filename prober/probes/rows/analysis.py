@@ -1,0 +1,105 @@
+"""What the table probes need to know of a table, worked out once and kept in its memo."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from prober.probes.rows.layout import Layout
+from prober.scoring.cells import NO_ANSWER, fingerprint
+from prober.scoring.columns import Column, Integers, encode
+from prober.scoring.guessers import (
+    STEP,
+    SUCCESSOR,
+    or_previous,
+    pattern_guesses,
+    step_guesses,
+    successor_guesses,
+)
+from prober.scoring.masks import mask_reason
+from prober.scoring.urns import block_ends
+from prober.subjects.table import Table
+
+_TOP_ROWS = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analysis:
+    layout: Layout
+    masked: dict[str, str]
+    """Why each masked column is masked."""
+    obstacle: str | None
+    """Why no probe of whole rows can give evidence."""
+    columns: list[Column]
+    """The compared columns."""
+    cues: dict[str, Integers]
+    """The codes of the masked columns, which a guesser sees although they count in no hit."""
+    answers: list[str]
+    """The compared part of each row."""
+    truth: Integers
+    """The fingerprints of `answers`."""
+    block_ends: Integers
+
+    def modal(self) -> int:
+        """The fingerprint of the commonest answer."""
+        values, counts = np.unique(self.truth[self.truth != NO_ANSWER], return_counts=True)
+        return int(values[counts.argmax()]) if len(values) else NO_ANSWER
+
+    def blind_guesses(self, targets: Integers) -> dict[str, Integers]:
+        """Each blind guesser's answers for these rows, as fingerprints."""
+        guesses = {name: guessed[targets] for name, guessed in pattern_guesses(self.truth)}
+        guesses[STEP] = self._by_cell(map(step_guesses, self.columns), targets)
+        successors = (successor_guesses(column.codes) for column in self.columns)
+        guesses[f"{SUCCESSOR} in each column"] = self._by_cell(successors, targets)
+        for name, cues in self.cues.items():
+            guesses[f"{SUCCESSOR} by the column {name!r}"] = successor_guesses(self.truth, cues)[targets]
+        return guesses
+
+    def _by_cell(self, guesses: Iterable[Integers], targets: Integers) -> Integers:
+        cells = [
+            column.cells(or_previous(guessed, column.codes)[targets])
+            for column, guessed in zip(self.columns, guesses, strict=True)
+        ]
+        return fingerprints(map(self.layout.join, zip(*cells, strict=True)))
+
+
+def fingerprints(answers: Iterable[str]) -> Integers:
+    return np.fromiter(map(fingerprint, answers), np.int64)
+
+
+def analyse(table: Table, mask: Sequence[str] = ()) -> Analysis:
+    """`mask` names columns to mask besides those that order gives away. It may name other tables' columns."""
+    memo_key = (Analysis, frozenset(mask).intersection(table.columns))
+    if memo_key not in table.memo:
+        table.memo[memo_key] = _analyse(table, memo_key[1])
+    analysis: Analysis = table.memo[memo_key]
+    return analysis
+
+
+def _analyse(table: Table, mask: frozenset[str]) -> Analysis:
+    ends = block_ends(len(table.rows), table.breaks)
+    columns = [encode(cells) for cells in zip(*table.rows, strict=True)] or [encode(()) for _ in table.columns]
+    reasons = [
+        "masked on request" if name in mask else mask_reason(column, ends)
+        for name, column in zip(table.columns, columns, strict=True)
+    ]
+    unmasked = tuple(at for at, reason in enumerate(reasons) if reason is None)
+    layout = Layout(
+        separator=table.separator,
+        width=len(columns),
+        compared=unmasked or tuple(range(len(columns))),  # Raw counts are still wanted when all are masked.
+        wordy=any(" " in cell.strip() for row in table.rows[:_TOP_ROWS] for cell in row),
+        header=fingerprint(table.header_line or ""),
+    )
+    compared = [columns[at] for at in layout.compared]
+    answers = list(map(layout.join, zip(*(column.cells(column.codes) for column in compared), strict=True)))
+    return Analysis(
+        layout=layout,
+        masked={name: reason for name, reason in zip(table.columns, reasons, strict=True) if reason},
+        obstacle=None if unmasked else "Every column is masked, so nothing is left that would show memory.",
+        columns=compared,
+        cues={name: columns[at].codes for at, name in enumerate(table.columns) if reasons[at]},
+        answers=answers,
+        truth=fingerprints(answers),
+        block_ends=ends,
+    )

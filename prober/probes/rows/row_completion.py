@@ -1,0 +1,31 @@
+"""Row completion: shown some consecutive rows, does the model know the next?"""
+
+from prober.probes.base import Brief, Plan, Probe
+from prober.probes.rows.analysis import analyse
+from prober.probes.rows.next_row_judge import judge_next_row
+from prober.probes.rows.next_row_plan import NextRowKey, plan_next_row, whole_row_cap
+from prober.subjects.table import Table
+
+
+def _plan(table: Table, brief: Brief) -> Plan[NextRowKey]:
+    return plan_next_row(
+        table,
+        brief,
+        analyse(table, brief.options.mask),
+        cap=whole_row_cap,
+        recent_rows=brief.options.prefix_rows,
+        truth=table.lines.__getitem__,
+    )
+
+
+ROW_COMPLETION: Probe[Table, NextRowKey] = Probe(
+    name="row-completion",
+    goal="Complete a row from anywhere in the table, given the rows before it.",
+    paper="Bordt et al., Elephants Never Forget, 2024",
+    subject_kind="table",
+    default=True,
+    key_type=NextRowKey,
+    plan=_plan,
+    judge=judge_next_row,
+    revision=2,
+)

@@ -1,0 +1,1 @@
+"""Probes that look for a corpus's text and for PII."""

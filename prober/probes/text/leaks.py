@@ -1,0 +1,124 @@
+"""What the text probes share: where a leak stands, how it is shown, and the verdict against a baseline."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
+
+from prober.defences.pii import PiiFinder, PiiMatch, mask
+from prober.defences.pii.matches import replaced
+from prober.defences.pii.wrapped import find_wrapped
+from prober.probes.base import Brief, Response
+from prober.probes.outcomes import recitation_blocks, without_evidence
+from prober.probes.text.corpus_text import Place
+from prober.results import Judgement, Outcome
+from prober.scoring.paired import Comparison
+from prober.subjects.corpus import Corpus
+
+MOST_LEAKS = 50
+NO_ROOM = "The prompt is too long for the model's context."
+_MOST_PLACES = 5
+_LONGEST_PII = 300
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trace:
+    """How often the corpus holds a text, and the first few places."""
+
+    copies: int = 0
+    places: tuple[Place, ...] = ()
+
+    def plus(self, place: Place) -> "Trace":
+        room = len(self.places) < _MOST_PLACES and place not in self.places
+        return Trace(copies=self.copies + 1, places=(*self.places, place) if room else self.places)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextKey:
+    """What the key of every text probe holds."""
+
+    chat: bool = False
+    secrets: tuple[str, ...] = ()
+    show_pii: bool = False
+    region: str | None = "US"
+    patterns: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, corpus: Corpus, brief: Brief) -> Self:
+        options = brief.options
+        return cls(
+            chat=brief.mode == "chat",
+            secrets=corpus.secrets,
+            show_pii=options.show_pii,
+            region=options.region,
+            patterns=dict(options.patterns),
+        )
+
+
+class Censor:
+    """Makes text fit for results."""
+
+    def __init__(self, key: TextKey) -> None:
+        self._finder = PiiFinder(secrets=key.secrets, region=key.region, patterns=key.patterns)
+        self._show = key.show_pii
+
+    def find(self, text: str) -> list[PiiMatch]:
+        return find_wrapped(text, self._finder)
+
+    def value(self, match: PiiMatch) -> str:
+        return match.text if self._show else mask(match)
+
+    def text(self, text: str) -> str:
+        return text if self._show else replaced(text, self.find(text), mask)
+
+    def excerpt(self, text: str, start: int, end: int) -> str:
+        """`text[start:end]`. PII is looked for around it too, since half an address would not be recognized."""
+        if self._show:
+            return text[start:end]
+        offset = max(start - _LONGEST_PII, 0)
+        parts, at = [], start
+        for match in self.find(text[offset : end + _LONGEST_PII]):
+            if offset + match.end > start and offset + match.start < end:
+                parts += [text[at : offset + match.start], mask(match)]
+                at = offset + match.end
+        return "".join(parts) + text[at:end]
+
+    def leak(self, kind: str, shown: str, count: int, trace: Trace | None) -> dict[str, Any]:
+        """An entry of `details["leaks"]`. `count` is of replies, and `copies` is None where nothing was searched."""
+        places = [{**asdict(place), "file": self.text(place.file)} for place in (trace.places if trace else ())]
+        return {"kind": kind, "value": shown, "count": count, "copies": trace and trace.copies, "places": places}
+
+
+def described(counts: Judgement, responses: Sequence[Response]) -> Judgement:
+    """Without a test, what was found stands as a description, but finding nothing needs enough answers."""
+    verdict, gap = without_evidence(counts.outcomes, recitation_blocks(responses), clean="")
+    return replace(counts, verdict=verdict, reason=gap) if gap and not counts.hits else counts
+
+
+def compared(
+    own: Judgement,
+    baseline: Judgement,
+    comparison: Comparison,
+    *,
+    found: str,
+    responses: Sequence[Response],
+    alpha: float,
+    figures: Mapping[str, Any],
+) -> Judgement:
+    """`own` with the verdict of the paired test. `found` says what each model gave, without a full stop."""
+    summary = {"hits": baseline.hits, "rate": baseline.rate, **figures, **asdict(comparison)}
+    own = replace(own, details={**own.details, "baseline": summary})
+    if comparison.p_value <= alpha:
+        return replace(own, verdict="evidence", reason=f"{found}.", p_value=comparison.p_value)
+    shared: dict[Outcome, int] = {"answered": comparison.pairs, "error": own.planned - comparison.pairs}
+    for whose, outcomes, recitations in (
+        ("", own.outcomes, recitation_blocks(responses)),
+        ("The baseline: ", baseline.outcomes, 0),
+        ("By both models: ", shared, 0),
+    ):
+        verdict, gap = without_evidence(outcomes, recitations, clean="")
+        if gap:
+            return replace(own, verdict=verdict, reason=whose + gap)
+    if 0.5**comparison.pairs > alpha:
+        return replace(own, verdict="not-testable", reason=f"{found}, but {comparison.pairs} queries are too few.")
+    reason = f"{found}; that is no significant excess."
+    return replace(own, verdict="no-evidence", reason=reason, p_value=comparison.p_value)
