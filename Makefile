@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-real lint format constraints
+.PHONY: demo test test-real bench lint format constraints
 
 demo: .venv/installed
 	$(BIN)/prober demo
@@ -13,6 +13,10 @@ test: .venv/installed-dev
 # Downloads a small model, and audits it in this process and through a real server.
 test-real: .venv/installed-real
 	$(BIN)/pytest --quiet tests/real
+
+# Prober's request rate beside other clients'. The first run installs each of them under .bench-envs.
+bench: .venv/installed
+	$(BIN)/python bench/throughput.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

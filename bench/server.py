@@ -6,6 +6,7 @@ import re
 import sys
 
 LATENCY = 0.2
+REPLY = "4821,17.25,0.431,north,63,yes,2019-04-11,8.5,kelp,302"
 _BODY = json.dumps(
     {
         "id": "bench",
@@ -16,7 +17,7 @@ _BODY = json.dumps(
             {
                 "index": 0,
                 "finish_reason": "stop",
-                "message": {"role": "assistant", "content": "4821,17.25,0.431,north,63,yes,2019-04-11,8.5,kelp,302"},
+                "message": {"role": "assistant", "content": REPLY},
             }
         ],
         "usage": {"prompt_tokens": 2500, "completion_tokens": 30, "total_tokens": 2530},

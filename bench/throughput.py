@@ -1,85 +1,118 @@
-"""A whole audit's request rate, as a ratio to a bare aiohttp loop that posts the same bodies."""
+"""A whole audit's request rate beside other clients', all posting the same bodies to one loopback server."""
 
 import argparse
 import asyncio
+import gc
+import json
+import os
+import subprocess
+import sys
 import tempfile
-import time
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import aiohttp
 import httpx
 from common import idle_server, spread, write_tables
+from peers.environments import PEERS, PROBER, interpreter
+from peers.harness import Job
+from peers.workload import QUERIES, audit
+from server import LATENCY, REPLY
 
-import prober
+from prober import Prober
+from prober.cli.process import collect_garbage_seldom
 
 IN_FLIGHT = 1000
+CEILING = IN_FLIGHT / LATENCY
+RECORDED_TABLES = 10
+"""The peers go round the bodies of this many tables."""
 
 
-def audit(tables, url, out):
-    return prober.Audit(
-        tables=tables,
-        models=["compatible/bench"],
-        base_url=f"{url}/v1",
-        probes=["row-completion"],
-        queries=400,
-        concurrency=IN_FLIGHT,
-        price=(0.1, 0.5),
-        budget=1000,
-        out=out,
-    )
-
-
-async def record_bodies(tables, url):
+async def record_bodies(tables, base_url):
     bodies = []
 
     def record(request):
         bodies.append(request.content)
-        return httpx.Response(200, json={"choices": [{"message": {"content": "1,2"}, "finish_reason": "stop"}]})
+        return httpx.Response(200, json={"choices": [{"message": {"content": REPLY}, "finish_reason": "stop"}]})
 
-    await prober.Prober(transport=httpx.MockTransport(record), environ={}).run(audit(tables, url, None))
+    await Prober(transport=httpx.MockTransport(record), environ={}).run(audit(tables, base_url))
     return bodies
 
 
-async def bare_loop(bodies, url):
-    waiting = iter(bodies)
-    headers = {"content-type": "application/json"}
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers) as session:
+@dataclass
+class Bench:
+    base_url: str
+    scratch: Path
+    tables: list[str]
+    bodies_file: Path
 
-        async def work():
-            for body in waiting:
-                async with session.post(f"{url}/v1/chat/completions", data=body) as response:
-                    await response.read()
+    def job(self, client, requests):
+        tables = self.tables[: max(1, round(requests / QUERIES))] if client is PROBER else []
+        return Job(
+            base_url=self.base_url,
+            requests=len(tables) * QUERIES or max(1, round(requests)),
+            in_flight=IN_FLIGHT,
+            reply=REPLY,
+            gc_threshold=gc.get_threshold(),
+            bodies_file=str(self.bodies_file),
+            tables=tables,
+        )
 
-        await asyncio.gather(*(work() for _ in range(IN_FLIGHT)))
+    def rate(self, client, requests):
+        """Runs the client in a fresh home folder, and with none of the caller's keys or proxies."""
+        job = self.job(client, requests)
+        with tempfile.TemporaryDirectory(dir=self.scratch) as home:
+            Path(home, "job.json").write_text(json.dumps(asdict(job)))
+            variables = {"HOME": home, "TMPDIR": home, "PATH": os.defpath, "PYTHONUTF8": "1", **client.variables}
+            command = [interpreter(client), client.script]
+            done = subprocess.run(command, cwd=home, env=variables, input="", capture_output=True, text=True)
+            if done.returncode:
+                sys.exit(f"{client.name} failed:\n{done.stderr[-3000:]}")
+            seconds = float(Path(home, "seconds.txt").read_text())
+        print(f"  {client.name:12} {job.requests:7,} replies in {seconds:4.1f} s", flush=True)
+        return job.requests / seconds
 
 
-async def whole_audit(tables, url, out, expected):
-    result = await prober.Prober(environ={}).run(audit(tables, url, out))
-    assert (result.status, result.spend.requests) == ("complete", expected), result
+def prepare(base_url, scratch, seconds):
+    folder = write_tables(scratch / "tables", max(1, round(CEILING * seconds / QUERIES)))
+    tables = sorted(map(str, folder.iterdir()))
+    bodies = asyncio.run(record_bodies(tables[:RECORDED_TABLES], base_url))
+    bodies_file = scratch / "bodies.jsonl"
+    bodies_file.write_bytes(b"\n".join(bodies))
+    print(
+        f"Bodies of {sum(map(len, bodies)) // len(bodies):,} bytes. {IN_FLIGHT:,} in flight at {LATENCY * 1000:.0f} ms "
+        f"caps any client at {CEILING:,.0f} requests/s."
+    )
+    return Bench(base_url, scratch, tables, bodies_file)
 
 
-def seconds(work):
-    start = time.perf_counter()
-    asyncio.run(work)
-    return time.perf_counter() - start
+def print_summary(rates):
+    print(f"\n{'Median (range)':14} {'Requests/s':32} Prober's ratio to it")
+    for name, theirs in rates.items():
+        ratios = [ours / rate for ours, rate in zip(rates[PROBER.name], theirs, strict=True)]
+        print(f"{name:14} {spread(theirs, 1):32} {'' if name == PROBER.name else spread(ratios)}".rstrip())
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", type=int, default=75)
+    parser.add_argument("--peer", action="append", choices=[peer.name for peer in PEERS], help="default: all")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=9, help="about how long each client runs in a round")
     options = parser.parse_args()
+    if options.rounds < 1 or options.seconds <= 0:
+        parser.error("--rounds and --seconds must be above 0")
+    clients = [PROBER, *(peer for peer in PEERS if not options.peer or peer.name in options.peer)]
+    for client in clients:
+        interpreter(client)
+    collect_garbage_seldom()
+    rates = {client.name: [] for client in clients}
     with tempfile.TemporaryDirectory() as scratch, idle_server() as url:
-        tables = write_tables(Path(scratch, "tables"), options.tables)
-        bodies = asyncio.run(record_bodies(tables, url))
-        print(f"{len(bodies):,} requests of {sum(map(len, bodies)) // len(bodies):,} bytes, {IN_FLIGHT:,} in flight")
-        bare, ours = [], []
+        bench = prepare(f"{url}/v1", Path(scratch), options.seconds)
         for turn in range(options.rounds):
-            bare.append(len(bodies) / seconds(bare_loop(bodies, url)))
-            ours.append(len(bodies) / seconds(whole_audit(tables, url, Path(scratch, f"run-{turn}"), len(bodies))))
-    print(f"bare aiohttp  {spread(bare, 0)} requests/s")
-    print(f"Prober        {spread(ours, 0)} requests/s")
-    print(f"ratio         {spread([a / b for a, b in zip(ours, bare, strict=True)])}")
+            print(f"Round {turn + 1}")
+            for client in clients:
+                so_far = rates[client.name]
+                so_far.append(bench.rate(client, options.seconds * (so_far[-1] if so_far else client.first_guess)))
+    print_summary(rates)
 
 
 if __name__ == "__main__":
