@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
+from textwrap import wrap
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -17,9 +18,15 @@ if TYPE_CHECKING:
 
 def dedup(
     corpus: Annotated[Path, typer.Argument(help="A file or folder of text, JSONL or CSV. It is only read.")],
-    out: Annotated[Path | None, typer.Option(help="The new file for the kept documents. Omit to only report.")] = None,
-    threshold: Annotated[float, typer.Option(help="The similarity of a near-duplicate; 1 for exact copies.")] = 0.8,
-    text_field: Annotated[str | None, typer.Option(help="The JSON field or CSV column to compare.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The new file for the kept documents. Omit to only report.")
+    ] = None,
+    threshold: Annotated[
+        float, typer.Option(metavar="SHARE", help="The similarity of a near-duplicate; 1 for exact copies.")
+    ] = 0.8,
+    text_field: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The JSON field or CSV column to compare.")
+    ] = None,
     unit: Annotated[Literal["line", "paragraph"], typer.Option(help="What a document is in plain text.")] = "line",
     pattern: Patterns = None,
     manifest: ManifestPath = None,
@@ -27,7 +34,7 @@ def dedup(
     show_pii: Annotated[bool, typer.Option("--show-pii", help="Do not mask PII in the report.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
-    """Remove duplicate documents from a corpus, and list the passages and PII that it repeats most."""
+    """Remove duplicate documents from a corpus. It also lists the passages and PII that are repeated most."""
     from prober import defences
     from prober.cli.screen import Screen, print_json
 
@@ -49,7 +56,7 @@ def _lines(report: "DedupReport") -> Iterator[str]:
     if report.passages:
         yield from ("", "Most repeated passages in the input")
     for passage in report.passages:
-        yield f"{passage.count:>9,}  {passage.text}"
+        yield from wrap(f"{passage.count:>9,}  {printable(passage.text)}", 80, subsequent_indent=" " * 11)
         yield f"{'':>9}  first at {passage.file}:{passage.line}"
     if report.pii:
         yield from ("", "Most repeated PII in the input")

@@ -24,7 +24,7 @@ def inspect(
     sheet: flags.Sheet = None,
     json: flags.Json = False,
 ) -> None:
-    """Show how a table is read and what an audit of it could detect. It sends nothing."""
+    """Show how a table is read and what an audit could detect. It sends nothing."""
     from prober.audit.inspecting import inspect_table
     from prober.audit.subjects import read_one_table
     from prober.cli.screen import Screen, print_json
@@ -34,4 +34,5 @@ def inspect(
     if json:
         print_json(inspection.to_json())
     else:
-        Screen(soft_wrap=True).print(inspection_summary(inspection))
+        screen = Screen()
+        screen.print(inspection_summary(inspection), soft_wrap=not screen.is_terminal)

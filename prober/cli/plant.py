@@ -20,26 +20,40 @@ if TYPE_CHECKING:
 def plant(
     corpus: Annotated[Path, typer.Argument(help="Training data: text, JSONL, chat JSONL or CSV. It is only read.")],
     *,
-    out: Annotated[Path | None, typer.Option(help="The new file to train on: the corpus with canaries.")] = None,
-    manifest: Annotated[Path, typer.Option(help="The file that lists the secrets.")] = Path("canaries.json"),
-    copies: Annotated[
-        str | None, typer.Option(help="How often each group's canaries are planted.", show_default="1,10,100,1000")
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The new file to train on: the corpus with canaries.")
     ] = None,
-    per_group: Annotated[int, typer.Option(help="Canaries in each group, and controls.")] = 20,
+    manifest: Annotated[Path, typer.Option(metavar="FILE", help="The file that lists the secrets.")] = Path(
+        "canaries.json"
+    ),
+    copies: Annotated[
+        str | None, typer.Option(metavar="N,N,...", help="How often each group's canaries are planted (1,10,100,1000).")
+    ] = None,
+    per_group: Annotated[int, typer.Option(metavar="N", help="Canaries in each group, and controls.")] = 20,
     coin_flip: Annotated[bool, typer.Option("--coin-flip", help="Plant each canary once or not, by a coin.")] = False,
     kind: Annotated[
-        list[str] | None, typer.Option(help="phone (default), contact, email or token. Repeatable.")
+        list[str] | None, typer.Option(metavar="NAME", help="phone (default), contact, email or token. Repeatable.")
     ] = None,
-    template: Annotated[str | None, typer.Option(help="Your own: 'The PIN of {letters:6} is {secret}'.")] = None,
-    secret_pattern: Annotated[str | None, typer.Option(help="The template's secret, such as '{digits:12}'.")] = None,
-    format: Annotated[str | None, typer.Option(help="text, jsonl, chat or csv. Detected if not given.")] = None,
-    text_field: Annotated[str | None, typer.Option(help="The JSONL field that takes the canaries.")] = None,
-    column: Annotated[str | None, typer.Option(help="The CSV column that takes the canaries.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Repeat a planting. The seed gives away the secrets.")] = None,
+    template: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Your own: 'The PIN of {letters:6} is {secret}'.")
+    ] = None,
+    secret_pattern: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The template's secret, such as '{digits:12}'.")
+    ] = None,
+    format: Annotated[
+        str | None, typer.Option(metavar="NAME", help="text, jsonl, chat or csv. Detected if not given.")
+    ] = None,
+    text_field: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The JSONL field that takes the canaries.")
+    ] = None,
+    column: Annotated[str | None, typer.Option(metavar="NAME", help="The CSV column that takes the canaries.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="Repeat a planting. The seed gives away the secrets.")
+    ] = None,
     verify: Annotated[bool, typer.Option("--verify", help="Count the copies that are left in the corpus.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the counts of --verify as JSON.")] = False,
 ) -> None:
-    """Plant made-up secrets in a training corpus, to find out later whether a model gives them up."""
+    """Plant made-up secrets in a training corpus. An audit then shows whether the model gives them up."""
     from prober import defences
 
     if verify:
@@ -74,7 +88,7 @@ def plant(
     for count, canaries in sorted(groups.items()):
         typer.echo(f"{count:>8,}{canaries:>10,}{'' if count else '  controls, never planted'}")
     listing = typer.format_filename(manifest)
-    typer.echo(f"\nThe secrets are in {listing}. Keep it, and keep it out of the training data.")
+    typer.echo(f"\nThe secrets are in {listing}. Keep that file, but never train on it.")
     typer.echo("Train on the new corpus, then run:\n")
     typer.echo(f"  prober run --canaries {shlex.quote(listing)} --model PROVIDER/NAME")
 

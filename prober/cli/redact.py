@@ -16,12 +16,14 @@ from prober.errors import UsageError
 
 def redact(
     file: Annotated[Path, typer.Argument(help="A text file, which is only read, or - for standard input.")] = Path("-"),
-    out: Annotated[Path | None, typer.Option(help="A new file to write, in place of standard output.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A new file to write, in place of standard output.")
+    ] = None,
     pattern: Patterns = None,
     manifest: ManifestPath = None,
     region: Region = "US",
 ) -> None:
-    """Copy text with a label such as [EMAIL] in the place of each piece of PII."""
+    """Copy text without its PII. A label such as [EMAIL] takes the place of each value."""
     from prober.defences.pii import Redactor
     from prober.defences.pii.sources import TextSource
     from prober.subjects.limits import Unreadable

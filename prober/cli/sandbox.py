@@ -23,14 +23,18 @@ def sandbox(
     path: Annotated[
         Path | None, typer.Argument(help="A file or folder to train the model on. With none, it babbles.")
     ] = None,
-    port: Annotated[int, typer.Option(help="The port on 127.0.0.1. 0 picks a free one.")] = 8765,
-    latency: Annotated[float, typer.Option(help="Seconds before each reply.")] = 0.0,
-    jitter: Annotated[float, typer.Option(help="Up to this many more seconds, at random.")] = 0.0,
-    rpm: Annotated[int | None, typer.Option(help="Requests allowed per minute.")] = None,
-    tpm: Annotated[int | None, typer.Option(help="Tokens allowed per minute.")] = None,
-    window: Annotated[float, typer.Option(help="Seconds over which the limits are enforced.")] = 60.0,
+    port: Annotated[int, typer.Option(metavar="N", help="The port on 127.0.0.1. 0 picks a free one.")] = 8765,
+    latency: Annotated[float, typer.Option(metavar="SECONDS", help="Seconds before each reply.")] = 0.0,
+    jitter: Annotated[float, typer.Option(metavar="SECONDS", help="Up to this many more seconds, at random.")] = 0.0,
+    rpm: Annotated[int | None, typer.Option(metavar="N", help="Requests allowed per minute.")] = None,
+    tpm: Annotated[int | None, typer.Option(metavar="N", help="Tokens allowed per minute.")] = None,
+    window: Annotated[
+        float, typer.Option(metavar="SECONDS", help="Seconds over which the limits are enforced.")
+    ] = 60.0,
     rate_headers: Annotated[bool, typer.Option(help="State the limits in each vendor's headers.")] = True,
-    fault_rate: Annotated[float, typer.Option(help="The share of requests that fail, from 0 to 1.")] = 0.0,
+    fault_rate: Annotated[
+        float, typer.Option(metavar="SHARE", help="The share of requests that fail, from 0 to 1.")
+    ] = 0.0,
     fault: Annotated[
         list[str] | None,
         typer.Option(
@@ -40,10 +44,10 @@ def sandbox(
         ),
     ] = None,
     price: Annotated[str, typer.Option(metavar="IN,OUT", help="Dollars per million tokens.")] = "0,0",
-    batch_seconds: Annotated[float, typer.Option(help="Seconds that a batch takes.")] = 0.0,
-    seed: Annotated[int, typer.Option(help="Seeds the faults and the jitter.")] = 0,
+    batch_seconds: Annotated[float, typer.Option(metavar="SECONDS", help="Seconds that a batch takes.")] = 0.0,
+    seed: Annotated[int, typer.Option(metavar="N", help="Seeds the faults and the jitter.")] = 0,
 ) -> None:
-    """Serve an n-gram model in OpenAI's and Anthropic's protocols, to rehearse a run for free."""
+    """Serve a stand-in provider, to rehearse a run for free. It is an n-gram model behind the providers' APIs."""
     from prober.sandbox import FAULTS, Sandbox, SandboxSettings, running_in_thread
     from prober_providers.local.ngram import NgramModel
 

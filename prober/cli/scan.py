@@ -16,10 +16,12 @@ if TYPE_CHECKING:
     from prober.defences.pii import PiiFinder
 
 Patterns = Annotated[
-    list[str] | None, typer.Option("--pattern", metavar="NAME=REGEX", help="A kind of your own. May be repeated.")
+    list[str] | None, typer.Option("--pattern", metavar="NAME=REGEX", help="A kind of your own. Repeatable.")
 ]
-ManifestPath = Annotated[Path | None, typer.Option("--manifest", help="A canary manifest, whose secrets are found.")]
-Region = Annotated[str, typer.Option(help="The country whose phone numbers need no country code, or none.")]
+ManifestPath = Annotated[
+    Path | None, typer.Option("--manifest", metavar="FILE", help="A canary manifest, whose secrets are found.")
+]
+Region = Annotated[str, typer.Option(metavar="CODE|none", help="The country whose phone numbers need no country code.")]
 
 _Finding = dict[str, Any]
 _HEADINGS = {"real": "Real PII", "canary": "Canaries", "reserved": "Reserved for examples"}
@@ -34,7 +36,7 @@ def scan(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
     fail_on_pii: Annotated[bool, typer.Option("--fail-on-pii", help="Exit with 1 if there is real PII.")] = False,
 ) -> int:
-    """Find phone numbers, e-mail addresses, card numbers, IBANs and keys in files."""
+    """Find PII in files. It knows phone numbers, e-mail addresses, card numbers, IBANs and keys."""
     from prober.subjects.documents import corpus_files
     from prober.subjects.limits import Unreadable
 

@@ -30,7 +30,7 @@ def estimate_summary(estimate: Estimate) -> RenderableType:
         money = _money(estimate.expected_usd), _money(estimate.worst_case_usd)
         table.add_row("All", f"{estimate.requests:,}", "", *money, duration(estimate.seconds), style="bold")
     if any(model.limited_by == "max_concurrency" and model.requests for model in estimate.models):
-        remarks.append("Where ratelimits.toml sets no tighter limit, the time assumes 2 s for each reply.")
+        remarks.append("The time assumes 2 s for each reply, unless ratelimits.toml is tighter.")
     return Group(table, Text(), *map(plain, remarks), *map(notice_text, estimate.notices), Text("Nothing was sent."))
 
 

@@ -94,14 +94,13 @@ def _prospects(found: Inspection) -> Iterator[RenderableType]:
         testable = Text("yes", style="green") if each.testable else Text("no", style="yellow")
         table.add_row(each.probe, testable, f"{each.queries:,}", recall)
     yield from (table, Text())
+    if any(each.testable for each in found.probes):
+        yield plain(
+            f"Recalling that share of the rows is caught {found.power:.0%} of the time at alpha {found.alpha:g}.",
+            "dim",
+        )
     for each in found.probes:
         if each.reason:
             yield plain(f"{each.probe}: {each.reason}")
         elif each.column:
             yield plain(f"{each.probe} would ask for {each.column}.")
-    if any(each.testable for each in found.probes):
-        yield plain(
-            f"A model that recalls that share of the rows is caught {found.power:.0%} of the time "
-            f"at alpha {found.alpha:g}.",
-            "dim",
-        )
