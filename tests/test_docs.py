@@ -1,11 +1,18 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import io
+import json
 import re
+import shlex
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
+import typer
 
+from prober.cli.app import app, invoke
 from prober.cli.config import build_audit
+from prober.defences import plant
 from prober.engine.limits import read_limits
 from prober.sandbox import Sandbox, running_in_thread
 from tests.kit import copycat, write_table
@@ -13,13 +20,65 @@ from tests.kit import copycat, write_table
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
+SUBCOMMANDS = typer.main.get_command(app).commands
+SERVERS = {"serve", "sandbox"}
 
-def examples(language):
+
+def examples(language, pages=PAGES):
     return [
         pytest.param(code, id=f"{page.stem}-{number}")
-        for page in PAGES
+        for page in pages
         for number, code in enumerate(re.findall(rf"```{language}\n(.*?)```", page.read_text(), flags=re.DOTALL))
     ]
+
+
+def prober_commands(script):
+    """The arguments of each `prober` in a shell script, up to a pipe or a redirection."""
+    commands = []
+    for line in script.replace("\\\n", " ").splitlines():
+        if call := re.search(r"(?:^|[|&;])\s*(?:\w+=\S+ +)*prober (.*)", line):
+            words = shlex.split(call[1], comments=True)
+            commands.append(list(takewhile(lambda word: word[0] not in "|&;<>", words)))
+    return commands
+
+
+def offline_commands(script):
+    return [command for command in prober_commands(script) if command[0] not in SERVERS and "--cluster" not in command]
+
+
+def parse(command):
+    SUBCOMMANDS[command[0]].make_context(command[0], command[1:])
+
+
+def rehearsal(command, url):
+    """The same command with few queries, and with the sandbox in the place of every server and checkpoint."""
+    words = [re.sub(r"^https?://.*", url, re.sub(r"^hf/", "compatible/", word)) for word in command]
+    return [*words, "--queries", "10"] if command[0] in ("run", "inspect") else words
+
+
+def write_stand_ins(commands):
+    """The files that the manual's commands take for granted."""
+    write_table(Path("data/iris.csv"))
+    write_table(Path("extra.csv"), seed=1)
+    notes = [f"Note {number}: ann@corp.org says that {'the parcel is late, ' * 8}again." for number in range(20)]
+    Path("corpus").mkdir()
+    for name in ("corpus.txt", "notes.txt", "corpus/notes.txt"):
+        Path(name).write_text("\n".join(notes))
+    for name in ("corpus.jsonl", "train.jsonl", "processed.jsonl", "chats.jsonl"):
+        Path(name).write_text("\n".join(json.dumps({"text": note}) for note in notes))
+    if commands[0][0] != "plant":
+        plant("notes.txt", out="planted.txt", manifest="canaries.json", copies=[1], per_group=2)
+    if commands[0][0] == "report":
+        invoke(["run", "iris.csv", "--model", "ngram/iris.csv", "--probe", "header"])
+
+
+@pytest.fixture
+def sandbox(monkeypatch):
+    with running_in_thread(Sandbox(copycat)) as server:
+        for provider, path in {"OPENAI": "/v1", "COMPATIBLE": "/v1", "ANTHROPIC": ""}.items():
+            monkeypatch.setenv(f"{provider}_API_KEY", "none")
+            monkeypatch.setenv(f"{provider}_BASE_URL", server.url + path)
+        yield server
 
 
 @pytest.fixture(autouse=True)
@@ -29,11 +88,39 @@ def workplace(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("code", examples("python"))
-def test_a_python_example_runs(code, monkeypatch):
-    with running_in_thread(Sandbox(copycat)) as sandbox:
-        monkeypatch.setenv("OPENAI_API_KEY", "none")
-        monkeypatch.setenv("OPENAI_BASE_URL", f"{sandbox.url}/v1")
-        exec(code, {"__name__": "__main__"})
+def test_a_python_example_runs(code, sandbox):
+    exec(code, {"__name__": "__main__"})
+
+
+@pytest.mark.parametrize("script", [each for each in examples("sh") if prober_commands(*each.values)])
+def test_a_shell_example_parses(script):
+    for command in prober_commands(script):
+        parse(command)
+
+
+def test_an_unknown_flag_in_an_example_is_caught():
+    (command,) = prober_commands("cat notes.txt | prober redact \\\n  --outt clean.txt  # a slip")
+    with pytest.raises(typer.TyperException, match="--outt"):
+        parse(command)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        each
+        for each in examples("sh", [page for page in PAGES if page.stem != "cluster"])
+        if offline_commands(*each.values)
+    ],
+)
+def test_a_shell_example_runs(script, sandbox, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(b"Write to ann@corp.org\n"))))
+    commands = offline_commands(script)
+    write_stand_ins(commands)
+    for command in commands:
+        answered = sandbox.stats.answered
+        assert invoke(rehearsal(command, f"{sandbox.url}/v1")) in (0, 1, 3), command
+        if command[0] == "run" and "--dry-run" not in command and "ngram/" not in shlex.join(command):
+            assert sandbox.stats.answered > answered, command
 
 
 @pytest.mark.parametrize("code", examples("toml"))
@@ -53,3 +140,10 @@ def test_the_shipped_limits_set_nothing_until_uncommented():
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_to_headings(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), flags=re.MULTILINE)
+        assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
