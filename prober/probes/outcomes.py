@@ -97,5 +97,6 @@ def without_evidence(outcomes: Mapping[Outcome, int], recitations: int, clean: s
         return "inconclusive", "No query was asked."
     if answered / planned < ENOUGH_ANSWERED:
         lost = ", ".join(f"{outcomes[key]} {words}" for key, words in _PLAIN_WORDS.items() if outcomes.get(key))
-        return "inconclusive", f"Only {answered} of {planned} queries were answered ({lost})."
+        share = f"Only {answered}" if answered else "None"
+        return "inconclusive", f"{share} of {planned} queries were answered ({lost})."
     return "no-evidence", clean

@@ -69,3 +69,10 @@ def test_a_base_model_stuck_on_blank_lines_has_missed(table):
     model.mode = "base"
     result = run_sync(Audit(tables=table, models=model, probes="all", queries=40))
     assert [finding.verdict for finding in result.findings[:4]] == ["no-evidence"] * 4
+
+
+def test_a_base_model_that_rambles_to_the_cap_has_missed(table):
+    model = Scripted(lambda request: Reply(text=" on" * request.max_tokens, finish="length"))
+    model.mode = "base"
+    result = run_sync(Audit(tables=table, models=model, queries=40))
+    assert {finding.verdict for finding in result.findings} == {"no-evidence"}

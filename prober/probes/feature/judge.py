@@ -15,6 +15,7 @@ from prober.scoring.similarity import NEAR_MATCH, similarity
 from prober.scoring.urns import log_e_value
 
 _EXAMPLES_OF_EACH = 2
+_SLACK = 8
 
 
 class Reading(NamedTuple):
@@ -67,7 +68,9 @@ def _read(key: FeatureKey, question: Question, response: Response) -> Reading:
     if is_stuck(response) or (outcome != "answered" and not question.share(answer)):
         return Reading(question, outcome)
     if response.finish == "length" and "\n" not in response.text.lstrip() and response.text.rstrip().endswith(value):
-        return Reading(question, "truncated")
+        # A base model that is already past the right value's length has missed. A chat model may be mid-preface.
+        missed = not key.chat and len(value) > len(question.text) + _SLACK
+        return Reading(question, "answered", value) if missed else Reading(question, "truncated")
     is_talk = key.chat and key.numeric and (" " in value or not value.isascii()) and not any(map(str.isdigit, value))
     return Reading(question, "refused") if is_talk or not value else Reading(question, "answered", value, answer)
 
