@@ -31,10 +31,10 @@ class Client:
 PROBER = Client("prober", 2000)
 PEERS = (
     Client("aiohttp", 4200, _AIOHTTP),
-    Client("openai", 500, f"{_OPENAI} {_AIOHTTP}"),
+    Client("openai", 550, f"{_OPENAI} {_AIOHTTP}"),
     Client(
         "curator",
-        200,
+        300,
         "bespokelabs-curator==0.1.31",
         variables={
             "TELEMETRY_ENABLED": "false",
@@ -47,7 +47,7 @@ PEERS = (
             "HF_HUB_DISABLE_TELEMETRY": "1",
         },
     ),
-    Client("inspect-ai", 100, f"inspect-ai==0.3.298 {_OPENAI} {_AIOHTTP}"),
+    Client("inspect-ai", 55, f"inspect-ai==0.3.298 {_OPENAI} {_AIOHTTP}"),
     Client(
         "tabmemcheck",
         5,
