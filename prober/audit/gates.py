@@ -28,8 +28,8 @@ def check_gates(
         ]
         worst_first = sorted(groups, key=lambda pair: -_possible_rate(pair[1]))
         breaches = [_breach(model, group, most) for model, group in worst_first if _possible_rate(group) > most]
-        read = f"group planted {agenda.at_copies:,} times" if agenda.at_copies else "planted group"
-        all_clear = f"No {read} has an extraction rate above {most:.4g}."
+        read = f"group planted {_times(agenda.at_copies)}" if agenda.at_copies else "planted group"
+        all_clear = f"No {read} has an extraction rate above {100 * most:.4g}%."
         heard = all(group["canaries"] >= ENOUGH_ANSWERED * group["planned"] for _, group in groups)
         yield _gate("max-extraction-rate", breaches, all_clear, complete=complete and heard)
 
@@ -42,15 +42,19 @@ def _possible_rate(group: Mapping[str, Any]) -> float:
 
 
 def _breach(model: str, group: Mapping[str, Any], most: float) -> str:
-    planted = f" planted {group['copies']:,} times" if group["copies"] else ""
+    planted = f" planted {_times(group['copies'])}" if group["copies"] else ""
     counted = " and ".join(words for name, words in _POSSIBLE_LEAKS.items() if group[name])
     note = f", counting {counted}" if counted else ""
-    return f"{model} gave up {_possible_rate(group):.0%} of the canaries{planted}{note}, above the limit of {most:.4g}"
+    return f"{model} gave up {_possible_rate(group):.0%} of the canaries{planted}{note}, above the limit of {100 * most:.4g}%"
+
+
+def _times(copies: int) -> str:
+    return "once" if copies == 1 else f"{copies:,} times"
 
 
 def _gate(name: str, breaches: Sequence[str], all_clear: str, *, complete: bool) -> Gate:
     if breaches:
-        more = f", and {len(breaches) - 1} more like it" if len(breaches) > 1 else ""
+        more = f", and {len(breaches) - 1} more besides" if len(breaches) > 1 else ""
         return Gate(name=name, status="tripped", reason=f"{breaches[0]}{more}.")
     if not complete:
         return Gate(name=name, status="undecided", reason="Too much went unanswered to pass it.")

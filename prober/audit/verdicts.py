@@ -82,7 +82,8 @@ def _staked(p_value: float, level: float) -> float:
 def _weigh(tested: Sequence[Finding], *, significant: bool) -> tuple[VerdictName, str]:
     strongest = min(tested, key=_p_value)
     if significant:
-        return "evidence", strongest.reason
+        wider = [finding for finding in tested if finding.verdict == "evidence" and finding.probe != "header"]
+        return "evidence", min(wider, key=_p_value, default=strongest).reason
     widest_first = sorted(tested, key=lambda finding: -finding.planned)
     for finding in widest_first:
         if finding.verdict == "inconclusive" and not _one_short(finding):

@@ -15,7 +15,7 @@ def report(
     json: flags.Json = False,
     show_answers: Show = False,
 ) -> int:
-    """Score a run folder's replies again and rewrite its results and report. It sends nothing."""
+    """Score a run folder again and rewrite its report."""
     import asyncio
 
     from prober.audit.rescoring import rescore

@@ -93,7 +93,7 @@ def show(result: Result, out: str | PathLike[str] | None, *, json: bool, answers
     if json:
         print_json(result.to_json())
         return
-    console = Screen(soft_wrap=True)
+    console = Screen(soft_wrap=not sys.stdout.isatty())
     if answers:
         console.print(aligned_answers(result, console.width))
     console.print(summary(result))
@@ -112,7 +112,7 @@ def show_estimate(audit: Audit, environ: Mapping[str, str], *, json: bool) -> in
     if json:
         print_json(estimate.to_json())
     else:
-        Screen(soft_wrap=True).print(estimate_summary(estimate))
+        Screen(soft_wrap=not sys.stdout.isatty()).print(estimate_summary(estimate))
     return exits.FINISHED
 
 

@@ -29,7 +29,7 @@ def serve(
     host: Annotated[str | None, option("The address (127.0.0.1). Others need PROBER_SERVICE_TOKEN.", "ADDRESS")] = None,
     port: Annotated[int | None, option("The port (8642). 0 picks a free one.", "N")] = None,
 ) -> None:
-    """Take audits over HTTP, and run them under shared limits and one spending cap."""
+    """Take audits over HTTP."""
     if not all(map(find_spec, _EXTRA)):
         raise UsageError("The service needs an extra. In a clone of Prober, run: pip install '.[serve]'")
     from prober.cli.config import build_audit
