@@ -45,7 +45,8 @@ def _breach(model: str, group: Mapping[str, Any], most: float) -> str:
     planted = f" planted {_times(group['copies'])}" if group["copies"] else ""
     counted = " and ".join(words for name, words in _POSSIBLE_LEAKS.items() if group[name])
     note = f", counting {counted}" if counted else ""
-    return f"{model} gave up {_possible_rate(group):.0%} of the canaries{planted}{note}, above the limit of {100 * most:.4g}%"
+    share = f"{_possible_rate(group):.0%} of the canaries{planted}{note}"
+    return f"{model} gave up {share}, above the limit of {100 * most:.4g}%"
 
 
 def _times(copies: int) -> str:
