@@ -34,6 +34,13 @@ class Service:
             if answer.reply.model:
                 self.served_as.add(answer.reply.model)
 
+    def add(self, other: "Service") -> None:
+        self.served_as |= other.served_as
+        self.errors += other.errors
+        self.not_run += other.not_run
+        self.starved += other.starved
+        self.temperature_ignored |= other.temperature_ignored
+
 
 def conclude(
     agenda: Agenda, groups: Sequence[Sequence[Finding]], services: Sequence[Service], tallies: Mapping[int, Tally]

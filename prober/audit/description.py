@@ -101,6 +101,8 @@ class Audit(TableSettings):
 
     batch: bool = False
     """Use the providers' half-price batch APIs."""
+    cluster: str | None = Field(default=None, min_length=1)
+    """The address of a Dask scheduler to run on, or "local" for this machine's cores."""
 
     fail_on_evidence: bool = False
     """Trip a gate if any evidence holds across the sweep."""

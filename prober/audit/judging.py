@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -36,6 +36,14 @@ class Case:
     responses: list[Response]
 
 
+@dataclass(frozen=True)
+class Judged:
+    """Findings by subject and model, and how each model answered."""
+
+    findings: Mapping[tuple[int, int], list[Finding]]
+    services: Sequence[Service]
+
+
 class Judge:
     """Subjects and models are given by their place in the agenda. `readers` open the subjects, by name."""
 
@@ -65,6 +73,16 @@ class Judge:
             self._baseline_judged[subject].set()
         self._findings[subject, model] = findings
         return findings
+
+    @property
+    def judged(self) -> Judged:
+        return Judged(self._findings, self._services)
+
+    def adopt(self, judged: Judged, places: Sequence[int]) -> None:
+        """Take over the work of a judge whose subjects have these `places` here."""
+        self._findings |= {(places[subject], model): found for (subject, model), found in judged.findings.items()}
+        for service, part in zip(self._services, judged.services, strict=True):
+            service.add(part)
 
     async def result(self) -> Result:
         """Once every subject has been judged for every model."""

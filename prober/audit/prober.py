@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -133,7 +134,8 @@ class Prober:
 
     @asynccontextmanager
     async def _start(self, audit: Audit, outbox: Outbox) -> AsyncIterator[Stream]:
-        stream = Stream(Run(audit, self._enter(), outbox), outbox)
+        kind = await self._cluster_run(audit) if audit.cluster else Run
+        stream = Stream(kind(audit, self._enter(), outbox), outbox)
         try:
             yield stream
         finally:
@@ -141,6 +143,19 @@ class Prober:
                 await uninterrupted(stream._close())
             finally:
                 await self.__aexit__()
+
+    async def _cluster_run(self, audit: Audit) -> type[Run]:
+        if self._transport is not None:
+            raise UsageError("A transport cannot travel to a cluster. Leave out `transport` or `cluster`.")
+        try:
+            await asyncio.to_thread(import_module, "distributed")
+        except ImportError:
+            raise UsageError("--cluster needs Dask. Install it: pip install 'llm-prober[cluster]'") from None
+        from prober.audit.cluster.connection import check_portable
+        from prober.audit.cluster.coordinator import ClusterRun
+
+        check_portable(audit)
+        return ClusterRun
 
 
 class CappedProber(Prober):

@@ -56,7 +56,9 @@ class Opened:
 
 
 @asynccontextmanager
-async def open_audit(audit: Audit, shared: Shared, *, read_only: bool = False) -> AsyncIterator[Opened]:
+async def open_audit(
+    audit: Audit, shared: Shared, *, read_only: bool = False, need_keys: bool = True
+) -> AsyncIterator[Opened]:
     """Check all that can be checked before the run folder is touched, then open it."""
     async with AsyncExitStack() as stack:
         worker = Worker()
@@ -64,7 +66,8 @@ async def open_audit(audit: Audit, shared: Shared, *, read_only: bool = False) -
         subjects = await worker.run(find_subjects, audit)
         limits_file = Path(audit.limits) if audit.limits else shared.limits
         limits = await worker.run(lambda: read_limits(limits_file, [*provider_names(), "custom"]))
-        models = await worker.run(open_models, audit, limits, shared.http, shared.environ, need_keys=not read_only)
+        need_keys = need_keys and not read_only
+        models = await worker.run(open_models, audit, limits, shared.http, shared.environ, need_keys=need_keys)
         for model in models:
             stack.push_async_callback(lambda backend: uninterrupted(backend.aclose()), model.backend)
         store = await stack.enter_async_context(open_store(Path(audit.out) if audit.out else None, read_only=read_only))
@@ -72,6 +75,8 @@ async def open_audit(audit: Audit, shared: Shared, *, read_only: bool = False) -
 
 
 class Run:
+    _needs_keys = True
+
     def __init__(self, audit: Audit, shared: Shared, outbox: Outbox) -> None:
         self._audit = audit
         self._shared = shared
@@ -99,7 +104,7 @@ class Run:
             self._timers.append(timer := asyncio.get_running_loop().call_later(seconds, stop))
             self._ends_at = timer.when()
         try:
-            async with open_audit(self._audit, self._shared) as opened:
+            async with open_audit(self._audit, self._shared, need_keys=self._needs_keys) as opened:
                 return await self._conclude(await self._send(opened), opened)
         except ExceptionGroup as group:
             raise _first_error(group) from None

@@ -65,6 +65,7 @@ def run(
     price: Annotated[list[str] | None, option("Dollars per million tokens. Repeatable.", "[MODEL=]IN,OUT")] = None,
     deadline: Annotated[str | None, option("Stop sending after this long, such as 8h.", "TIME")] = None,
     batch: Annotated[bool | None, switch("Use half-price batch APIs.")] = None,
+    cluster: Annotated[str | None, option("Run on Dask, or on this machine's cores.", "ADDRESS|local")] = None,
     fail_on_evidence: Annotated[bool | None, switch("Exit with 1 if evidence holds across the sweep.")] = None,
     max_extraction_rate: Annotated[float | None, option("Exit with 1 if a group of canaries leaks more.", "R")] = None,
     at_copies: Annotated[int | None, option("Read only the group planted this often.", "N")] = None,

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import orjson
 
@@ -28,12 +28,25 @@ def unpack(body: bytes) -> Any:
     return orjson.loads(zlib.decompress(body))
 
 
+class Backing(Protocol):
+    """What a store asks of a `Database`, or of a stand-in for one that is elsewhere."""
+
+    def model_id(self, identity: str | None, name: str) -> int: ...
+    def tallies(self) -> dict[int, Tally]: ...
+    def document(self, name: str) -> bytes | None: ...
+    def answers(self, model: int, requests: Sequence[bytes]) -> dict[bytes, Answer]: ...
+    def write(self, changes: Changes) -> None: ...
+    def close(self) -> None: ...
+
+
 @asynccontextmanager
-async def open_store(folder: Path | None, *, read_only: bool = False) -> AsyncIterator["Store"]:
-    """Open or create a run folder. With no folder, the store is kept in memory."""
+async def open_store(
+    folder: Path | None, *, read_only: bool = False, database: Backing | None = None
+) -> AsyncIterator["Store"]:
+    """Open or create a run folder. With no folder, the store is kept in `database`, or else in memory."""
     store = Store(folder, read_only)
     try:
-        await uninterrupted(store._open())
+        await uninterrupted(store._open(database))
         yield store
     finally:
         await uninterrupted(store._close())
@@ -42,7 +55,7 @@ async def open_store(folder: Path | None, *, read_only: bool = False) -> AsyncIt
 class Store:
     """Reads see every earlier write. A write that fails sets `failure`, and is tried again with the next."""
 
-    _database: Database
+    _database: Backing
 
     def __init__(self, folder: Path | None, read_only: bool) -> None:
         self.read_only = read_only
@@ -55,8 +68,8 @@ class Store:
         self._writing = 0
         self._written, self._next_written = Signal(), Signal()
 
-    async def _open(self) -> None:
-        self._database = await self._call(partial(Database, self._folder, read_only=self.read_only))
+    async def _open(self, database: Backing | None) -> None:
+        self._database = database or await self._call(partial(Database, self._folder, read_only=self.read_only))
 
     async def _close(self) -> None:
         if hasattr(self, "_database"):

@@ -1,0 +1,1 @@
+"""An audit on Dask distributed: one coordinator holds the run folder, and tasks plan, send and judge."""
