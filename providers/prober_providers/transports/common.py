@@ -1,14 +1,20 @@
 """What both transports return and raise."""
 
+import asyncio
 import os
 import socket
 import ssl
-from collections.abc import AsyncIterable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import AsyncIterable, Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
 
 from prober_providers.backend import Failure, Remedy
 from prober_providers.text import public_url
 
+T = TypeVar("T")
+
+# Many servers drop an idle connection after 5 s, and a request that races the drop counts as billed.
+KEEP_ALIVE_SECONDS = 4.0
 CONNECT_SECONDS = 10.0
 MAX_REPLY_BYTES = 32 * 2**20
 
@@ -26,14 +32,28 @@ async def read_bounded(chunks: AsyncIterable[bytes], url: str, most_bytes: int) 
     async for chunk in chunks:
         size += len(chunk)
         if size > most_bytes:
-            raise Failure(
-                Remedy.FAIL_QUERY,
-                f"The reply from {public_url(url)} is larger than {most_bytes // 2**20} MB. "
-                "Check that the URL is a model's API.",
-                maybe_billed=True,
-            )
+            raise too_large(url, most_bytes)
         parts.append(chunk)
     return b"".join(parts)
+
+
+def too_large(url: str, most_bytes: int) -> Failure:
+    return Failure(
+        Remedy.FAIL_QUERY,
+        f"The reply from {public_url(url)} is larger than {most_bytes // 2**20} MB. "
+        "Check that the URL is a model's API.",
+        maybe_billed=True,
+    )
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    """Run `work` in a thread that ends with it."""
+    executor = ThreadPoolExecutor(1, thread_name_prefix="prober-http")
+    future = executor.submit(work)
+    try:
+        return await asyncio.wrap_future(future)
+    finally:
+        executor.shutdown(wait=future.done())
 
 
 def not_connected(url: str, error: BaseException, proxy: str | None = None) -> Failure:

@@ -1,20 +1,21 @@
-"""HTTP over aiohttp, with as little work per request as it allows."""
+"""Prober's own HTTP client: a lean pool for queries, and aiohttp for proxies, logins in URLs and batch files."""
 
 import asyncio
 import socket
 import ssl
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
-from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from prober_providers.backend import Failure, Remedy
 from prober_providers.transports.common import (
     CONNECT_SECONDS,
+    KEEP_ALIVE_SECONDS,
     MAX_REPLY_BYTES,
     Response,
     broke_off,
+    in_thread,
     not_connected,
     read_bounded,
 )
@@ -25,16 +26,14 @@ if TYPE_CHECKING:
     from aiohttp.abc import AbstractResolver, ResolveResult
     from yarl import URL
 
-T = TypeVar("T")
-
-# Many servers drop an idle connection after 5 s, and a request that races the drop counts as billed.
-_KEEP_ALIVE_SECONDS = 4.0
+    from prober_providers.transports.pool import Pool
 
 
 class _Route(NamedTuple):
     url: "URL"
     proxy: "URL | None"
     tls: ssl.SSLContext | bool
+    pool: "Pool | None"
 
 
 class DirectHttp:
@@ -55,8 +54,11 @@ class DirectHttp:
         most_bytes: int = MAX_REPLY_BYTES,
     ) -> Response:
         route = self._routes.get(url) or await self._route(url)
+        if route.pool and method == "POST" and body is not None and most_bytes == MAX_REPLY_BYTES:
+            return await route.pool.post(headers, body)
         if self._session is None:
-            self._session = _new_session()
+            await in_thread(lambda: import_module("aiohttp"))
+            self._session = self._session or _new_session()
         try:
             async with self._session.request(
                 method,
@@ -79,6 +81,9 @@ class DirectHttp:
             await self._route(url)
 
     async def aclose(self) -> None:
+        for route in self._routes.values():
+            if route.pool:
+                await route.pool.aclose()
         session, self._session = self._session, None
         if session is not None:
             await session.close()
@@ -86,26 +91,31 @@ class DirectHttp:
     async def _route(self, url: str) -> _Route:
         async with self._planning:
             if url not in self._routes:
-                self._routes[url] = await _in_thread(lambda: self._plan(url))
+                self._routes[url] = await in_thread(lambda: self._plan(url))
         return self._routes[url]
 
     def _plan(self, url: str) -> _Route:
-        import_module("aiohttp")  # Slow, so it is done here, off the loop.
+        """Runs off the loop, since imports and certificates are slow to load."""
         from yarl import URL
+
+        from prober_providers.transports.pool import Pool
 
         address = proxy_for(url, self._environ)
         target, proxy = URL(url), URL(address) if address else None
-        if target.scheme == "http" and (proxy is None or proxy.scheme == "http"):
-            return _Route(target, proxy, True)
-        self._tls = self._tls or trusted_certificates(self._environ)
-        return _Route(target, proxy, self._tls)
+        tls = None
+        if "https" in (target.scheme, proxy and proxy.scheme):
+            tls = self._tls = self._tls or trusted_certificates(self._environ)
+        if proxy is None and target.user is None and target.password is None:
+            return _Route(target, None, tls or True, Pool(url, tls))
+        import_module("aiohttp")
+        return _Route(target, proxy, tls or True, None)
 
 
 class _Resolver:
     """Looks names up without the loop's shared executor, whose threads would outlive the client."""
 
     async def resolve(self, host: str, port: int = 0, family: int = 0) -> "list[ResolveResult]":
-        found = await _in_thread(lambda: socket.getaddrinfo(host, port, family, socket.SOCK_STREAM))
+        found = await in_thread(lambda: socket.getaddrinfo(host, port, family, socket.SOCK_STREAM))
         numeric = socket.AI_NUMERICHOST | socket.AI_NUMERICSERV
         return [
             {
@@ -120,22 +130,12 @@ class _Resolver:
         ]
 
 
-async def _in_thread(work: Callable[[], T]) -> T:
-    """Run `work` in a thread that ends with it."""
-    executor = ThreadPoolExecutor(1, thread_name_prefix="prober-http")
-    future = executor.submit(work)
-    try:
-        return await asyncio.wrap_future(future)
-    finally:
-        executor.shutdown(wait=future.done())
-
-
 def _new_session() -> "ClientSession":
     import aiohttp
 
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(
-            limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, resolver=cast("AbstractResolver", _Resolver())
+            limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS, resolver=cast("AbstractResolver", _Resolver())
         ),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS),
