@@ -17,7 +17,7 @@ PRICES = ("--price", "1,5")
 
 
 def audit(tables, url, **settings):
-    settings = {"queries": 50, "probes": ["row-completion"], "price": "1,5", "budget": 100} | settings
+    settings = {"queries": 30, "probes": ["row-completion"], "price": "1,5", "budget": 100} | settings
     return Audit(tables=tables, models=["compatible/m"], base_url=f"{url}/v1", **settings)
 
 
@@ -27,17 +27,17 @@ async def cpu_of_cluster(client):
 
 
 async def guarantees(tables, cluster, client):
-    with sandbox(*PRICES) as url:
+    with sandbox(tables / "table-0000.csv", *PRICES) as url:
         alone = await Prober().run(audit(tables, url))
-    with sandbox(*PRICES, "--rpm", 6000, "--window", 1) as url:
+    with sandbox(tables / "table-0000.csv", *PRICES, "--rpm", 6000, "--window", 1) as url:
         (limits := tables.parent / "limits.toml").write_text("[compatible]\nrequests_per_minute = 6000")
         result, stats = await Prober().run(audit(tables, url, cluster=cluster, limits=limits)), sandbox_stats(url)
     print(f"Same {len(alone.findings)} findings as one process: {result.findings == alone.findings}")
     print(f"At 6,000 requests a minute: {stats['answered']} replies, {stats['throttled']} refused with 429")
-    with sandbox(*PRICES) as url:
+    with sandbox(tables / "table-0000.csv", *PRICES) as url:
         await Prober().run(audit(tables, url, cluster=cluster, budget=(cap := alone.spend.usd / 2)))
         print(f"A cap of half the cost: the sandbox billed {sandbox_stats(url)['usd'] / cap:.1%} of it")
-    with sandbox(*PRICES, "--latency", 0.1) as url:
+    with sandbox(tables / "table-0000.csv", *PRICES, "--latency", 0.1) as url:
         victim = min((await client.run(os.getpid)).values())
         run = asyncio.create_task(Prober().run(audit(tables, url, cluster=cluster, concurrency=8)))
         while sandbox_stats(url)["requests"] < 80 and not run.done():
@@ -63,7 +63,7 @@ async def cost(tables, cluster, client, url):
 
 
 async def main(folder):
-    small, large = write_tables(folder / "small", 8, rows=200), write_tables(folder / "large", 24)
+    small, large = write_tables(folder / "small", 8, rows=200), write_tables(folder / "large", 16)
     async with (
         local_cluster(os.environ, workers=2) as cluster,
         Client(cluster, asynchronous=True, set_as_default=False) as client,
