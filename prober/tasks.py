@@ -1,7 +1,8 @@
 """Small asyncio tools that keep cancellation safe."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -11,6 +12,7 @@ import anyio
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+_Item = TypeVar("_Item")
 
 
 class Signal:
@@ -63,6 +65,24 @@ async def uninterrupted(work: Awaitable[_T], on_cancel: Callable[[], object] = l
             task.exception()
         raise cancellation
     return task.result()
+
+
+async def ahead(
+    items: Iterable[_Item], work: Callable[[_Item], Coroutine[Any, Any, _T]], count: int
+) -> AsyncGenerator[tuple[_Item, asyncio.Task[_T]], None]:
+    """Each item in order with its task, while up to `count` later ones have been started. Closing cancels those."""
+    started: deque[tuple[_Item, asyncio.Task[_T]]] = deque()
+    try:
+        for item in items:
+            started.append((item, asyncio.create_task(work(item))))
+            if len(started) > count:
+                yield started.popleft()
+        while started:
+            yield started.popleft()
+    finally:
+        for _, task in started:
+            task.cancel()
+        await uninterrupted(asyncio.gather(*(task for _, task in started), return_exceptions=True))
 
 
 class Worker:

@@ -4,6 +4,8 @@ A thread is not far enough for a large file. Each time the loop touches a socket
 thread keeps it for 5 ms, so a thousand replies would hold the loop up for seconds. Those go to a child process.
 """
 
+import asyncio
+import gc
 import os
 import pickle
 import subprocess
@@ -23,27 +25,54 @@ Documents = dict[plans.Part, bytes]
 Briefs = Sequence[tuple[str, Brief]]
 """One for each probe, by its name."""
 _LARGE_BYTES = 300_000
+_SUBJECTS_WORTH_A_CHILD = 24
+_MOST_CHILDREN = 3
 _CHILD = "from prober.audit.planner import serve_parent; serve_parent()"
 
 
-class Planner:
-    def __init__(self, worker: Worker) -> None:
-        self._worker = worker
+class Planners:
+    """Plans several subjects at once: one in a thread, and for a sweep the others in child processes."""
+
+    def __init__(self, subjects: int) -> None:
+        children = min(_MOST_CHILDREN, (os.cpu_count() or 1) - 1, subjects // _SUBJECTS_WORTH_A_CHILD)
+        self._all = [_Planner(child_from=_LARGE_BYTES), *(_Planner(child_from=1) for _ in range(children))]
+        self._idle: asyncio.Queue[_Planner] = asyncio.Queue()
+        for planner in self._all:
+            self._idle.put_nowait(planner)
+
+    async def plan(self, subject: Subject, ways: Sequence[Briefs]) -> list[Documents]:
+        """The stored form of the subject's plans, for each way of prompting. The subject is read once."""
+        planner = await self._idle.get()
+        try:
+            return await planner.plan(subject, ways)
+        finally:
+            self._idle.put_nowait(planner)
+
+    async def aclose(self) -> None:
+        await uninterrupted(asyncio.gather(*(planner.aclose() for planner in self._all)))
+
+
+class _Planner:
+    """Sources of `child_from` bytes or more go to its child."""
+
+    def __init__(self, *, child_from: int) -> None:
+        self._child_from = child_from
+        self._worker = Worker()
         self._child: subprocess.Popen[bytes] | None = None
         self._closed = False
 
     async def plan(self, subject: Subject, ways: Sequence[Briefs]) -> list[Documents]:
-        """The stored form of the subject's plans, for each way of prompting. The subject is read once."""
         return await self._worker.run(self._plan, subject, ways)
 
     async def aclose(self) -> None:
         self._closed = True
         if self._child is not None:
             self._child.kill()
-        await uninterrupted(self._worker.run(self._end_child))
+        await self._worker.run(self._end_child)
+        await self._worker.aclose()
 
     def _plan(self, subject: Subject, ways: Sequence[Briefs]) -> list[Documents]:
-        if subject.size() >= _LARGE_BYTES:
+        if subject.size() >= self._child_from and not self._closed:
             try:
                 return self._ask_child(subject.read, ways)
             except (OSError, EOFError, pickle.PickleError):
@@ -85,6 +114,7 @@ def _make_plans(read: Callable[[], Any], ways: Sequence[Briefs]) -> list[Documen
 
 def serve_parent() -> None:
     """The child's life. It ends with its standard input, so it cannot outlive the parent for long."""
+    gc.set_threshold(200_000)
     replies, sys.stdout = sys.stdout.buffer, sys.stderr
     while True:
         try:

@@ -1,6 +1,6 @@
-"""The pass before any sending: read each subject in turn, store its plans, and count what is left to ask.
+"""The pass before any sending: read each subject, store its plans, and count what is left to ask.
 
-So a bad file costs no money, and totals are exact. Only one subject is in memory at a time.
+So a bad file costs no money, and totals are exact. Only a few subjects are in memory at a time.
 """
 
 import hashlib
@@ -13,7 +13,7 @@ from prober.audit.agenda import Agenda, AgendaModel, AgendaSubject
 from prober.audit.description import Audit, settings_for_model
 from prober.audit.models import OpenModel
 from prober.audit.parameters import audit_parameters, model_parameters, subject_parameters
-from prober.audit.planner import Briefs, Planner
+from prober.audit.planner import Briefs, Planners
 from prober.audit.subjects import Subject, check_columns
 from prober.audit.workload import Workload
 from prober.engine.batch_sender import has_open_batches
@@ -23,10 +23,11 @@ from prober.errors import UsageError
 from prober.probes.base import Brief
 from prober.results import Notice
 from prober.store.store import Store
-from prober.tasks import Worker
+from prober.tasks import Worker, ahead
 from prober.version import VERSION
 
 _ROOM_FOR_ANY_REQUEST = 32_000
+_PLANNED_AHEAD = 32
 
 
 @dataclass(frozen=True)
@@ -73,10 +74,17 @@ async def survey(
         workloads.append(Workload(model.tariff, headroom, BATCH if audit.batch else None))
     wanted: set[str] = set()
     columns: set[str] = set()
-    async with aclosing(Planner(worker)) as planner:
-        for subject in subjects:
+    async with (
+        aclosing(Planners(len(subjects))) as planners,
+        aclosing(
+            ahead(
+                subjects, lambda subject: _plan_subject(audit, subject, models, store, worker, planners), _PLANNED_AHEAD
+            )
+        ) as planning,
+    ):
+        async for subject, planned in planning:
             try:
-                entry, indexes = await _plan_subject(audit, subject, models, store, worker, planner)
+                entry, indexes = await planned
             except UsageError as error:
                 if not subject.skippable:
                     raise
@@ -98,7 +106,7 @@ async def survey(
 
 
 async def _plan_subject(
-    audit: Audit, subject: Subject, models: Sequence[OpenModel], store: Store, worker: Worker, planner: Planner
+    audit: Audit, subject: Subject, models: Sequence[OpenModel], store: Store, worker: Worker, planners: Planners
 ) -> tuple[AgendaSubject, list[plans.Index]]:
     fingerprint = await worker.run(subject.fingerprint)
     all_briefs = [_briefs(audit, subject, model) for model in models]
@@ -107,7 +115,7 @@ async def _plan_subject(
     bodies = await store.documents(*(plans.document_name("index", plan_id) for plan_id in ways))
     indexes = {plan_id: plans.decode_index(body) for plan_id, body in zip(ways, bodies, strict=True) if body}
     if missing := {plan_id: briefs for plan_id, briefs in ways.items() if plan_id not in indexes}:
-        for plan_id, documents in zip(missing, await planner.plan(subject, list(missing.values())), strict=True):
+        for plan_id, documents in zip(missing, await planners.plan(subject, list(missing.values())), strict=True):
             for part, document in () if store.read_only else documents.items():
                 store.keep_document(plans.document_name(part, plan_id), document)
             indexes[plan_id] = plans.decode_index(documents["index"])

@@ -12,7 +12,7 @@ import pytest
 import prober
 from prober import Audit, Found, Noticed, Prober, Progress, Replied, UsageError
 from prober.sandbox import Sandbox, SandboxSettings
-from tests.kit import Scripted, audit_of, copycat
+from tests.kit import Scripted, audit_of, copycat, write_table
 
 
 def test_the_public_names():
@@ -186,3 +186,15 @@ def test_a_large_table_gets_the_same_plan_in_a_child_process_or_without_one(tabl
     result = prober.run_sync(Audit(tables=table.parent, models=elsewhere, concurrency=1))
     assert elsewhere.asked == in_thread.asked
     assert "is empty" in result.notices[0].message
+
+
+async def test_a_sweep_is_planned_side_by_side_yet_in_order_and_a_bad_file_leaves_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr("prober.audit.planner._SUBJECTS_WORTH_A_CHILD", 2)
+    tables = [write_table(tmp_path / f"{seed}.csv", seed=seed) for seed in range(6)]
+    before = threading.enumerate(), asyncio.all_tasks(), open_files()
+    result = await Prober().run(Audit(tables=tables, models=Scripted(), probes="header"))
+    assert [verdict.subject for verdict in result.verdicts] == [table.name for table in tables]
+    tables[1].write_text("")
+    with pytest.raises(UsageError, match=r"1\.csv"):
+        await Prober().run(Audit(tables=tables, models=Scripted()))
+    assert (threading.enumerate(), asyncio.all_tasks(), open_files()) == before
