@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from distributed import Client, Queue, get_client
+from distributed import Client, Queue, get_client, get_worker
 
 from prober.errors import ProberError, StoreError
 from prober.store.database import Changes
@@ -24,6 +24,8 @@ class Relay:
         client = get_client()
         self._name = f"{inbox}-{uuid.uuid4().hex}"
         self._inbox, self._answers = Queue(inbox, client), Queue(self._name, client)
+        worker = get_worker()
+        self._task = worker.state.tasks[worker.get_current_task()]
         self._turn = threading.Lock()
         self._broken = False
 
@@ -32,7 +34,7 @@ class Relay:
             if not self._broken:
                 try:
                     self._inbox.put(pickle.dumps((self._name, method, arguments)))
-                    outcome = pickle.loads(self._answers.get(timeout=_SECONDS_FOR_AN_ANSWER))
+                    outcome = pickle.loads(self._answer())
                 except (OSError, KeyError):  # The scheduler knows no queue that has been closed.
                     # A late answer would be taken for that of the next call.
                     self._broken = True
@@ -41,6 +43,15 @@ class Relay:
         if isinstance(outcome, ProberError):
             raise outcome
         return outcome
+
+    def _answer(self) -> bytes:
+        """Dask cannot interrupt a task whose coordinator has gone, so the task looks out for that itself."""
+        for _ in range(_SECONDS_FOR_AN_ANSWER):
+            with suppress(TimeoutError):
+                return bytes(self._answers.get(timeout=1))
+            if self._task.state == "cancelled":
+                break
+        raise TimeoutError
 
     def model_id(self, identity: str | None, name: str) -> int:
         return int(self.call("model_id", identity, name))

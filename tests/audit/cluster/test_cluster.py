@@ -8,13 +8,14 @@ from dataclasses import replace
 
 import psutil
 import pytest
-from distributed import Client
+from distributed import Client, Queue
 
 from prober import Prober, UsageError
+from prober.audit import plans
 from prober.audit.cluster.connection import check_version
 from prober.audit.cluster.local import local_cluster
+from prober.audit.cluster.relay import Relay
 from prober.audit.events import Found, Progress, Replied
-from prober.audit.planner import Planner
 from prober.audit.rescoring import rescore
 from prober.sandbox import Sandbox, SandboxSettings
 from prober.service.schemas import Choices
@@ -45,9 +46,9 @@ def tables(tmp_path):
 
 @pytest.fixture
 def planned_here(monkeypatch):
-    names, plan = [], Planner.plan
-    monkeypatch.setattr(Planner, "plan", lambda self, each, ways: names.append(each.name) or plan(self, each, ways))
-    return names
+    made, encode = [], plans.encode_plans
+    monkeypatch.setattr(plans, "encode_plans", lambda *parts: made.append(parts) or encode(*parts))
+    return made
 
 
 async def test_a_cluster_gives_the_result_of_one_process_and_resumes_without_one(
@@ -68,7 +69,7 @@ async def test_a_cluster_gives_the_result_of_one_process_and_resumes_without_one
         assert result == alone == await rescore(out)
         assert await Prober().run(audit_of(sandbox, tables, out=out, **settings)) == alone
         assert sandbox.stats.requests == 2 * sent
-    assert set(planned_here) == {"empty.csv"}
+    assert not planned_here
     assert any(finding.verdict == "evidence" for finding in result.findings)
     assert sum(isinstance(event, Replied) for event in events) == sent
     assert sum(isinstance(event, Found) for event in events) == len(result.findings)
@@ -113,6 +114,19 @@ async def test_a_run_cut_short_keeps_its_replies_and_returns_its_grants(cluster,
     assert (result.status, result.spend.unconfirmed_usd) == ("incomplete", 0)
     assert result.spend.usd == pytest.approx(float(sandbox.stats.usd))
     assert sandbox.stats.peak_in_flight <= 2
+
+
+async def test_a_task_that_nobody_waits_for_frees_its_worker(cluster):
+    def call_in_vain():
+        Relay("unanswered").call("tallies")
+
+    async with Client(cluster, asynchronous=True, set_as_default=False) as client:
+        future = client.submit(call_in_vain)
+        await Queue("unanswered", client).get()
+        await future.cancel()
+        async with asyncio.timeout(20):
+            while any((await client.run(lambda dask_worker: dask_worker.state.executing_count)).values()):
+                await asyncio.sleep(0.1)
 
 
 async def test_what_cannot_run_is_refused_before_anything_is_sent(cluster, tables, tmp_path):
