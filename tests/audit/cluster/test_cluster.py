@@ -121,8 +121,9 @@ async def test_a_task_that_nobody_waits_for_frees_its_worker(cluster):
         Relay("unanswered").call("tallies")
 
     async with Client(cluster, asynchronous=True, set_as_default=False) as client:
+        inbox = await Queue("unanswered", client)
         future = client.submit(call_in_vain)
-        await Queue("unanswered", client).get()
+        await inbox.get()
         await future.cancel()
         async with asyncio.timeout(20):
             while any((await client.run(lambda dask_worker: dask_worker.state.executing_count)).values()):
