@@ -53,7 +53,9 @@ async def guarantees(tables, cluster, client):
 
 async def cost(tables, cluster, client, url):
     before, own = await cpu_of_cluster(client), time.process_time()
-    result = await Prober().run(audit(tables, url, cluster=cluster, queries=400, out=tables.parent / "run"))
+    result = await Prober().run(
+        audit(tables, url, cluster=cluster, queries=400, concurrency=2000, out=tables.parent / "run")
+    )
     own, after = time.process_time() - own, await cpu_of_cluster(client)
     queries = result.spend.requests
     scheduler, workers = (late - early for early, late in zip(before, after, strict=True))
@@ -63,7 +65,7 @@ async def cost(tables, cluster, client, url):
 
 
 async def main(folder):
-    small, large = write_tables(folder / "small", 8, rows=200), write_tables(folder / "large", 16)
+    small, large = write_tables(folder / "small", 8, rows=200), write_tables(folder / "large", 40)
     async with (
         local_cluster(os.environ, workers=2) as cluster,
         Client(cluster, asynchronous=True, set_as_default=False) as client,

@@ -84,6 +84,11 @@ class Judge:
         for service, part in zip(self._services, judged.services, strict=True):
             service.add(part)
 
+    async def judge_all(self) -> None:
+        for subject in range(len(self._agenda.subjects)):
+            for model in range(len(self._agenda.models)):
+                await self.judge(subject, model)
+
     async def result(self) -> Result:
         """Once every subject has been judged for every model."""
         groups = [self._findings[place] for place in sorted(self._findings)]

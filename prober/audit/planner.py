@@ -19,6 +19,8 @@ from prober.audit.subjects import Subject
 from prober.errors import UsageError
 from prober.probes.base import Brief
 from prober.probes.registry import find_probe
+from prober.report.text import counted
+from prober.subjects.table import Table
 from prober.tasks import Worker, uninterrupted
 
 Documents = dict[plans.Part, bytes]
@@ -75,6 +77,9 @@ class _Planner:
         if subject.size() >= self._child_from and not self._closed:
             try:
                 return self._ask_child(subject.read, ways)
+            except UsageError:
+                # The child may see another file, as with /dev/stdin, so only a refusal here counts.
+                pass
             except (OSError, EOFError, pickle.PickleError):
                 # Where Python is embedded there may be no child to start. A bug there will show itself here too.
                 self._end_child()
@@ -87,7 +92,7 @@ class _Planner:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+                env={**os.environ, "PYTHONPATH": import_path()},
                 start_new_session=True,  # Ctrl-C is the parent's to handle.
             )
         assert self._child.stdin and self._child.stdout
@@ -105,11 +110,24 @@ class _Planner:
                 child.kill()
 
 
+def import_path() -> str:
+    """A PYTHONPATH with which a child finds what this process does."""
+    return os.pathsep.join(map(str, sys.path))
+
+
 def _make_plans(read: Callable[[], Any], ways: Sequence[Briefs]) -> list[Documents]:
     content = read()
-    columns, notes = getattr(content, "columns", ()), getattr(content, "notes", ())
+    columns, notes = getattr(content, "columns", ()), _how_read(content)
     made = ({name: find_probe(name).plan(content, brief) for name, brief in briefs} for briefs in ways)
     return [plans.encode_plans(each, columns, notes) for each in made]
+
+
+def _how_read(content: object) -> list[str]:
+    if not isinstance(content, Table):
+        return []
+    size = f"{counted(content.total_rows, 'row')}, {counted(len(content.columns), 'column')}"
+    header = "no header" if content.header_line is None else "with a header"
+    return [f"{size}, separator {content.separator!r}, {header}.", *content.notes]
 
 
 def serve_parent() -> None:

@@ -150,7 +150,7 @@ class Prober:
         try:
             await asyncio.to_thread(import_module, "distributed")
         except ImportError:
-            raise UsageError("--cluster needs Dask. Install it: pip install 'llm-prober[cluster]'") from None
+            raise UsageError("--cluster needs Dask. In a clone of Prober, run: pip install '.[cluster]'") from None
         from prober.audit.cluster.connection import check_portable
         from prober.audit.cluster.coordinator import ClusterRun
 

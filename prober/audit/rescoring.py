@@ -19,9 +19,7 @@ async def rescore(folder: Path, *, rewrite: bool = False) -> Result:
         if agenda is None:
             raise UsageError(f"{folder} holds no run. Name the folder that `prober run` wrote to (--out).")
         judge = Judge(agenda, store, worker)
-        for subject in range(len(agenda.subjects)):
-            for model in range(len(agenda.models)):
-                await judge.judge(subject, model)
+        await judge.judge_all()
         result = await judge.result()
         if rewrite:
             await write_run(result, folder, store, worker)

@@ -52,6 +52,7 @@ class Workload:
         self.left = Load()
         self.by_place: defaultdict[int, Load] = defaultdict(Load)
         self.input_tokens = self.output_tokens = self.output_caps = 0
+        self.largest_request = 1
         self._tariff = tariff
         self._tier = tier
         self._seen: set[int] = set()
@@ -78,6 +79,7 @@ class Workload:
         self.input_tokens += usage.input_tokens
         self.output_tokens += usage.output_tokens
         self.output_caps += cap
+        self.largest_request = max(self.largest_request, most_input + cap)
         if self._tariff is None:
             return Load(1)
         expected = self._tariff.rates(usage.input_tokens, self._tier, None)[0].cost(usage)

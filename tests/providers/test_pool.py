@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import socket
 from contextlib import aclosing, asynccontextmanager
 
 import pytest
@@ -87,3 +88,19 @@ async def test_a_header_with_a_line_break_is_never_sent():
         with pytest.raises(Failure, match="line break"):
             await post({"authorization": "key\r\nx-other: 1"})
     assert connections == []
+
+
+async def test_a_failed_look_up_is_shared_and_the_last_addresses_still_serve(monkeypatch):
+    look_ups = []
+
+    def failing(*arguments):
+        look_ups.append(arguments)
+        raise socket.gaierror
+
+    async with raw_server(HELLO, then_close=False) as (post, _):
+        await post()
+        monkeypatch.setattr("prober_providers.transports.pool._ADDRESS_SECONDS", 0)
+        monkeypatch.setattr(socket, "getaddrinfo", failing)
+        responses = await asyncio.gather(*(post() for _ in range(10)))
+    assert [response.body for response in responses] == [b"hello"] * 10
+    assert len(look_ups) == 1

@@ -23,8 +23,9 @@ def check_portable(audit: Audit) -> None:
     for model in all_models(audit):
         if not isinstance(model, str):
             raise UsageError("A model object cannot travel to a cluster. Serve it, and name it as PROVIDER/NAME.")
-        if "@" in urlsplit(settings_for_model(audit, model).base_url or "").netloc:
-            raise UsageError(f"The URL of {model} holds credentials. Set the key in the workers' environment instead.")
+        urls = (urlsplit(url or "") for url in (audit.base_url, settings_for_model(audit, model).base_url))
+        if any("@" in url.netloc or url.query for url in urls):
+            raise UsageError(f"The URL of {model} may hold credentials. Set it in the workers' environment instead.")
 
 
 @asynccontextmanager
@@ -53,7 +54,7 @@ async def connect(address: str, environ: Mapping[str, str]) -> AsyncIterator[tup
 def check_version(theirs: str | None, ours: str, worker: str) -> None:
     if theirs != ours:
         has = f"Prober {theirs}" if theirs else "no Prober"
-        raise UsageError(f"The worker {worker} has {has}. Install llm-prober[cluster]=={ours} on every worker.")
+        raise UsageError(f"The worker {worker} has {has}. Install Prober {ours}, with its cluster extra, on each.")
 
 
 def _version_reader() -> Callable[[], str | None]:

@@ -29,12 +29,18 @@ from prober.engine.budget import Budget
 from prober.engine.prices import to_nanos, to_usd
 from prober.errors import ProberError, UsageError
 from prober.report.files import remove_outputs
+from prober.results import Notice
 from prober.store.store import pack
 from prober.version import VERSION
 
 _T = TypeVar("_T")
 _SECONDS_TO_SETTLE = 10.0
+_SECONDS_WITHOUT_WORKERS = 300
 _SECONDS_BETWEEN_REPORTS = 0.25
+
+
+class ClusterLost(ProberError):
+    """The cluster cannot go on with the run."""
 
 
 class ClusterRun(Run):
@@ -88,6 +94,8 @@ class ClusterRun(Run):
             try:
                 with closing(budget):
                     judge = await self._send_groups(desk, surveyed)
+            except ClusterLost as error:
+                judge = await self._judge_here(surveyed.agenda, error)
             finally:
                 reporter.cancel()
         self._outbox.put(self._progress(desk, budget, surveyed))
@@ -116,8 +124,15 @@ class ClusterRun(Run):
 
     async def _send_groups(self, desk: Desk, surveyed: Survey) -> Judge:
         whole, opened = surveyed.agenda, self._opened
-        # Every seat needs at least 1 of each limit.
-        seats = min(self._terms.seats, *limits_set(opened.models), self._audit.concurrency or self._terms.seats)
+        # Every seat needs at least 1 of each limit, and tokens enough for the largest request.
+        fitting = [
+            max(1, limit // workload.largest_request)
+            for model, workload in zip(opened.models, surveyed.workloads, strict=True)
+            for limit in filter(None, map(model.limit, ("tokens_per_minute", "input_tokens_per_minute")))
+        ]
+        seats = min(
+            self._terms.seats, *fitting, *limits_set(opened.models), self._audit.concurrency or self._terms.seats
+        )
         groups = divide([each.fingerprint for each in whole.subjects], seats, at_once=self._ends_at is not None)
         self._terms = replace(self._terms, seats=min(seats, len(groups)))
         traced = {each.name: each for each in opened.subjects if any(probe.trace for probe in each.probes)}
@@ -193,12 +208,30 @@ class ClusterRun(Run):
         parcel = await self._opened.worker.run(wrap, subjects)
         future = self._client.submit(job, self._terms, parcel, *arguments, pure=False)
         try:
-            outcome: _T = await future
+            outcome: _T = await self._while_workers_last(asyncio.ensure_future(future))
         except (KilledWorker, FutureCancelledError, OSError) as error:
-            raise ProberError(f"The cluster could not finish a task ({type(error).__name__}). Run again.") from error
+            raise ClusterLost(f"The cluster could not finish a task ({type(error).__name__}). Run again.") from error
         finally:
             future.release()
         return outcome
+
+    async def _while_workers_last(self, task: "asyncio.Future[_T]") -> _T:
+        checks_without = 0
+        try:
+            while not (await asyncio.wait([task], timeout=1))[0]:
+                checks_without = 0 if await self._client.nthreads() else checks_without + 1
+                if checks_without > (0 if self._stopped else _SECONDS_WITHOUT_WORKERS):
+                    raise ClusterLost("The cluster has no workers left. Start some, and run again.")
+            return task.result()
+        finally:
+            task.cancel()
+
+    async def _judge_here(self, whole: agenda.Agenda, why: ClusterLost) -> Judge:
+        """The replies so far are in the run folder, so there is a partial result all the same."""
+        whole.notices.append(Notice(message=str(why), incomplete=True))
+        judge = Judge(whole, self._opened.store, self._opened.worker)
+        await judge.judge_all()
+        return judge
 
     def _announce(self, outcome: Outcome) -> None:
         for findings in outcome.judged.findings.values():

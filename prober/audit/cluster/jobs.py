@@ -28,7 +28,7 @@ from prober.engine.headroom import Headroom
 from prober.engine.limits import Limits
 from prober.errors import StoreError, UsageError
 from prober.results import Notice
-from prober.store.store import open_store
+from prober.store.store import Store, open_store
 from prober.tasks import Worker
 from prober.version import VERSION
 from prober_providers.http import open_http
@@ -101,7 +101,7 @@ async def _plan(terms: Terms, parcel: Parcel, relay: Relay) -> None:
 async def _send(terms: Terms, parcel: Parcel, relay: Relay, agenda: Agenda, seat: int, take_all: bool) -> Outcome:
     audit, clock = terms.audit, asyncio.get_running_loop().time
     audit = audit.model_copy(update={"concurrency": audit.concurrency and audit.concurrency // terms.seats})
-    async with _opened(terms, parcel, relay) as opened:
+    async with _opened(terms, parcel, relay) as opened, AsyncExitStack() as stack:
         models = [with_share(model, terms.seats) for model in opened.models]
         workloads = [await _workload(audit, agenda, place, opened) for place in range(len(models))]
         need = Load()
@@ -110,6 +110,7 @@ async def _send(terms: Terms, parcel: Parcel, relay: Relay, agenda: Agenda, seat
             if workload.left.requests and not model.profile.fills_memory:
                 await model.backend.start()
         dearest = max(range(len(models)), key=lambda place: workloads[place].left.expected)
+        stack.push_async_callback(_settle, opened.store, relay)
         grant: Grant = await asyncio.to_thread(relay.call, "grant", seat, agenda.models[dearest].id, need, take_all)
         lanes, budget = SeatLanes(models, terms.seats, grant.earlier), Budget(grant.nanos, {})
         judge = Judge(agenda, opened.store, opened.worker, {each.name: each.read for each in opened.subjects})
@@ -129,10 +130,13 @@ async def _send(terms: Terms, parcel: Parcel, relay: Relay, agenda: Agenda, seat
         finally:
             work.cancel()
             await asyncio.wait([work])
-            await opened.store.committed()
-            with suppress(StoreError):
-                await asyncio.to_thread(relay.call, "settle")
         return Outcome(judged=judge.judged, notices=agenda.notices, need=need)
+
+
+async def _settle(store: Store, relay: Relay) -> None:
+    await store.committed()
+    with suppress(StoreError):
+        await asyncio.to_thread(relay.call, "settle")
 
 
 async def _workload(audit: Audit, agenda: Agenda, place: int, opened: Opened) -> Workload:

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 
+from prober.audit.planner import import_path
 from prober.errors import UsageError
 from prober.tasks import Worker, uninterrupted
 
@@ -25,7 +26,7 @@ async def local_cluster(environ: Mapping[str, str], workers: int | None = None) 
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env={**environ, "PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": scratch},
+            env={**environ, "PYTHONPATH": import_path(), "TMPDIR": scratch},
             start_new_session=True,
         )
         assert child.stdout

@@ -81,9 +81,10 @@ class DirectHttp:
             await self._route(url)
 
     async def aclose(self) -> None:
-        for route in self._routes.values():
+        for route in list(self._routes.values()):
             if route.pool:
                 await route.pool.aclose()
+        self._routes = {}
         session, self._session = self._session, None
         if session is not None:
             await session.close()

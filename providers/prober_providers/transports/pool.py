@@ -5,6 +5,7 @@ objects lengthen the garbage collector's pauses. Whatever is unusual, such as a 
 """
 
 import asyncio
+import math
 import socket
 import ssl
 import zlib
@@ -44,7 +45,9 @@ class Pool:
         self._sweeper: asyncio.TimerHandle | None = None
         self._resolving = asyncio.Lock()
         self._addresses: list[Any] = []
-        self._resolved_at = 0.0
+        self._resolved_at = -math.inf
+        self._unresolved: OSError = socket.gaierror()
+        self._closed = False
 
     async def post(self, headers: Mapping[str, str], body: bytes) -> Response:
         fields = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
@@ -63,6 +66,7 @@ class Pool:
             self._put_back(connection)
 
     async def aclose(self) -> None:
+        self._closed = True
         if self._sweeper is not None:
             self._sweeper.cancel()
         while self._idle:
@@ -76,7 +80,7 @@ class Pool:
         return None
 
     def _put_back(self, connection: Connection) -> None:
-        if not connection.reusable:
+        if self._closed or not connection.reusable:
             return connection.close()
         loop = asyncio.get_running_loop()
         connection.idle_since = loop.time()
@@ -101,12 +105,18 @@ class Pool:
         return connection
 
     async def _resolve(self) -> list[Any]:
+        """All who wait share one look-up. If it fails, the last addresses known still serve."""
+        clock, host, port = asyncio.get_running_loop().time, self._target.raw_host, self._target.port
+        stale_before = clock() - (_ADDRESS_SECONDS if self._addresses else 0)
         async with self._resolving:
-            now = asyncio.get_running_loop().time()
-            if not self._addresses or now - self._resolved_at > _ADDRESS_SECONDS:
-                host, port = self._target.raw_host, self._target.port
-                self._addresses = await in_thread(lambda: socket.getaddrinfo(host, port, 0, socket.SOCK_STREAM))
-                self._resolved_at = now
+            if self._resolved_at <= stale_before:
+                try:
+                    self._addresses = await in_thread(lambda: socket.getaddrinfo(host, port, 0, socket.SOCK_STREAM))
+                except OSError as error:
+                    self._unresolved = error
+                self._resolved_at = clock()
+        if not self._addresses:
+            raise self._unresolved.with_traceback(None)
         return self._addresses
 
 

@@ -148,7 +148,7 @@ async def test_what_cannot_run_is_refused_before_anything_is_sent(cluster, table
 
 
 def test_a_worker_with_another_version_is_refused():
-    with pytest.raises(UsageError, match=r"has Prober 1\. Install llm-prober\[cluster\]==2"):
+    with pytest.raises(UsageError, match=r"has Prober 1\. Install Prober 2"):
         check_version("1", "2", "w")
 
 
