@@ -78,7 +78,7 @@ def main():
         small, large = write_tables(scratch / "small", 40), write_tables(scratch / "large", 1, rows=ROWS_IN_100_MB)
         print(f"the large table has {next(large.iterdir()).stat().st_size / 1e6:.0f} MB")
         asyncio.run(host(url, small, large, scratch))
-    longest = max(end - start for start, end in zip(pauses[::2], pauses[1::2], strict=False))
+    longest = max((end - start for start, end in zip(pauses[::2], pauses[1::2], strict=False)), default=0)
     print(f"longest pause of the garbage collector {longest * 1000:.0f} ms")
 
 
