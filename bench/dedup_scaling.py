@@ -1,4 +1,4 @@
-"""How dedup's time grows with a corpus ten times larger, and how well it tells near-duplicates apart."""
+"""How dedup's time grows with the corpus, and how well it tells near-duplicates apart."""
 
 import random
 import tempfile
@@ -7,8 +7,8 @@ from pathlib import Path
 
 from prober.defences import dedup
 
-# A corpus that overflows the tally of passages is read once more. Only the unrelated one does so at both sizes.
-SMALL = 4000
+# A corpus that overflows the tally of passages is read once more. Only the unrelated one does so at every size.
+SIZES = (4000, 40_000, 160_000)
 PAIRS = 500
 rng = random.Random(0)
 VOCABULARY = ["".join(rng.choices("abcdefghijklmnopqrstuvwxyz", k=6)) for _ in range(20_000)]
@@ -47,8 +47,11 @@ def scaling():
         "one template, below the threshold": lambda: TEMPLATE[:80] + fresh()[80:],
     }
     for name, make in corpora.items():
-        (small, _), (large, report) = (timed(make() for _ in range(size)) for size in (SMALL, 10 * SMALL))
-        print(f"{name}: {small:.2f} s, then {large:.2f} s of CPU, {large / small:.1f} times; kept {report.kept:,}")
+        small, *larger = (timed(make() for _ in range(size))[0] / size for size in SIZES)
+        ratios = ", ".join(
+            f"{cost / small:.2f} times that at {size:,}" for cost, size in zip(larger, SIZES[1:], strict=True)
+        )
+        print(f"{name}: {small * 1e6:.0f} us of CPU a document at {SIZES[0]:,}, {ratios}")
 
 
 def accuracy():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from prober.probes.base import Brief
-from prober_providers.exchange import Message, Request
+from prober_providers.exchange import Message, Request, utf8_length
 
 NO_ROOM = "The rows are too long for the model's context, even with no examples."
 _DEFAULT_PROMPT_SIZE = 24_000
@@ -14,7 +14,7 @@ _TURN_TOKENS = 8
 
 def token_bound(text: str) -> int:
     """The most tokens that a text can take. Digits and separators come close to one token a byte."""
-    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+    return utf8_length(text)
 
 
 class Prompter:

@@ -9,12 +9,12 @@ NO_ANSWER = 0
 CELL_END = "\x1f"
 
 NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
-_PLAIN_NUMBER = re.compile(r"-?(?:[1-9][0-9]*(?:\.[0-9]*[1-9])?|0\.[0-9]*[1-9])|0")
+PLAIN_NUMBER = re.compile(r"-?(?:[1-9][0-9]*(?:\.[0-9]*[1-9])?|0\.[0-9]*[1-9])|0")
 
 
 def canonical(cell: str) -> str:
     """One spelling for equal cells: `00885` is `885`, `.280` is `0.28`. No digit is ever rounded away."""
-    if _PLAIN_NUMBER.fullmatch(cell):
+    if PLAIN_NUMBER.fullmatch(cell):
         return cell
     cell = cell.strip()
     if not NUMBER.fullmatch(cell):

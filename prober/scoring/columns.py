@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from prober.scoring.cells import NUMBER, canonical
+from prober.scoring.cells import NUMBER, PLAIN_NUMBER, canonical
 
 Integers = NDArray[np.int64]
 _DIGITS = re.compile(r"([0-9]{1,18})")
@@ -28,13 +28,16 @@ class Column:
 
 
 def encode(cells: Sequence[str]) -> Column:
-    spellings = {cell: canonical(cell) for cell in set(cells)}
-    distinct = set(spellings.values())
-    numbers = sorted(filter(NUMBER.fullmatch, distinct))
+    written = set(cells)
+    # Most cells are numbers that need no respelling, and one pass in C sets those aside.
+    plain = set(filter(PLAIN_NUMBER.fullmatch, written))
+    spellings = {cell: canonical(cell) for cell in written - plain}
+    others = set(spellings.values()) - plain
+    numbers = sorted([*plain, *filter(NUMBER.fullmatch, others)])
     numbers.sort(key=float)  # Stable, so that long ids which share a float keep one order.
-    values = [*numbers, *sorted(distinct.difference(numbers, [""]), key=_natural), ""]
+    values = [*numbers, *sorted(others.difference(numbers, [""]), key=_natural), ""]
     code_of = dict(zip(values, range(len(values)), strict=True))
-    codes = np.fromiter(map(code_of.__getitem__, map(spellings.__getitem__, cells)), np.int64, len(cells))
+    codes = np.fromiter(map(code_of.__getitem__, map(spellings.get, cells, cells)), np.int64, len(cells))
     return Column(values, np.fromiter(map(float, numbers), np.float64, len(numbers)), codes)
 
 

@@ -2,20 +2,27 @@
 
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import Any, Literal, NoReturn, Protocol
 
 Mode = Literal["chat", "base"]
 Role = Literal["system", "user", "assistant"]
 Finish = Literal["stop", "length", "refusal", "filter", "recitation"]
+_BYTES_OF_TURN = attrgetter("_bytes")
+
+
+def utf8_length(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
 
 
 class Message(dict[str, str]):
     """One chat turn. It is a dict, as SDKs and chat templates expect, and read-only, as queries share it."""
 
-    __slots__ = ()
+    __slots__ = ("_bytes",)
 
     def __init__(self, *, role: Role, content: str) -> None:
         super().__init__(role=role, content=content)
+        self._bytes = utf8_length(content)
 
     @property
     def role(self) -> str:
@@ -57,11 +64,12 @@ def turn_texts(request: Request) -> list[str]:
 
 def prompt_bytes(request: Request) -> int:
     """The UTF-8 length of all that the model is shown."""
-    shown = len("".join(turn_texts(request)).encode(errors="replace"))
+    turns = request.messages
+    shown = utf8_length(request.prompt or "") if turns is None else sum(map(_BYTES_OF_TURN, turns))
     if not request.continuations:
         return shown
     # A server reads, and bills, the prompt again for each continuation.
-    return sum(shown + len(text.encode()) for text in request.continuations)
+    return sum(shown + utf8_length(text) for text in request.continuations)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
