@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -57,6 +58,10 @@ class Judge:
         self._findings: dict[tuple[int, int], list[Finding]] = {}
         self._services = [Service() for _ in agenda.models]
         self._baseline_judged: defaultdict[int, asyncio.Event] = defaultdict(asyncio.Event)
+
+    async def warm_up(self) -> None:
+        """Load SciPy before sending. Beside a busy loop, the import would hold up each socket call for the GIL."""
+        await self._worker.run(import_module, "scipy.special")
 
     async def judge(self, subject: int, model: int) -> list[Finding]:
         compared = self._agenda.has_baseline and model != _BASELINE

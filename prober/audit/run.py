@@ -133,6 +133,7 @@ class Run:
         cap = None if audit.budget is None else to_nanos(audit.budget)
         budget = Budget(cap, await store.tallies(), self._shared.overall)
         judge = Judge(surveyed.agenda, store, opened.worker, {each.name: each.read for each in opened.subjects})
+        await judge.warm_up()
         self._sending = Sending(
             audit,
             opened.models,

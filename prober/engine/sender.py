@@ -21,7 +21,7 @@ from prober_providers.exchange import Request
 
 OUT_OF_BUDGET = "The budget ran out. Raise --budget and run again to go on."
 # Starting attempts in small bursts keeps each turn of the host's event loop short.
-_BURST = 32
+_BURST = 12
 _SCOUTING_SECONDS = 5.0
 _MOST_SCOUTS = 12
 _MOST_UNAFFORDABLE = 500
