@@ -11,7 +11,7 @@ Show = Annotated[bool, flags.switch("Print answers under the truth, character by
 
 
 def report(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", show_default=False)],
+    folder: Annotated[Path, typer.Argument(help="A run folder.", show_default=False)],
     json: flags.Json = False,
     show_answers: Show = False,
 ) -> int:

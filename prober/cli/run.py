@@ -13,7 +13,9 @@ from prober.cli.scan import named_patterns
 
 def run(
     context: typer.Context,
-    tables: Annotated[list[Path] | None, typer.Argument(metavar="[TABLE|FOLDER]...", show_default=False)] = None,
+    tables: Annotated[
+        list[Path] | None, typer.Argument(help="Table files, or folders of them.", show_default=False)
+    ] = None,
     models: Annotated[
         list[str] | None, option("A model to audit. Repeat it for checkpoints, in order.", "PROVIDER/NAME", "--model")
     ] = None,
