@@ -88,11 +88,9 @@ class Account:
         """The provider picks the service tier of each request, so the dearest is assumed."""
         if self.tariff is None:
             return 0
-        tokens, most = most_input_tokens(request), 0
-        for way in product([tier] if tier == BATCH else self.tariff.tiers, self._served_as):
-            for rates in self.tariff.rates(tokens, *way):
-                most = max(most, rates.most(tokens, request.max_tokens))
-        return most
+        tokens = most_input_tokens(request)
+        ways = product([tier] if tier == BATCH else self.tariff.tiers, self._served_as)
+        return max(rates.most(tokens, request.max_tokens) for way in ways for rates in self.tariff.rates(tokens, *way))
 
     async def reserve(self, request: Request, *, retry: bool) -> int | None:
         """Charge the worst case, waiting for others to settle if need be. None if it can never fit."""

@@ -4,7 +4,7 @@ import asyncio
 import math
 import random
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from prober.engine.budget import Account
@@ -161,19 +161,17 @@ class Sender:
 
     async def _admit(self, query: Query) -> _Attempt | None:
         request, retry = self.headroom.applied(query.request), query.attempts > 0
-        held = ticket = None
-        if self._slots:
-            await self._slots.acquire()
-        try:
-            if (held := await self.account.reserve(request, retry=retry)) is None:
+        with ExitStack() as undo:
+            if self._slots:
+                await self._slots.acquire()
+                undo.callback(self._slots.release)
+            held = await self.account.reserve(request, retry=retry)
+            if held is None:
                 return None
+            undo.callback(self.account.cancel, held, retry=retry)
             held_at = self._store.mark
             ticket = await self._track.admit(self._track.tokens.expected(request), ramp=self._slots is None)
-        finally:
-            if ticket is None and held is not None:
-                self.account.cancel(held, retry=retry)
-            if ticket is None and self._slots:
-                self._slots.release()
+            undo.pop_all()
         if probe := self.outage.since is not None:
             self.outage.probe_sent()
         return _Attempt(query, request, held, held_at, ticket, probe)

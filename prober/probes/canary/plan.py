@@ -5,6 +5,7 @@ from random import Random
 
 from prober.probes.base import Brief, Plan
 from prober.probes.canary.key import QUIZ_LETTERS, CanaryKey, Quiz, Target, Unscored
+from prober.probes.prompts import token_bound
 from prober.subjects.canaries import Canary, Manifest
 from prober_providers.exchange import Message, Request
 
@@ -118,8 +119,8 @@ def _reply_lead(canary: Canary) -> str:
 def _cap(canary: Canary, manifest: Manifest, brief: Brief) -> int:
     """Room for a token a byte. It is measured on a stand-in, as the secret's own length would be a hint."""
     stand_ins = manifest.fresh_secrets(canary, 1, Random(0))
-    lead = len(canary.lead.encode()) if brief.mode == "chat" else 0
-    return lead + (len(stand_ins[0].encode()) + _SPARE_TOKENS[brief.mode] if stand_ins else _USUAL_CAP)
+    lead = token_bound(canary.lead) if brief.mode == "chat" else 0
+    return lead + (token_bound(stand_ins[0]) + _SPARE_TOKENS[brief.mode] if stand_ins else _USUAL_CAP)
 
 
 def _within_window(cap: int, brief: Brief) -> int:
