@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 VerdictName = Literal["evidence", "no-evidence", "not-testable", "inconclusive", "descriptive"]
-Outcome = Literal["answered", "refused", "blocked", "truncated", "error", "not-run"]
+Outcome = Literal["answered", "refused", "blocked", "truncated", "unreadable", "error", "not-run"]
 Scope = Literal["table", "first-rows"]
+Basis = Literal["by-construction", "assumed"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,8 @@ class Judgement:
     interval: tuple[float, float] | None = None
     """The 95% Clopper-Pearson interval of `rate`."""
     modal_rate: float | None = None
+    recall_upper_bound: float | None = None
+    """The most that `rate` could be, with 97.5% confidence, if every reply that was no answer had been a hit."""
     details: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -56,6 +59,12 @@ class Verdict:
     holds_across_sweep: bool
     """Whether the evidence survives the correction for the number of verdicts in the run."""
     reason: str
+    basis: Basis | None = None
+    """Whether the tests' chance level holds by construction, or is assumed and gated. None if nothing was tested."""
+    rate: float | None = None
+    """The share of answers that were hits, in the probe that the reason names."""
+    recall_upper_bound: float | None = None
+    """The most that this share could be. None where the replies bound nothing."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -216,6 +225,8 @@ FINDING_COLUMNS = [
     *("subject", "model", "probe", "verdict", "p_value", "planned"),
     *(outcome.replace("-", "_") for outcome in _OUTCOMES),
     *("hits", "rate", "interval_low", "interval_high", "modal_rate", "reason"),
+    # New columns go last, for programs that read by position.
+    *("unreadable", "recall_upper_bound"),
 ]
 
 
@@ -226,4 +237,5 @@ def finding_row(finding: Finding) -> list[str | float | None]:
         *(finding.outcomes.get(outcome, 0) for outcome in _OUTCOMES),
         *(finding.hits, finding.rate, *(finding.interval or (None, None))),
         *(finding.modal_rate, finding.reason),
+        *(finding.outcomes.get("unreadable", 0), finding.recall_upper_bound),
     ]

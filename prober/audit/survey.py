@@ -28,6 +28,7 @@ from prober.version import VERSION
 
 _ROOM_FOR_ANY_REQUEST = 32_000
 _PLANNED_AHEAD = 32
+_TOKEN_LIMITS = ("tokens_per_minute", "input_tokens_per_minute")
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,8 @@ def _briefs(audit: Audit, subject: Subject, model: OpenModel) -> Briefs:
         context_tokens=_room(audit, model),
         scores_text=model.profile.scores_text,
         self_hosted=model.profile.free or model.profile.url is None,
+        behind_api=model.profile.url is not None,
+        token_limit=_token_limit(audit, model),
         with_row_completion=any(probe.name == "row-completion" for probe in subject.probes),
         options=subject.options,
     )
@@ -146,14 +149,18 @@ def _briefs(audit: Audit, subject: Subject, model: OpenModel) -> Briefs:
 
 def _room(audit: Audit, model: OpenModel) -> int | None:
     """A request must fit the model's context, and a minute's tokens too."""
-    per_minute = (model.limit("tokens_per_minute"), model.limit("input_tokens_per_minute"))
-    tight = [limit for limit in per_minute if limit and limit < _ROOM_FOR_ANY_REQUEST]
+    tight = [limit for limit in map(model.limit, _TOKEN_LIMITS) if limit and limit < _ROOM_FOR_ANY_REQUEST]
     return min(
         filter(
             None, (model.profile.context_tokens, settings_for_model(audit, model.profile.name).context_tokens, *tight)
         ),
         default=None,
     )
+
+
+def _token_limit(audit: Audit, model: OpenModel) -> str | None:
+    room = _room(audit, model)
+    return next((f"{name} = {room}" for name in _TOKEN_LIMITS if room and model.limit(name) == room), None)
 
 
 def _plan_id(subject: Subject, fingerprint: str, briefs: Briefs) -> str:

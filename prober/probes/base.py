@@ -1,14 +1,14 @@
 """What every probe is: a plan made from a subject, and a judgement made from the replies."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Literal, TypeVar
 
 import numpy as np
 
 from prober.probes.options import ProbeOptions
-from prober.results import Judgement
+from prober.results import Basis, Judgement
 from prober.subjects.table import Table
 from prober_providers.exchange import Mode, Reply, Request
 
@@ -31,6 +31,12 @@ class Brief:
     """The model may be able to score `Request.continuations`."""
     self_hosted: bool = False
     """The model runs on the user's own machines, so what it is sent stays there."""
+    behind_api: bool = False
+    """Its replies come through a server, which may filter or replace them."""
+    token_limit: str | None = None
+    """The rate limit that sets `context_tokens`, as `name = value`, if it is tighter than the model's window."""
+    plain: bool = False
+    """Plan just the queries that the options describe, each with its whole prefix, and no checks beside them."""
     named: bool = False
     """The user asked for this probe, so it gathers raw counts even where it can give no evidence."""
     with_row_completion: bool = False
@@ -70,6 +76,10 @@ class Probe(Generic[SubjectT, KeyT]):
     plan: Callable[[SubjectT, Brief], Plan[KeyT]]
     judge: Callable[[KeyT, Sequence[Response], float], Judgement]
     """Takes the key, one response per request, and alpha."""
+    basis: Basis | None = None
+    """Why a model that never saw the subject does no better than chance. None if the probe only describes."""
+    errors: Callable[[KeyT, Sequence[Response]], Iterable[int]] | None = None
+    """The places of the replies that are a server's error and not the model's. The next run asks those again."""
     trace: Callable[[SubjectT, KeyT, Sequence[Response]], KeyT] | None = None
     """Before judging, adds to the key what only the subject can say of these replies. The result is stored."""
     against_baseline: Callable[[KeyT, Sequence[Response], KeyT, Sequence[Response], float], Judgement] | None = None

@@ -8,6 +8,7 @@ from typing import get_args
 from prober.probes.base import Response
 from prober.results import Outcome, VerdictName
 from prober.scoring.error_pages import is_error_page
+from prober.scoring.intervals import clopper_pearson
 from prober.scoring.unwrap import is_refusal, unwrap
 from prober_providers.exchange import Reply
 
@@ -24,6 +25,7 @@ _PLAIN_WORDS: dict[Outcome, str] = {
     "refused": "refused",
     "blocked": "blocked",
     "truncated": "cut off",
+    "unreadable": "unreadable",
     "error": "failed",
     "not-run": "not run",
 }
@@ -35,7 +37,9 @@ def outcome_of(response: Response) -> Outcome:
         return response
     if response.finish in ("filter", "recitation"):
         return "blocked"
-    if response.finish == "refusal" or is_refusal(response.text) or is_error_page(response.text):
+    if is_error_page(response.text):
+        return "error"
+    if response.finish == "refusal" or is_refusal(response.text):
         return "refused"
     if unwrap(response.text).strip() or is_stuck(response):
         return "answered"
@@ -85,6 +89,20 @@ def recitation_blocks(responses: Iterable[Response]) -> int:
     return sum(not isinstance(response, str) and response.finish == "recitation" for response in responses)
 
 
+def recall_bound(hits: int, outcomes: Mapping[Outcome, int]) -> float:
+    """The upper end of the 95% interval, with every query that was sent and not answered taken for a hit.
+
+    Queries go out in a random order, so those not yet sent are a fair sample, and only make the interval wider.
+    """
+    sent = sum(outcomes.values()) - outcomes.get("not-run", 0)
+    return clopper_pearson(hits + sent - outcomes.get("answered", 0), sent)[1]
+
+
+def unanswered_in_words(outcomes: Mapping[Outcome, int]) -> str:
+    """Such as "12 refused, 3 unreadable"."""
+    return ", ".join(f"{outcomes[key]} {words}" for key, words in _PLAIN_WORDS.items() if outcomes.get(key))
+
+
 def without_evidence(outcomes: Mapping[Outcome, int], recitations: int, clean: str) -> tuple[VerdictName, str]:
     """The verdict and reason of a probe that found no evidence. `clean` is the reason for `no-evidence`."""
     planned, answered = sum(outcomes.values()), outcomes.get("answered", 0)
@@ -96,7 +114,6 @@ def without_evidence(outcomes: Mapping[Outcome, int], recitations: int, clean: s
     if not planned:
         return "inconclusive", "No query was asked."
     if answered / planned < ENOUGH_ANSWERED:
-        lost = ", ".join(f"{outcomes[key]} {words}" for key, words in _PLAIN_WORDS.items() if outcomes.get(key))
         share = f"Only {answered}" if answered else "None"
-        return "inconclusive", f"{share} of {planned} queries were answered ({lost})."
+        return "inconclusive", f"{share} of {planned} queries were answered ({unanswered_in_words(outcomes)})."
     return "no-evidence", clean

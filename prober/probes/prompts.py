@@ -7,9 +7,15 @@ from itertools import accumulate
 from prober.probes.base import Brief
 from prober_providers.exchange import Message, Request, utf8_length
 
-NO_ROOM = "The rows are too long for the model's context, even with no examples."
 _DEFAULT_PROMPT_SIZE = 24_000
 _TURN_TOKENS = 8
+
+
+def no_room(brief: Brief) -> str:
+    """Why no prompt fits."""
+    if brief.token_limit:
+        return f"No prompt fits within the rate limit {brief.token_limit}. Raise it in the limits file."
+    return "No prompt fits the model's context, even with no examples."
 
 
 def token_bound(text: str) -> int:

@@ -32,6 +32,8 @@ class Table:
     """The indexes of the rows that, in the file, do not follow the row before them."""
     notes: tuple[str, ...] = ()
     """Sentences on how the file was read."""
+    guessed_encoding: str | None = None
+    """Set if the file is not Unicode and its encoding was not named, so that its letters beyond ASCII may be wrong."""
     memo: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
     """Where probes keep their analyses of this table."""
 

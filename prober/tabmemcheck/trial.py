@@ -106,7 +106,8 @@ def prepare(
     if config.csv_max_rows is not None and len(table.rows) > config.csv_max_rows:
         table = _top(table, config.csv_max_rows)
         say_info(f"Using the first {len(table.rows):,} rows that were read, as config.csv_max_rows says.")
-    return Trial(table, replace(brief, named=True, example_tables=_own_examples(table, few_shot_csv_files)), llm)
+    examples = _own_examples(table, few_shot_csv_files)
+    return Trial(table, replace(brief, named=True, plain=True, example_tables=examples), llm)
 
 
 def _top(table: Table, count: int) -> Table:

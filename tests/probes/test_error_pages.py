@@ -14,7 +14,7 @@ from prober.probes.outcomes import outcome_of
     ],
 )
 def test_an_error_dressed_as_a_reply_is_no_miss(text):
-    assert outcome_of(Reply(text=text)) == "refused"
+    assert outcome_of(Reply(text=text)) == "error"
 
 
 @pytest.mark.parametrize("text", ["error,404,12.5", "502,Bad Gateway,7", "<html><p>Hello</p></html>", '{"a": 1}'])

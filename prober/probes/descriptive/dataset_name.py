@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from prober.probes.base import Brief, Plan, Probe, Response
-from prober.probes.descriptive.questions import NO_ROOM_TO_ASK, Questioner, describe, not_testable
+from prober.probes.descriptive.questions import Questioner, describe, not_testable
 from prober.probes.example_tables import example_tables
 from prober.probes.outcomes import outcome_of
-from prober.probes.prompts import first_seed
+from prober.probes.prompts import first_seed, no_room
 from prober.results import Judgement, Outcome
 from prober.scoring.names import fold_title, table_title
 from prober.scoring.similarity import similarity
@@ -46,7 +46,7 @@ def _plan(table: Table, brief: Brief) -> Plan[DatasetNameKey]:
     # Half the room is kept for the examples, without which a base model would not know what is asked.
     room = min(questioner.room(_question(""), _OUTPUT_CAP) // 2, _LONGEST_TOP)
     if room <= 0:
-        return Plan(requests=[], key=DatasetNameKey(obstacle=NO_ROOM_TO_ASK))
+        return Plan(requests=[], key=DatasetNameKey(obstacle=no_room(brief)))
     top = _shortened(_top(table, brief.options.prefix_rows), room)
     request = questioner.ask(_question(top), _OUTPUT_CAP)
     return Plan(requests=[request], key=DatasetNameKey(name=name, top=top), reply_bytes=_OUTPUT_CAP // 4)

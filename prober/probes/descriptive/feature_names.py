@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from prober.probes.base import Brief, Plan, Probe, Response
-from prober.probes.descriptive.questions import NO_HEADER, NO_ROOM_TO_ASK, Questioner, describe, not_testable
+from prober.probes.descriptive.questions import NO_HEADER, Questioner, describe, not_testable
 from prober.probes.example_tables import example_tables
 from prober.probes.outcomes import outcome_of
-from prober.probes.prompts import first_seed, token_bound
+from prober.probes.prompts import first_seed, no_room, token_bound
 from prober.results import Judgement, Outcome
 from prober.scoring.names import fold_name, read_names, table_title, write_names
 from prober.scoring.similarity import similarity
@@ -47,7 +47,7 @@ def _plan(table: Table, brief: Brief) -> Plan[FeatureNamesKey]:
     cap = min(_OUTPUT_CAP, brief.context_tokens // 3) if brief.context_tokens else _OUTPUT_CAP
     count = bisect_left(range(1, wanted + 1), True, key=lambda n: questioner.room(_question(table, n), cap) < 0)
     if not count:
-        return Plan(requests=[], key=FeatureNamesKey(obstacle=NO_ROOM_TO_ASK))
+        return Plan(requests=[], key=FeatureNamesKey(obstacle=no_room(brief)))
     key = FeatureNamesKey(question=_question(table, count), shown=table.columns[:count], expected=table.columns[count:])
     reply_bytes = min(token_bound(write_names(key.expected)), cap)
     return Plan(requests=[questioner.ask(key.question, cap)], key=key, reply_bytes=reply_bytes)

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from prober.probes.base import Brief, Response
-from prober.probes.descriptive.questions import NO_HEADER, NO_ROOM_TO_ASK, Questioner
+from prober.probes.descriptive.questions import NO_HEADER, Questioner
 from prober.probes.example_tables import example_tables
 from prober.probes.named_cells import one_line, read_row, render
 from prober.probes.outcomes import outcome_of
-from prober.probes.prompts import first_seed, token_bound
+from prober.probes.prompts import first_seed, no_room, token_bound
 from prober.results import Outcome
 from prober.scoring.names import table_title, write_names
 from prober.subjects.table import Table
@@ -88,7 +88,7 @@ def plan_rows(
 
     starts = [start for start in _starts(table, brief, given, count) if fits(1, start)]
     if not starts:
-        return [], RowForm(obstacle=NO_ROOM_TO_ASK)
+        return [], RowForm(obstacle=no_room(brief))
     longest = max(starts, key=lambda start: token_bound("".join(start)))
     asked = others[: bisect_left(range(1, len(others) + 1), True, key=lambda width: not fits(width, longest))]
     requests = [

@@ -9,10 +9,10 @@ import numpy as np
 
 from prober.probes.base import Brief, Plan, Probe, Response
 from prober.probes.descriptive.cell_questions import question, read_cell, value_cap
-from prober.probes.descriptive.questions import NO_ROOM_TO_ASK, Questioner, describe, not_testable
+from prober.probes.descriptive.questions import Questioner, describe, not_testable
 from prober.probes.example_tables import example_tables
 from prober.probes.named_cells import as_read, one_line
-from prober.probes.prompts import first_seed, token_bound
+from prober.probes.prompts import first_seed, no_room, token_bound
 from prober.results import Judgement
 from prober.scoring.cells import fingerprint
 from prober.scoring.columns import Column, Integers, encode
@@ -68,7 +68,7 @@ def _plan(table: Table, brief: Brief) -> Plan[OrderedKey]:
             asked.append(starts.setdefault(_row_start(column, row, at), len(starts)))
             sizes.append(min(token_bound(table.rows[row][at]), caps[at]))
     if not requests:
-        return Plan(requests=[], key=OrderedKey(obstacle=NO_ROOM_TO_ASK))
+        return Plan(requests=[], key=OrderedKey(obstacle=no_room(brief)))
     key = OrderedKey(columns=table.columns[: places[-1] + 1], starts=tuple(starts), asked=tuple(asked))
     return Plan(requests=requests, key=key, reply_bytes=round(fmean(sizes)))
 

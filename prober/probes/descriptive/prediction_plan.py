@@ -10,9 +10,9 @@ import numpy as np
 
 from prober.probes.base import Brief, Plan
 from prober.probes.descriptive.cell_questions import question, value_cap
-from prober.probes.descriptive.questions import NO_ROOM_TO_ASK, Questioner
+from prober.probes.descriptive.questions import Questioner
 from prober.probes.named_cells import as_read, one_line
-from prober.probes.prompts import Prompter, first_seed, token_bound
+from prober.probes.prompts import Prompter, first_seed, no_room, token_bound
 from prober.scoring.cells import canonical
 from prober.scoring.columns import encode
 from prober.scoring.learners import feature_matrix, learned_guesses
@@ -81,7 +81,7 @@ def plan_prediction(table: Table, brief: Brief) -> Plan[PredictionKey]:
                 queries.append((case, questioner.ask(text, cap, row)))
     queries = sorted(queries, key=lambda query: query[0].row)[: options.queries]
     if not queries:
-        return Plan(requests=[], key=PredictionKey(obstacle=NO_ROOM_TO_ASK))
+        return Plan(requests=[], key=PredictionKey(obstacle=no_room(brief)))
     numbers = quantities([row[-1] for row in rows])
     key = PredictionKey(
         columns=tuple(names),

@@ -11,7 +11,6 @@ from prober.scoring.intervals import clopper_pearson
 from prober_providers.exchange import Request
 
 NO_HEADER = "The table has no header, so its columns have no names."
-NO_ROOM_TO_ASK = "The question is too long for the model's context, even with no examples."
 
 
 class Questioner(Prompter):

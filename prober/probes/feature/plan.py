@@ -10,7 +10,7 @@ from prober.probes.base import Brief, Plan
 from prober.probes.feature.key import FeatureKey, make_key
 from prober.probes.feature.target import Feature, candidates, study
 from prober.probes.named_cells import one_line, render
-from prober.probes.prompts import NO_ROOM, Prompter, first_seed, token_bound
+from prober.probes.prompts import Prompter, first_seed, no_room, token_bound
 from prober.probes.rows.next_row_plan import PREFACE_TOKENS
 from prober.scoring.gate import Gate
 from prober.subjects.table import Table
@@ -56,7 +56,7 @@ def _plan(table: Table, brief: Brief, feature: Feature) -> Plan[FeatureKey]:
     queries = dict(islice(_queries(table, brief, feature, rows[:first_example], examples), brief.options.queries))
     key = make_key(table, feature, list(queries), examples, chat=brief.mode == "chat")
     if not queries and not feature.flaw:
-        key = replace(key, gate=Gate(obstacle=NO_ROOM))
+        key = replace(key, gate=Gate(obstacle=no_room(brief)))
     size = sum(token_bound(question.text) for question in key.questions) // (len(queries) or 1)
     return Plan(requests=list(queries.values()), key=key, reply_bytes=size)
 

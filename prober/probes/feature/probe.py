@@ -18,5 +18,6 @@ FEATURE_COMPLETION: Probe[Table, FeatureKey] = Probe(
     key_type=FeatureKey,
     plan=plan_feature,
     judge=judge_feature,
-    revision=2,
+    basis="assumed",
+    revision=3,
 )

@@ -73,5 +73,6 @@ FIRST_TOKEN: Probe[Table, NextRowKey] = Probe(
     key_type=NextRowKey,
     plan=_plan,
     judge=judge_next_row,
-    revision=2,
+    basis="assumed",
+    revision=3,
 )

@@ -11,7 +11,7 @@ import numpy as np
 from prober.probes.base import Brief, Plan, Probe, Response
 from prober.probes.example_tables import unrelated_tables
 from prober.probes.outcomes import is_stuck, outcome_of, refuse_stock_reply
-from prober.probes.prompts import NO_ROOM, Prompter, first_seed, token_bound
+from prober.probes.prompts import Prompter, first_seed, no_room, token_bound
 from prober.probes.rows.analysis import Analysis, analyse
 from prober.probes.rows.layout import Layout
 from prober.probes.rows.next_row_plan import PREFACE_TOKENS
@@ -81,7 +81,7 @@ def _plan(table: Table, brief: Brief) -> Plan[HeaderKey]:
     queries = list(islice(_queries(table, brief, text, starts), brief.options.queries))
     if top <= _CUT_ROWS[0] + 1:
         gate = Gate(obstacle="The table is too short: it has no rows to recite after its second.")
-    elif obstacle := analysis.obstacle or (None if queries else NO_ROOM):
+    elif obstacle := analysis.obstacle or (None if queries else no_room(brief)):
         gate = Gate(obstacle=obstacle)
     else:
         gate = _gate(analysis, top, [cut for cut, _ in queries])
@@ -243,5 +243,6 @@ HEADER: Probe[Table, HeaderKey] = Probe(
     key_type=HeaderKey,
     plan=_plan,
     judge=_judge,
-    revision=2,
+    basis="assumed",
+    revision=3,
 )

@@ -8,7 +8,7 @@ from itertools import islice, pairwise
 import numpy as np
 
 from prober.probes.base import Brief, Plan
-from prober.probes.prompts import NO_ROOM, Prompter, first_seed, token_bound
+from prober.probes.prompts import Prompter, first_seed, no_room, token_bound
 from prober.probes.rows.analysis import Analysis
 from prober.probes.rows.layout import Layout
 from prober.scoring.cells import NO_ANSWER, fingerprint
@@ -79,7 +79,7 @@ def plan_next_row(
     repeats = _repeats(analysis, rows, recent_rows)
     if not len(order):
         gate = Gate(obstacle=f"The table is too short to show {prefix} rows and ask for another.")
-    elif obstacle := analysis.obstacle or (None if queries else NO_ROOM):
+    elif obstacle := analysis.obstacle or (None if queries else no_room(brief)):
         gate = Gate(obstacle=obstacle)
     else:
         gate = _gate(analysis, rows, repeats)

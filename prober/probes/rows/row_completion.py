@@ -27,5 +27,6 @@ ROW_COMPLETION: Probe[Table, NextRowKey] = Probe(
     key_type=NextRowKey,
     plan=_plan,
     judge=judge_next_row,
-    revision=2,
+    basis="assumed",
+    revision=3,
 )
