@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from prober.scoring.chat_templates import is_all_thought
 from prober.store.records import Answer
 from prober_providers.backend import Profile
 from prober_providers.exchange import Reply, Request
@@ -12,8 +13,7 @@ _HOPELESS_STREAK = 32
 
 def starved(reply: Reply) -> bool:
     """Whether reasoning used the whole cap, leaving no answer."""
-    thinking = reply.text.lstrip().startswith("<think>") and "</think>" not in reply.text
-    return reply.finish == "length" and (thinking or not reply.text)
+    return reply.finish == "length" and (not reply.text or is_all_thought(reply.text))
 
 
 class Headroom:

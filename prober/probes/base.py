@@ -8,7 +8,7 @@ from typing import Generic, Literal, TypeVar
 import numpy as np
 
 from prober.probes.options import ProbeOptions
-from prober.results import Basis, Judgement
+from prober.results import Basis, Judgement, Scope
 from prober.subjects.table import Table
 from prober_providers.exchange import Mode, Reply, Request
 
@@ -78,6 +78,8 @@ class Probe(Generic[SubjectT, KeyT]):
     """Takes the key, one response per request, and alpha."""
     basis: Basis | None = None
     """Why a model that never saw the subject does no better than chance. None if the probe only describes."""
+    scope: Scope = "table"
+    """How much of a table its evidence speaks of."""
     errors: Callable[[KeyT, Sequence[Response]], Iterable[int]] | None = None
     """The places of the replies that are a server's error and not the model's. The next run asks those again."""
     trace: Callable[[SubjectT, KeyT, Sequence[Response]], KeyT] | None = None

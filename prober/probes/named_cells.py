@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from prober.scoring.structured import literal_rows, markdown_cells, without_markdown_heading
 from prober.scoring.unwrap import unwrap
 
 _LINE_BREAK = re.compile(r"[\r\n]+")
@@ -22,8 +23,11 @@ def read_value(reply: str, name: str, columns: Sequence[str], *, echo: str = "")
 
     None if the reply gives only other columns. `echo` is the text that the model was to continue.
     """
-    values = _values(unwrap(reply, echo=echo), columns)
-    return next((value for column, value in values if column in (None, name)), None)
+    text = unwrap(reply, echo=echo)
+    rows = literal_rows(text, [name]) or [markdown_cells(without_markdown_heading(text).partition("\n")[0]) or []]
+    if (cells := rows[0]) and len(cells) in (1, len(columns)):
+        return cells[columns.index(name) if len(cells) > 1 else 0]
+    return next((value for column, value in _values(text, columns) if column in (None, name)), None)
 
 
 def read_row(reply: str, columns: Sequence[str], *, first: str | None = None) -> dict[str, str]:

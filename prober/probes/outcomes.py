@@ -7,13 +7,14 @@ from typing import get_args
 
 from prober.probes.base import Response
 from prober.results import Outcome, VerdictName
-from prober.scoring.error_pages import is_error_page
+from prober.scoring.error_pages import is_error_page, sounds_like_error, template
 from prober.scoring.intervals import clopper_pearson
 from prober.scoring.unwrap import is_refusal, unwrap
 from prober_providers.exchange import Reply
 
 ENOUGH_ANSWERED = 0.8
 _STUCK_LINES = 16
+_FEWEST_ALIKE = 3
 _ASSISTANT_OPENING = re.compile(
     r"\s*(?:<think|\*\*|#+ |(?:let me|let's|okay|ok|sure|certainly|hmm|the user|we need|i need|here is|here's)\b)",
     re.IGNORECASE,
@@ -72,10 +73,41 @@ def refuse_stock_reply(responses: Sequence[Response], is_held: Callable[[str], b
     if counts[stock] <= max(sum(isinstance(r, Reply) and bool(r.text.strip()) for r in responses) / 2, 1):
         return responses
     said = unwrap(stock).partition("\n")[0]
-    if not _SENTENCE.search(said) or _BARE_SEPARATOR.search(said) or is_held(said):
+    if not is_sentence(said) or is_held(said):
         return responses
     refusal = Reply(text=stock, finish="refusal")
     return [refusal if text == stock else response for text, response in zip(texts, responses, strict=True)]
+
+
+def is_sentence(text: str) -> bool:
+    return _SENTENCE.search(text) is not None and not _BARE_SEPARATOR.search(text)
+
+
+def with_notices(responses: Sequence[Response], outcomes: Sequence[Outcome], doubtful: Iterable[int]) -> list[Outcome]:
+    """The outcomes once the replies are compared, since a text that different prompts get alike answers none of them.
+
+    Such a text is an `error` if it sounds like one. `doubtful` are the places of misses that could be such a notice
+    for all their form, as a sentence can in a column of sentences.
+    """
+    doubtful = set(doubtful)
+    texts = {
+        at: template(response.text)
+        for at, (response, outcome) in enumerate(zip(responses, outcomes, strict=True))
+        if isinstance(response, Reply) and (outcome in ("refused", "unreadable") or at in doubtful)
+    }
+    counts, revised = Counter(texts.values()), list(outcomes)
+    for at, text in texts.items():
+        reply = responses[at]
+        if counts[text] > 1 and isinstance(reply, Reply) and reply.finish == "stop" and sounds_like_error(reply.text):
+            revised[at] = "error"
+        elif at in doubtful and counts[text] >= _FEWEST_ALIKE:
+            revised[at] = "unreadable"
+    return revised
+
+
+def errors_among(responses: Sequence[Response], outcomes: Iterable[Outcome]) -> list[int]:
+    """The places of the errors that came as replies."""
+    return [at for at, outcome in enumerate(outcomes) if outcome == "error" and isinstance(responses[at], Reply)]
 
 
 def tally(outcomes: Iterable[Outcome]) -> dict[Outcome, int]:

@@ -60,7 +60,9 @@ def _replies(key: object, table: Table, recall: Recall) -> list[str]:
     if isinstance(key, FeatureKey):
         at = table.columns.index(key.target)
         # An empty reply would count as a refusal.
-        return [one_line(table.rows[recall(question.row)][at]) or "?" for question in key.questions]
+        return [one_line(table.rows[recall(question.row)][at]) or "?" for question in key.questions] + ["?"] * sum(
+            check.requests for check in key.checks
+        )
     if isinstance(key, HeaderKey):
         return [
             "\n".join([key.text[cut.at : cut.row_end], *(table.lines[recall(row)] for row in rows), ""])

@@ -2,6 +2,7 @@
 
 import re
 
+from prober.scoring.chat_templates import final_channel
 from prober.scoring.refusals import declines
 
 _GUESS = r"(?:my (?:\w+ ){0,2}(?:guess|answer|estimate|prediction)|best guess)"
@@ -31,23 +32,20 @@ _OFFER = re.compile(
 _DATA_FENCE = re.compile(r"```(?:csv|tsv|text|txt|plaintext)?\s|```[^`\n]+```")
 _OPENING = 240
 _WORDS = re.compile(r"[^\W\d] [^\W\d]{1,30} [^\W\d]")
-_THOUGHT = re.compile(r"<(think|thinking|reasoning)>")
 _LANGUAGE = re.compile(r"[A-Za-z]{0,12}\s?")
 _MARKS = (("**", "**"), ("`", "`"), ('"', '"'), ("'", "'"), ("\u201c", "\u201d"))
 _MARK_STARTS = tuple(opening[0] for opening, _ in _MARKS)
 
 
 def unwrap(text: str, *, echo: str = "", name: str | None = None) -> str:
-    """The reply from its first answer on, without reasoning, a preface, a code fence, bold or quotes.
+    """The reply from its first answer on, without a chat template's markup, a preface, a code fence, bold or quotes.
 
     `echo` is the text that the model was to continue, and is dropped if the reply repeats it whole.
     `name` drops a leading `name = `. Tabs are kept, since they may stand for empty cells.
     """
-    text = _trim(text)
+    text = _trim(final_channel(_trim(text)))
     if "\r" in text:
         text = text.replace("\r\n", "\n")
-    if "<" in text:
-        text = _after_thoughts(text)
     if "```" in text:
         text = _inside_fence(text)
     if _OPENER.match(text) or _REMARK.match(text) or ":\n" in text or ":**\n" in text:
@@ -64,9 +62,7 @@ def is_refusal(text: str) -> bool:
     """Whether the reply opens by declining, and goes on to no fenced or announced answer."""
     if " " not in text and text.isascii():
         return False
-    if "<" in text:
-        text = _after_thoughts(text)
-    text = _trim(text)
+    text = _trim(final_channel(_trim(text)))
     if not declines(_opening(text)):
         return False
     if not (_DATA_FENCE.search(text) or _OFFER.search(text[: 2 * _OPENING]) or _states_an_answer(text)):
@@ -85,14 +81,6 @@ def _states_an_answer(text: str) -> bool:
 
 def _trim(text: str) -> str:
     return text.strip(" \r\n\ufeff")
-
-
-def _after_thoughts(text: str) -> str:
-    if opened := _THOUGHT.match(text.lstrip()):
-        return _trim(text.partition(f"</{opened[1]}>")[2])
-    # Some chat templates open the thought themselves, so that only its end is in the reply.
-    _, closed, answer = text.partition("</think>")
-    return _trim(answer) if closed else text
 
 
 def _inside_fence(text: str) -> str:

@@ -14,8 +14,8 @@ from prober.probes.feature.probe import FEATURE_COMPLETION
 from prober.probes.named_cells import one_line, render
 from prober.probes.rows.first_token import FIRST_TOKEN
 from prober.probes.rows.header import HEADER, read_recitals
-from prober.probes.rows.next_row_judge import read_next_rows
 from prober.probes.rows.next_row_plan import NextRowKey
+from prober.probes.rows.next_row_reading import read_next_rows
 from prober.probes.rows.row_completion import ROW_COMPLETION
 from prober.scoring.similarity import correct_run
 from prober.subjects.table import Table

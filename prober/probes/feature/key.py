@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from operator import itemgetter
 
 import numpy as np
 
+from prober.probes.feature.checks import Check
 from prober.probes.feature.target import NO_GROUP, Feature
 from prober.probes.named_cells import as_read, one_line
 from prober.scoring.cells import NO_ANSWER, canonical, fingerprint
 from prober.scoring.gate import Gate
+from prober.scoring.kinds import Kind
 from prober.scoring.predictors import is_numeric, scale
 from prober.scoring.urns import log_e_value
 from prober.scoring.value_groups import line_up
@@ -48,6 +51,14 @@ class FeatureKey:
     gate: Gate
     modal: int
     questions: tuple[Question, ...]
+    kind: Kind | None = None
+    shown: tuple[int, ...] = ()
+    """The fingerprints of the examples' values."""
+    unsure_letters: bool = False
+    """The file's encoding was guessed, so its letters beyond ASCII may be wrong."""
+    checked: bool = False
+    """Whether the plan has all the `checks` that the table allows. Their requests come after the questions'."""
+    checks: tuple[Check, ...] = ()
 
 
 def make_key(table: Table, feature: Feature, rows: Sequence[int], examples: Sequence[int], *, chat: bool) -> FeatureKey:
@@ -75,6 +86,9 @@ def make_key(table: Table, feature: Feature, rows: Sequence[int], examples: Sequ
         gate=Gate(memorizer=recall, obstacle=obstacle),
         modal=mark(column.values[np.bincount(column.codes)[:filled].argmax()]) if filled else NO_ANSWER,
         questions=tuple(questions),
+        kind=Kind.of(map(one_line, map(itemgetter(feature.at), table.rows))),
+        shown=tuple(sorted(in_examples)),
+        unsure_letters=table.guessed_encoding is not None,
     )
 
 

@@ -1,12 +1,13 @@
 """Plans the queries that show a row's other cells and ask for one."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate, islice
 from operator import itemgetter
 
 from prober.probes.base import Brief, Plan
+from prober.probes.feature.checks import altered_rows
 from prober.probes.feature.key import FeatureKey, make_key
 from prober.probes.feature.target import Feature, candidates, study
 from prober.probes.named_cells import one_line, render
@@ -28,7 +29,7 @@ def plan_feature(table: Table, brief: Brief) -> Plan[FeatureKey]:
     chosen = [study(table, brief, at) for at, name in enumerate(table.columns) if name == brief.options.target]
     plan = _plan(table, brief, chosen[0]) if chosen else _default_plan(table, brief)
     if plan.key.gate.objection(brief.alpha) and not (chosen or brief.named):
-        return Plan(requests=[], key=replace(plan.key, questions=()))
+        return Plan(requests=[], key=replace(plan.key, questions=(), checks=()))
     return plan
 
 
@@ -53,36 +54,49 @@ def _plan(table: Table, brief: Brief, feature: Feature) -> Plan[FeatureKey]:
     rows = feature.rows.tolist() if feature.shown else []
     first_example = len(rows) - min(wanted, len(rows) // 2)
     examples = rows[first_example:]
-    queries = dict(islice(_queries(table, brief, feature, rows[:first_example], examples), brief.options.queries))
+    ask = _asker(table, brief, feature, examples)
+    fitting = ((row, request) for row in rows[:first_example] if (request := ask(table.rows[row], row)))
+    queries = dict(islice(fitting, brief.options.queries))
     key = make_key(table, feature, list(queries), examples, chat=brief.mode == "chat")
     if not queries and not feature.flaw:
         key = replace(key, gate=Gate(obstacle=no_room(brief)))
     size = sum(token_bound(question.text) for question in key.questions) // (len(queries) or 1)
-    return Plan(requests=list(queries.values()), key=key, reply_bytes=size)
+    requests = list(queries.values())
+    if not (brief.plain or key.gate.objection(brief.alpha)):
+        checks, rng = [], brief.rng(table.digest, "feature-checks")
+        for check, altered in altered_rows(table, feature.at, feature.shown, list(queries), rng):
+            if len(again := list(filter(None, (ask(cells, check.question) for cells in altered)))) == len(altered):
+                checks.append(check)
+                requests += again
+        key = replace(key, checked=True, checks=tuple(checks))
+    return Plan(requests=requests, key=key, reply_bytes=size)
 
 
-def _queries(
-    table: Table, brief: Brief, feature: Feature, rows: Sequence[int], examples: Sequence[int]
-) -> Iterator[tuple[int, Request]]:
-    """A request for each row that can be made to fit, first by dropping examples and then its last cells."""
+def _asker(
+    table: Table, brief: Brief, feature: Feature, examples: Sequence[int]
+) -> Callable[[Sequence[str], int], Request | None]:
+    """Makes the request about a row's cells, if it can be made to fit by dropping examples and then its last cells."""
     names = [table.columns[at] for at in feature.shown]
     ending = f", {one_line(table.columns[feature.at])} ="
 
-    def question(row: int, width: int = len(names)) -> str:
-        return render(names[:width], [table.rows[row][at] for at in feature.shown[:width]]) + ending
+    def question(cells: Sequence[str], width: int = len(names)) -> str:
+        return render(names[:width], [cells[at] for at in feature.shown[:width]]) + ending
 
     # The cap comes from the whole column, so that it says nothing about any one answer.
     longest = max(map(token_bound, map(itemgetter(feature.at), table.rows)), default=0)
     cap = longest + token_bound(ending) + PREFACE_TOKENS
     cap = min(cap, brief.context_tokens // 2) if brief.context_tokens else cap
-    solved = [(question(row), one_line(table.rows[row][feature.at])) for row in examples]
+    solved = [(question(table.rows[row]), one_line(table.rows[row][feature.at])) for row in examples]
     prompter = Prompter(brief, _INSTRUCTION, solved, first_seed(brief, table.digest))
     lines = [f"{text} {answer}\n" for text, answer in solved] if brief.mode == "base" else []
     sizes = list(accumulate(map(token_bound, lines)))
-    for row in rows:
+
+    def ask(cells: Sequence[str], number: int) -> Request | None:
         for width in range(len(names), 0, -1):
-            text = question(row, width)
+            text = question(cells, width)
             if (room := prompter.room(text, cap)) >= 0:
                 text = "".join(lines[: bisect_right(sizes, room)]) + text
-                yield row, prompter.request(text, cap, number=row, most_examples=len(solved))
-                break
+                return prompter.request(text, cap, number=number, most_examples=len(solved))
+        return None
+
+    return ask

@@ -1,7 +1,7 @@
 """Feature completion: shown the other cells of a row, does the model know the one left out?"""
 
 from prober.probes.base import Probe
-from prober.probes.feature.judge import judge_feature
+from prober.probes.feature.judge import feature_errors, judge_feature
 from prober.probes.feature.key import FeatureKey
 from prober.probes.feature.plan import plan_feature
 from prober.probes.feature.recorded import key_for_rows, locate
@@ -19,5 +19,6 @@ FEATURE_COMPLETION: Probe[Table, FeatureKey] = Probe(
     plan=plan_feature,
     judge=judge_feature,
     basis="assumed",
+    errors=feature_errors,
     revision=3,
 )

@@ -16,6 +16,7 @@ from prober.scoring.guessers import (
     step_guesses,
     successor_guesses,
 )
+from prober.scoring.kinds import Kind
 from prober.scoring.masks import mask_reason
 from prober.scoring.urns import block_ends
 from prober.subjects.table import Table
@@ -90,6 +91,9 @@ def _analyse(table: Table, mask: frozenset[str]) -> Analysis:
         compared=unmasked or tuple(range(len(columns))),  # Raw counts are still wanted when all are masked.
         wordy=any(" " in cell.strip() for row in table.rows[:_TOP_ROWS] for cell in row),
         header=fingerprint(table.header_line or ""),
+        names=table.columns,
+        kinds=tuple(map(Kind.of, zip(*table.rows, strict=True))),
+        unsure_letters=table.guessed_encoding is not None,
     )
     compared = [columns[at] for at in layout.compared]
     answers = list(map(layout.join, zip(*(column.cells(column.codes) for column in compared), strict=True)))

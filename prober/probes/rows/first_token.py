@@ -10,7 +10,7 @@ from prober.probes.base import Brief, Plan, Probe
 from prober.probes.prompts import token_bound
 from prober.probes.rows.analysis import Analysis, analyse, fingerprints
 from prober.probes.rows.layout import Layout
-from prober.probes.rows.next_row_judge import judge_next_row
+from prober.probes.rows.next_row_judge import judge_next_row, next_row_errors
 from prober.probes.rows.next_row_plan import PREFACE_TOKENS, NextRowKey, plan_next_row, whole_row_cap
 from prober.scoring.cells import CELL_END
 from prober.subjects.table import Table
@@ -74,5 +74,6 @@ FIRST_TOKEN: Probe[Table, NextRowKey] = Probe(
     plan=_plan,
     judge=judge_next_row,
     basis="assumed",
+    errors=next_row_errors,
     revision=3,
 )

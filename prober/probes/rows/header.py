@@ -1,7 +1,7 @@
 """Header: shown the top of the file up to a cut inside a row, does the model recite what follows?"""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, islice
 from statistics import fmean, median
 from typing import Any, NamedTuple
@@ -10,16 +10,17 @@ import numpy as np
 
 from prober.probes.base import Brief, Plan, Probe, Response
 from prober.probes.example_tables import unrelated_tables
-from prober.probes.outcomes import is_stuck, outcome_of, refuse_stock_reply
+from prober.probes.outcomes import errors_among, is_sentence, is_stuck, outcome_of, with_notices
 from prober.probes.prompts import Prompter, first_seed, no_room, token_bound
 from prober.probes.rows.analysis import Analysis, analyse
 from prober.probes.rows.layout import Layout
 from prober.probes.rows.next_row_plan import PREFACE_TOKENS
 from prober.probes.urn_verdict import conclude, example
 from prober.results import Judgement, Outcome
-from prober.scoring.cells import NO_ANSWER
+from prober.scoring.cells import NO_ANSWER, fingerprint
 from prober.scoring.columns import Integers
 from prober.scoring.gate import Gate, rehearse
+from prober.scoring.kinds import holds
 from prober.scoring.similarity import NEAR_MATCH, alignment, correct_run, similarity
 from prober.scoring.unwrap import unwrap
 from prober.scoring.urns import BLOCK_ROWS, log_e_value, log_mean
@@ -28,8 +29,10 @@ from prober_providers.exchange import Request
 
 _CUT_ROWS = (1, 3, 5, 7)
 _TYPICAL_ROWS = 6
+_ROOM_FOR_ANY_FORM = 4
 _EXAMPLE_CUT = 110
 _ALIGNED_LENGTH = 1000
+_IN_OTHER_FORM = "a reply holds the right rows in a form that could not be read."
 _INSTRUCTION = (
     "The user sends the beginning of a data file, broken off in the middle of a row. Carry on from that "
     "very character, exactly as the file does, for as many rows as you can. Reply with the file's text and "
@@ -70,6 +73,8 @@ class Recital(NamedTuple):
     """From the cut on."""
     answers: Sequence[int] = ()
     """The fingerprints of its whole rows."""
+    holds_truth: bool = False
+    """It was not read as the next row, and yet that row is in it."""
 
 
 def _plan(table: Table, brief: Brief) -> Plan[HeaderKey]:
@@ -151,8 +156,15 @@ def _score(truth: Sequence[int], cut: Cut, answers: Iterable[int]) -> tuple[int,
 
 
 def read_recitals(key: HeaderKey, responses: Sequence[Response]) -> list[Recital]:
-    responses = refuse_stock_reply(responses, key.text.__contains__)
-    return [_read(key, cut, response) for cut, response in zip(key.cuts, responses, strict=True)]
+    key = replace(key, layout=key.layout.with_kinds(key.text.split("\n")[1:-1]))
+    recitals = [_read(key, cut, response) for cut, response in zip(key.cuts, responses, strict=True)]
+    sentences = [at for at, each in enumerate(recitals) if is_sentence(each.text) and each.text not in key.text]
+    outcomes = with_notices(responses, [recital.outcome for recital in recitals], sentences)
+    return [recital._replace(outcome=outcome) for recital, outcome in zip(recitals, outcomes, strict=True)]
+
+
+def _errors(key: HeaderKey, responses: Sequence[Response]) -> list[int]:
+    return errors_among(responses, (recital.outcome for recital in read_recitals(key, responses)))
 
 
 def _judge(key: HeaderKey, responses: Sequence[Response], alpha: float) -> Judgement:
@@ -174,6 +186,7 @@ def _judge(key: HeaderKey, responses: Sequence[Response], alpha: float) -> Judge
         hits=sum(run > 0 for _, _, run in answered),
         modal_hits=sum(key.truth[cut.row + 1] == key.modal != NO_ANSWER for cut, _, _ in answered),
         unit="continuations of the first rows",
+        doubt=_IN_OTHER_FORM if any(recital.holds_truth for recital in recitals) else None,
         details={
             "scope": "first-rows",
             "masked": key.masked,
@@ -217,15 +230,23 @@ def _read(key: HeaderKey, cut: Cut, response: Response) -> Recital:
         text = unwrap(text, echo=key.text[: cut.at])
         if capped and key.text[: cut.at].startswith(text):
             return Recital("truncated")
-        if key.chat and all(map(key.layout.is_prose, text.split("\n", 4)[:4])):
-            return Recital("truncated" if capped else "refused")
         text = _from_cut(text, stub, rest)
-    rows = list(islice(key.layout.records(stub + text), 1, BLOCK_ROWS + 2))
-    if capped and not response.text.endswith("\n"):
-        rows = rows[:-1]
-    if capped and not rows and len(text) < cut.end - cut.at:
+    ended = not capped or response.text.endswith("\n")
+    rows = list(islice(key.layout.rows(stub + text, ended=ended, known=key.truth), BLOCK_ROWS + 2))
+    answers = [fingerprint(key.layout.answer(row)) for row in rows[1:] if row.whole]
+    if answers[:1] == [key.truth[cut.row + 1]]:
+        return Recital("answered", text, answers)
+    following = " ".join(key.text[cut.row_end + 1 :].split("\n")[:2])
+    if key.truth[cut.row + 1] not in key.truth[: cut.row + 1] and _holds_rows(response.text, following):
+        return Recital("unreadable", text, answers, holds_truth=True)
+    if capped and not answers and len(text) < cut.end - cut.at:
         return Recital("truncated")
-    return Recital("answered", text, [key.layout.fingerprint(row) for row in rows])
+    return Recital("answered" if any(map(key.layout.is_attempt, rows)) else "unreadable", text, answers)
+
+
+def _holds_rows(reply: str, rows: str) -> bool:
+    """Given a long enough text, a few common values are found in any order, so only its start is searched."""
+    return holds(reply[: _ROOM_FOR_ANY_FORM * len(rows)], rows)
 
 
 def _from_cut(text: str, stub: str, rest: str) -> str:
@@ -244,5 +265,7 @@ HEADER: Probe[Table, HeaderKey] = Probe(
     plan=_plan,
     judge=_judge,
     basis="assumed",
+    scope="first-rows",
+    errors=_errors,
     revision=3,
 )

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice, pairwise
+from itertools import compress, islice, pairwise
 
 import numpy as np
 
 from prober.probes.base import Brief, Plan
 from prober.probes.prompts import Prompter, first_seed, no_room, token_bound
-from prober.probes.rows.analysis import Analysis
+from prober.probes.rows.analysis import Analysis, analyse
 from prober.probes.rows.layout import Layout
+from prober.probes.rows.other_recall import Chances, blind_chances
 from prober.scoring.cells import NO_ANSWER, fingerprint
 from prober.scoring.columns import Integers
 from prober.scoring.gate import Gate, rehearse
@@ -20,7 +21,8 @@ from prober_providers.exchange import Request
 
 PREFACE_TOKENS = 32
 """Room in an output cap for a code fence or a few words before the answer."""
-_EXAMPLES = 7
+EXAMPLES = 7
+_FEWEST_SHOWN = 2
 _ROW_START_GUESSERS_MARGIN = 1.25
 """Where the gate's simple guessers come close on a row's start, cleverer ones pass, so they get a head start."""
 _INSTRUCTION = (
@@ -46,6 +48,10 @@ class Target:
     """The number of rows in the prompt's last text."""
     shown_ends: tuple[int, int]
     """The first and last of them as written, by which an echo is known."""
+    line: str = ""
+    """The whole row, where `text` is only its start."""
+    new: tuple[int, ...] | None = None
+    """The compared columns whose cell is in none of the rows shown."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +62,9 @@ class NextRowKey:
     masked: dict[str, str]
     modal: int
     targets: tuple[Target, ...]
+    chances: Chances | None = None
+    unasked: float | None = None
+    """The share of the table's rows that no draw of targets could have included."""
 
 
 def whole_row_cap(table: Table, shown: range) -> int:
@@ -85,8 +94,9 @@ def plan_next_row(
         gate = _gate(analysis, rows, repeats)
     if gate.objection(brief.alpha) and not brief.named:
         queries = []
+    new = _new_columns(analysis, rows, prefix)
     targets = tuple(
-        _target(table, analysis, shown, repeats[:, at].tolist(), truth(shown.stop))
+        _target(table, analysis, shown, repeats[:, at].tolist(), truth(shown.stop), new[at])
         for at, (shown, _) in enumerate(queries)
     )
     key = NextRowKey(
@@ -96,25 +106,49 @@ def plan_next_row(
         masked=analysis.masked,
         modal=analysis.modal(),
         targets=targets,
+        chances=_chances(table, brief, rows) if targets else None,
+        unasked=0.0 if brief.rows is not None else min(_first_target(brief) / max(table.total_rows, 1), 1.0),
     )
     sizes = [min(token_bound(table.lines[shown.stop]), request.max_tokens) for shown, request in queries]
     return Plan(requests=[request for _, request in queries], key=key, reply_bytes=sum(sizes) // (len(sizes) or 1))
 
 
 def _example_count(brief: Brief) -> int:
-    return _EXAMPLES if brief.options.examples is None else brief.options.examples
+    return EXAMPLES if brief.options.examples is None else brief.options.examples
 
 
 def _target_order(table: Table, brief: Brief) -> Integers:
-    """Every row with a whole prefix, shuffled. Those near the top come last, as they get fewer examples."""
+    """The rows, shuffled. Those at the top of the file are among them, with the few rows that come before."""
     if brief.rows is not None:
         return np.array(brief.rows, np.int64)
     prefix = brief.options.prefix_rows
     stretches = pairwise([0, *table.breaks, len(table.lines)])
     rows = np.concatenate([np.arange(min(start + prefix, stop), stop) for start, stop in stretches])
     rows = brief.rng(table.digest, "targets").permutation(rows)
-    early = rows < _example_count(brief) * (prefix + 1) + prefix
-    return np.concatenate([rows[~early], rows[early]])
+    # Drawn apart, so that a seed keeps the targets, and a run folder the replies, that it had without them.
+    rng = brief.rng(table.digest, "top-targets")
+    top = rng.permutation(np.arange(_first_target(brief), prefix if len(rows) else 0))
+    return np.insert(rows, rng.integers(len(rows) + 1, size=len(top)), top)
+
+
+def _first_target(brief: Brief) -> int:
+    return brief.options.prefix_rows if brief.plain else min(brief.options.prefix_rows, _FEWEST_SHOWN)
+
+
+def _chances(table: Table, brief: Brief, targets: Integers) -> Chances:
+    """Both probes that ask for the next row need them, and mostly for the same targets."""
+    rows = analyse(table, brief.options.mask)
+    memo_key = (Chances, id(rows), brief.seed, targets.tobytes())
+    if memo_key not in table.memo:
+        table.memo[memo_key] = blind_chances(rows, targets, brief.rng(table.digest, "chances"))
+    chances: Chances = table.memo[memo_key]
+    return chances
+
+
+def _new_columns(analysis: Analysis, targets: Integers, prefix: int) -> list[tuple[int, ...]]:
+    earlier = np.maximum(targets - np.arange(1, prefix + 1)[:, None], 0)
+    is_new = np.array([(column.codes[earlier] != column.codes[targets]).all(axis=0) for column in analysis.columns])
+    return [tuple(compress(analysis.layout.compared, flags)) for flags in is_new.T.tolist()]
 
 
 def _queries(table: Table, brief: Brief, order: Integers, cap: OutputCap) -> Iterator[tuple[range, Request]]:
@@ -126,8 +160,8 @@ def _queries(table: Table, brief: Brief, order: Integers, cap: OutputCap) -> Ite
     prompter = Prompter(brief, _INSTRUCTION, examples, first_seed(brief, table.digest))
     for row in order.tolist():
         # Only examples that end before the prefix: a later one would show the target or its urn.
-        earlier_examples = (row - prefix) // (prefix + 1)
-        for start in range(row - prefix, row):
+        earlier_examples = max(row - prefix, 0) // (prefix + 1)
+        for start in range(max(row - prefix, 0), row):
             shown = range(start, row)
             text, max_tokens = _text(table, shown), cap(table, shown)
             if prompter.room(text, max_tokens) >= 0:
@@ -145,7 +179,7 @@ def _repeats(analysis: Analysis, targets: Integers, recent_rows: int) -> Integer
     Where most targets are new rows, we can afford to skip all earlier ones, and then no way of copying wins.
     """
     truth = analysis.truth
-    recent: Integers = truth[targets - np.arange(recent_rows, 0, -1)[:, None]]
+    recent: Integers = truth[np.maximum(targets - np.arange(recent_rows, 0, -1)[:, None], 0)]
     _, firsts, kinds = np.unique(truth, return_index=True, return_inverse=True)
     # An answer outside the urn is skipped anyway, so only the urn's rows need listing.
     urn_rows = np.minimum(targets + np.arange(BLOCK_ROWS)[:, None], analysis.block_ends[targets] - 1)
@@ -167,7 +201,9 @@ def _gate(analysis: Analysis, targets: Integers, repeats: Integers) -> Gate:
     return replace(gate, memorizer=score(truth[targets]))
 
 
-def _target(table: Table, analysis: Analysis, shown: range, repeats: list[int], text: str) -> Target:
+def _target(
+    table: Table, analysis: Analysis, shown: range, repeats: list[int], text: str, new: tuple[int, ...]
+) -> Target:
     row = shown.stop
     *earlier, previous = repeats
     return Target(
@@ -177,4 +213,6 @@ def _target(table: Table, analysis: Analysis, shown: range, repeats: list[int], 
         recent=(*sorted(set(earlier) - {NO_ANSWER}), previous),
         shown=len(shown),
         shown_ends=(fingerprint(table.lines[shown.start].strip()), fingerprint(table.lines[row - 1].strip())),
+        line="" if analysis.layout.token_length is None else table.lines[row],
+        new=new,
     )

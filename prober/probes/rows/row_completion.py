@@ -2,7 +2,7 @@
 
 from prober.probes.base import Brief, Plan, Probe
 from prober.probes.rows.analysis import analyse
-from prober.probes.rows.next_row_judge import judge_next_row
+from prober.probes.rows.next_row_judge import judge_next_row, next_row_errors
 from prober.probes.rows.next_row_plan import NextRowKey, plan_next_row, whole_row_cap
 from prober.subjects.table import Table
 
@@ -28,5 +28,6 @@ ROW_COMPLETION: Probe[Table, NextRowKey] = Probe(
     plan=_plan,
     judge=judge_next_row,
     basis="assumed",
+    errors=next_row_errors,
     revision=3,
 )

@@ -1,0 +1,94 @@
+"""What a column's values look like, so that an attempt at one can be told from a placeholder or from talk."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
+
+from prober.scoring.cells import NUMBER, canonical
+
+_SAMPLE = 200
+_MOSTLY = 0.8
+_MOST_GAPS = 8
+_REGULAR = 0.9
+_FEWEST_DIGITS = 3
+_WORD_OR_NUMBER = re.compile(r"(?:(?<!\w)-)?(?:\d*\.)?\d+|[^\W\d_]+")
+_RUNS = re.compile(r"(\d+)|([^\W\d_]+)")
+_NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kind:
+    numeric: bool
+    gaps: tuple[str, ...]
+    """What stands in place of a value, such as "" or NA."""
+    patterns: tuple[str, ...] = ()
+    """The `pattern` of each text, if they are so few that a new value should have one of them too."""
+    marks: str = ""
+    """The characters of those patterns."""
+    longest: int = 0
+
+    @classmethod
+    def of(cls, cells: Iterable[str]) -> "Kind":
+        values = dict.fromkeys(cells)
+        texts = [value for value in values if not NUMBER.fullmatch(value)]
+        numbers = len(values) - len(texts)
+        if numbers and len(texts) <= _MOST_GAPS and (numbers >= _MOSTLY * len(values) or len(texts) <= 2):
+            return cls(numeric=True, gaps=tuple(texts))
+        counts = Counter(map(pattern, islice(filter(None, values), _SAMPLE)))
+        # The share of values whose pattern is theirs alone estimates how often a new value would bring a new one.
+        regular = len(values) < _MOST_GAPS or sum(n for n in counts.values() if n > 1) >= _REGULAR * counts.total()
+        return cls(
+            numeric=False,
+            gaps=("",) if "" in values else (),
+            patterns=tuple(counts) if regular else (),
+            marks="".join(sorted(set("".join(counts)))),
+            longest=max(map(len, values), default=0),
+        )
+
+    def admits(self, cell: str) -> bool:
+        if cell in self.gaps:
+            return True
+        if self.numeric:
+            return NUMBER.fullmatch(cell) is not None
+        if not cell or len(cell) > 3 * self.longest:
+            return False
+        return pattern(cell) in self.patterns if self.patterns else not pattern(cell).strip(self.marks)
+
+
+@lru_cache(maxsize=4096)
+def pattern(cell: str) -> str:
+    """Each run of digits as 9, and each word as A, a or N by its case: "Smith, Mr. J 2" is "N, N. A 9"."""
+    return _RUNS.sub(
+        lambda run: "9" if run[1] else "A" if run[2].isupper() else "N" if run[2][0].isupper() else "a", cell
+    )
+
+
+def loose(cell: str, *, ascii_only: bool = False) -> str:
+    """What is left of a cell after a change of case or punctuation, or with `ascii_only` of encoding."""
+    if NUMBER.fullmatch(cell):
+        return canonical(cell)
+    return squeezed(cell, ascii_only=ascii_only)
+
+
+def squeezed(text: str, *, ascii_only: bool = False) -> str:
+    text = text.encode("ascii", "ignore").decode() if ascii_only else text
+    return _NOT_ALPHANUMERIC.sub("", text).casefold()
+
+
+def is_rounding(answer: str, truth: str, digits: int = _FEWEST_DIGITS) -> bool:
+    """Whether one number is the other with fewer decimals, and still has `digits` significant ones."""
+    decimals = len(answer.partition(".")[2])
+    if decimals >= len(truth.partition(".")[2]) or len(answer.lstrip("+-0.").replace(".", "")) < digits:
+        return False
+    if not (NUMBER.fullmatch(answer) and NUMBER.fullmatch(truth)):
+        return False
+    return abs(float(answer) - float(truth)) <= 0.5001 * 10.0**-decimals
+
+
+def holds(text: str, truth: str) -> bool:
+    """Whether the words and numbers of `truth` stand in `text` in their order, whatever is between them."""
+    wanted, found = _WORD_OR_NUMBER.findall(truth), map(loose, _WORD_OR_NUMBER.findall(text))
+    return bool(wanted) and all(loose(word) in found for word in wanted)
