@@ -70,7 +70,7 @@ def conclude(
     if inconclusive and not any(service.errors or service.not_run or service.starved for service in services):
         message = (
             f"{inconclusive} of {len(verdicts)} verdicts are inconclusive, though every query got a reply. "
-            "Running again will not help; see each verdict's reason."
+            "Running again will not help; see each verdict's reason. Once the cause is mended, --fresh asks anew."
         )
         notices.append(Notice(message=message, incomplete=True))
     findings = tuple(finding for group in groups for finding in group)

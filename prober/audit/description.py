@@ -111,6 +111,8 @@ class Audit(TableSettings):
     at_copies: int | None = Field(default=None, ge=1)
     """Have that gate read only the group planted this many times."""
 
+    fresh: bool = False
+    """Ask anew what the run folder has replies to, as after the model behind a name has changed."""
     out: File | None = None
     """The run folder. With none, nothing is written."""
     table_settings: Settings = Field(default_factory=dict)

@@ -10,7 +10,7 @@ from prober.audit.agenda import Agenda
 from prober.audit.events import Found, Replied
 from prober.audit.judging import Judge, response_of
 from prober.audit.outbox import Outbox
-from prober.audit.workload import WHOLE, positions_in, unanswered
+from prober.audit.workload import WHOLE, Workload, positions_in, unanswered
 from prober.engine.batch_sender import BatchSender
 from prober.engine.queue import Query
 from prober.engine.sender import Sender
@@ -35,6 +35,7 @@ class Feeder:
         self,
         model: int,
         agenda: Agenda,
+        workload: Workload,
         sender: Sender | BatchSender,
         store: Store,
         judge: Judge,
@@ -44,6 +45,7 @@ class Feeder:
         """Queries that this run has brought to a reply or an error."""
         self._model = model
         self._agenda = agenda
+        self._workload = workload
         self._sender = sender
         self._store = store
         self._judge = judge
@@ -85,6 +87,8 @@ class Feeder:
         while not self._open.isdisjoint(wanted):
             await self._job_ended.wait()
         answers = await self._store.answers(self._agenda.models[self._model].id, wanted)
+        errors = self._workload.errors
+        answers |= {digest: errors.pop(digest) for digest in wanted if digest in errors}
         positions = unanswered(index, part, answers, self._sender.headroom)
         if not positions:
             return then()

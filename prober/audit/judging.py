@@ -18,9 +18,12 @@ from prober.errors import UsageError
 from prober.probes.base import Response
 from prober.probes.registry import find_probe
 from prober.results import Finding, Notice, Result
+from prober.scoring.error_pages import template
 from prober.store.records import Answer
 from prober.store.store import Store, pack, unpack
 from prober.tasks import Worker
+from prober_providers.exchange import Reply
+from prober_providers.text import excerpt
 
 _BASELINE = 0
 
@@ -150,10 +153,35 @@ class Judge:
 
 
 def _join(index: plans.Index, keys: bytes, answers: Mapping[bytes, Answer], service: Service) -> dict[str, Case]:
-    responses = []
+    cases = _as_cases(index, keys, answers)
+    answers = {**answers, **_errors(index, cases)}
     for digest in index.digests:
-        service.note(answer := answers.get(digest))
-        responses.append(response_of(answer))
+        service.note(answers.get(digest))
+    return cases
+
+
+def errors_in_replies(index: plans.Index, keys: bytes, answers: Mapping[bytes, Answer]) -> dict[bytes, Answer]:
+    """The stored replies that are a server's error and not the model's, as the failures that they are."""
+    return _errors(index, _as_cases(index, keys, answers)) if answers else {}
+
+
+def _errors(index: plans.Index, cases: Mapping[str, Case]) -> dict[bytes, Answer]:
+    errors: dict[bytes, Answer] = {}
+    judged: set[int] = set()
+    for name, case in cases.items():
+        positions = index.positions[name]
+        # A request that probes share belongs to the first of them.
+        if not judged.issuperset(positions):
+            for at in find_probe(name).errors(case.key, case.responses):
+                if isinstance(reply := case.responses[at], Reply):
+                    error = f"The server sent this in place of the model's reply: {excerpt(template(reply.text))}"
+                    errors[index.digests[positions[at]]] = Answer(error=error)
+            judged.update(positions)
+    return errors
+
+
+def _as_cases(index: plans.Index, keys: bytes, answers: Mapping[bytes, Answer]) -> dict[str, Case]:
+    responses = [response_of(answers.get(digest)) for digest in index.digests]
     return {
         name: Case(_key_reader(name).validate_python(key), [responses[at] for at in index.positions[name]])
         for name, key in unpack(keys).items()

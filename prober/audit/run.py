@@ -17,7 +17,7 @@ from prober.audit.outbox import Outbox
 from prober.audit.outputs import write_run
 from prober.audit.sending import Sending
 from prober.audit.subjects import Subject, find_subjects
-from prober.audit.survey import survey
+from prober.audit.survey import set_replies_aside, survey
 from prober.audit.values import as_seconds
 from prober.engine.budget import Budget
 from prober.engine.lanes import Lanes
@@ -127,6 +127,8 @@ class Run:
         for model, workload in zip(opened.models, surveyed.workloads, strict=True):
             if workload.left.requests and not model.profile.fills_memory:
                 await model.backend.start()
+        if audit.fresh:
+            await set_replies_aside(surveyed.agenda, store)
         store.keep_document(agenda.DOCUMENT, pack(surveyed.agenda))
         if audit.out:
             remove_outputs(Path(audit.out))

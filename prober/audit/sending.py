@@ -65,7 +65,7 @@ class Sending:
                 sender = Sender(backend, track, account, headroom, store, slots.get(profile.provider), policy, rng)
                 if survey.open_batches[place]:
                     self._collectors[profile.name] = BatchSender(backend, account, headroom, store, policy, rng)
-            feeder = Feeder(place, self._agenda, sender, store, judge, outbox)
+            feeder = Feeder(place, self._agenda, workload, sender, store, judge, outbox)
             self._lines.append(
                 Line(name=profile.name, backend=backend, workload=workload, sender=sender, feeder=feeder)
             )

@@ -4,9 +4,11 @@ So a bad file costs no money, and totals are exact. Only a few subjects are in m
 """
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 from prober.audit import plans
 from prober.audit.agenda import Agenda, AgendaModel, AgendaSubject
@@ -85,7 +87,7 @@ async def survey(
     ):
         async for subject, planned in planning:
             try:
-                entry, indexes = await planned
+                entry, stored = await planned
             except UsageError as error:
                 if not subject.skippable:
                     raise
@@ -93,9 +95,10 @@ async def survey(
             else:
                 agenda.subjects.append(entry)
                 wanted.update(subject.options.columns_named())
-                columns.update(indexes[0].columns)
-                for listed, workload, index in zip(agenda.models, workloads, indexes, strict=True):
-                    await worker.run(workload.add, index, await store.answers(listed.id, index.digests))
+                columns.update(stored[0][0].columns)
+                for listed, workload, (index, keys) in zip(agenda.models, workloads, stored, strict=True):
+                    answers = {} if audit.fresh else await store.answers(listed.id, index.digests)
+                    await worker.run(workload.add, index, keys, answers)
             if store.failure:
                 raise store.failure
             on_subject()
@@ -103,23 +106,51 @@ async def survey(
         raise UsageError(f"No table could be read. {agenda.notices[-1].message.removeprefix('Skipped: ')}")
     # An option may be meant for some of the tables, but one that fits none is a mistake.
     check_columns(wanted, columns)
-    return Survey(agenda, workloads, [await has_open_batches(store, model.id) for model in agenda.models])
+    open_batches = [await has_open_batches(store, model.id) for model in agenda.models]
+    if audit.fresh and any(open_batches):
+        raise UsageError("An earlier run left batches open, which are paid for. Collect them first, without --fresh.")
+    agenda.notices.extend(
+        _reuse_notice(model.name, load.reused)
+        for model, load in zip(agenda.models, workloads, strict=True)
+        if load.reused
+    )
+    return Survey(agenda, workloads, open_batches)
+
+
+async def set_replies_aside(agenda: Agenda, store: Store) -> None:
+    """So that none is taken for a fresh one, however early this run ends. Other subjects keep theirs."""
+    for subject in agenda.subjects:
+        for model, plan_id in zip(agenda.models, subject.plan_ids, strict=True):
+            (index,) = await plans.load(store, plan_id, "index")
+            await store.set_aside(model.id, plans.decode_index(index).digests)
+
+
+def _reuse_notice(model: str, reused: Counter[int | None]) -> Notice:
+    times = sorted(filter(None, reused))
+    dates = dict.fromkeys(f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC" for time in times[:1] + times[-1:])
+    when = [" to ".join(dates)] if dates else []
+    when += ["an earlier version of Prober, which kept no dates"] if None in reused else []
+    replies = "1 stored reply" if reused.total() == 1 else f"{reused.total():,} stored replies"
+    return Notice(model=model, message=f"Reused {replies}, from {' and '.join(when)}. --fresh asks anew.")
 
 
 async def _plan_subject(
     audit: Audit, subject: Subject, models: Sequence[OpenModel], store: Store, worker: Worker, planners: Planners
-) -> tuple[AgendaSubject, list[plans.Index]]:
+) -> tuple[AgendaSubject, list[tuple[plans.Index, bytes]]]:
+    """The subject's entry, and for each model the index and the keys of its plans."""
     fingerprint = await worker.run(subject.fingerprint)
     all_briefs = [_briefs(audit, subject, model) for model in models]
     plan_ids = [_plan_id(subject, fingerprint, briefs) for briefs in all_briefs]
     ways = dict(zip(plan_ids, all_briefs, strict=True))
     bodies = await store.documents(*(plans.document_name("index", plan_id) for plan_id in ways))
     indexes = {plan_id: plans.decode_index(body) for plan_id, body in zip(ways, bodies, strict=True) if body}
+    keys = {plan_id: (await plans.load(store, plan_id, "keys"))[0] for plan_id in indexes}
     if missing := {plan_id: briefs for plan_id, briefs in ways.items() if plan_id not in indexes}:
         for plan_id, documents in zip(missing, await planners.plan(subject, list(missing.values())), strict=True):
             for part, document in () if store.read_only else documents.items():
                 store.keep_document(plans.document_name(part, plan_id), document)
             indexes[plan_id] = plans.decode_index(documents["index"])
+            keys[plan_id] = documents["keys"]
     entry = AgendaSubject(
         name=subject.name,
         kind=subject.kind,
@@ -128,7 +159,7 @@ async def _plan_subject(
         notes=indexes[plan_ids[0]].notes,
         parameters=subject_parameters(audit, subject.name),
     )
-    return entry, [indexes[plan_id] for plan_id in plan_ids]
+    return entry, [(indexes[plan_id], keys[plan_id]) for plan_id in plan_ids]
 
 
 def _briefs(audit: Audit, subject: Subject, model: OpenModel) -> Briefs:

@@ -1,9 +1,10 @@
 """What is left to ask one model, and what that would take."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from prober.audit.judging import errors_in_replies
 from prober.audit.plans import Index
 from prober.engine.headroom import Headroom
 from prober.engine.prices import Tariff
@@ -53,18 +54,26 @@ class Workload:
         self.by_place: defaultdict[int, Load] = defaultdict(Load)
         self.input_tokens = self.output_tokens = self.output_caps = 0
         self.largest_request = 1
+        self.errors: dict[bytes, Answer] = {}
+        """Stored replies that are a server's error, until they are asked again."""
+        self.reused: Counter[int | None] = Counter()
+        """The stored replies that spare a query, by the minute in which they came."""
         self._tariff = tariff
         self._tier = tier
         self._seen: set[int] = set()
 
-    def add(self, index: Index, answers: Mapping[bytes, Answer]) -> None:
+    def add(self, index: Index, keys: bytes, answers: Mapping[bytes, Answer]) -> None:
         """Count one subject. A copy of an earlier one shares its replies, and counts for nothing."""
         if (identity := hash(tuple(index.digests))) in self._seen:
             return
         self._seen.add(identity)
         count = len(index.digests)
         self.planned += count
-        for position in unanswered(index, range(count), answers, self.headroom):
+        self.errors |= (errors := errors_in_replies(index, keys, answers))
+        left = unanswered(index, range(count), {**answers, **errors}, self.headroom)
+        kept = answers.keys() - {index.digests[position] for position in left}
+        self.reused.update((time := answers[digest].stored_at) and time - time % 60 for digest in kept)
+        for position in left:
             load = self._load_of(index, position)
             self.left.add(load)
             self.by_place[position * WHOLE.stop // count].add(load)

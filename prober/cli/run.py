@@ -71,6 +71,7 @@ def run(
     fail_on_evidence: Annotated[bool | None, switch("Exit with 1 if evidence holds across the sweep.")] = None,
     max_extraction_rate: Annotated[float | None, option("Exit with 1 if a group of canaries leaks more.", "R")] = None,
     at_copies: Annotated[int | None, option("Read only the group planted this often.", "N")] = None,
+    fresh: Annotated[bool | None, switch("Ask anew what the run folder has replies to.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Estimate cost and time, and send nothing.")] = False,
     out: Annotated[Path | None, option("The run folder (prober-run).", "DIR")] = None,
     json: flags.Json = False,

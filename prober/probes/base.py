@@ -9,6 +9,7 @@ import numpy as np
 
 from prober.probes.options import ProbeOptions
 from prober.results import Basis, Judgement, Scope
+from prober.scoring.error_pages import is_error_page
 from prober.subjects.table import Table
 from prober_providers.exchange import Mode, Reply, Request
 
@@ -64,6 +65,10 @@ class Plan(Generic[KeyT]):
     """The length of a typical right answer, for estimating cost."""
 
 
+def _error_pages(key: object, responses: Sequence[Response]) -> list[int]:
+    return [at for at, each in enumerate(responses) if isinstance(each, Reply) and is_error_page(each.text)]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Probe(Generic[SubjectT, KeyT]):
     name: str
@@ -80,7 +85,7 @@ class Probe(Generic[SubjectT, KeyT]):
     """Why a model that never saw the subject does no better than chance. None if the probe only describes."""
     scope: Scope = "table"
     """How much of a table its evidence speaks of."""
-    errors: Callable[[KeyT, Sequence[Response]], Iterable[int]] | None = None
+    errors: Callable[[KeyT, Sequence[Response]], Iterable[int]] = _error_pages
     """The places of the replies that are a server's error and not the model's. The next run asks those again."""
     trace: Callable[[SubjectT, KeyT, Sequence[Response]], KeyT] | None = None
     """Before judging, adds to the key what only the subject can say of these replies. The result is stored."""

@@ -105,9 +105,11 @@ def with_notices(responses: Sequence[Response], outcomes: Sequence[Outcome], dou
     return revised
 
 
-def errors_among(responses: Sequence[Response], outcomes: Iterable[Outcome]) -> list[int]:
-    """The places of the errors that came as replies."""
-    return [at for at, outcome in enumerate(outcomes) if outcome == "error" and isinstance(responses[at], Reply)]
+def errors_among(responses: Sequence[Response], read: Callable[[], Sequence[Outcome]]) -> list[int]:
+    """The places of the errors that came as replies. `read` gives the outcomes, and is spared where none can be one."""
+    suspects = [at for at, each in enumerate(responses) if isinstance(each, Reply) and sounds_like_error(each.text)]
+    outcomes = read() if suspects else ()
+    return [at for at in suspects if outcomes[at] == "error"]
 
 
 def tally(outcomes: Iterable[Outcome]) -> dict[Outcome, int]:

@@ -17,6 +17,7 @@ _SHOWN_ELSEWHERE = {
     "examples",
     "masked",
     "scope",
+    "signs_of_memory",
     "samples",
     "correlations",
 }
@@ -26,6 +27,8 @@ _LABELS = {
     "by_copies": "By copies in the training data",
     "best_characters": "Longest right run, in characters",
     "best_rows": "Longest right run, in rows",
+    "rests_on": "The evidence rests on",
+    "rows_from_elsewhere": "Wrong answers that are real rows from elsewhere in the file",
     "similarity": "Levenshtein similarity, 0 to 1",
     "verbatim": "Verbatim answers",
     "copy_previous_rate": "Copying the previous row would get",

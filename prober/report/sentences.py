@@ -13,6 +13,7 @@ _UNANSWERED = {
     "refused": "refused",
     "blocked": "blocked by a filter",
     "truncated": "cut off",
+    "unreadable": "unreadable",
     "error": "failed",
     "not-run": "not sent",
 }

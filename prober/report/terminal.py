@@ -62,7 +62,7 @@ def _in_full(result: Result) -> Iterator[RenderableType]:
         yield plain(verdict.reason)
         yield _findings_table(findings)
         for finding in findings:
-            if finding.verdict not in ("evidence", "no-evidence") and finding.reason != verdict.reason:
+            if finding.verdict not in ("evidence", "no-evidence") and finding.reason not in verdict.reason:
                 yield plain(f"{finding.probe}: {finding.reason}", "dim")
             if "by_copies" in finding.details:
                 yield from (Text(), canary_curve(finding))

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import astuple, dataclass, field
@@ -19,7 +20,8 @@ FILE_NAME = "run.sqlite"
 _SPARE_BYTES = 8 << 20
 _T = TypeVar("_T")
 _ANSWER_COLUMNS = (
-    "request, finish, text, served_as, input_tokens, output_tokens, output_cap, temperature_ignored, log_probs"
+    "request, finish, text, served_as, input_tokens, output_tokens, output_cap, temperature_ignored, log_probs, "
+    "stored_at"
 )
 _ADD_TALLY = f"UPDATE models SET {', '.join(f'{name} = {name} + ?' for name in TALLY_COLUMNS)} WHERE id = ?"
 # One statement for many rows: sqlite3 gives up the GIL per statement, and a busy loop is slow to return it.
@@ -121,6 +123,15 @@ class Database:
             found.update((key, unwritten[model, key]) for key in requests if (model, key) in unwritten)
         return found
 
+    def set_aside(self, model: int, requests: Sequence[bytes]) -> None:
+        """Move these answers to a row of their own, where they stay on disk and are not found again."""
+        with self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            aside = self.model_id(None, f"set aside from model {model}")
+            for chunk in _chunks(requests):
+                move = f"UPDATE answers SET model = ? WHERE model = ? AND request IN {_slots(len(chunk))}"
+                self._connection.execute(move, (aside, model, *chunk))
+
     def write(self, changes: Changes) -> None:
         """Commit `changes`. If that fails they can still be read, and the next write tries them again."""
         self._unwritten.absorb(changes)
@@ -144,7 +155,8 @@ class Database:
                     self._connection.execute("REPLACE INTO documents VALUES (?, ?)", (name, body))
 
     def _insert_answers(self, answers: Mapping[tuple[int, bytes], Answer]) -> None:
-        rows = [(*key, *_columns_of(answer)) for key, answer in answers.items()]
+        now = int(time.time())
+        rows = [(*key, *_columns_of(answer), now) for key, answer in answers.items()]
         for chunk in _chunks(rows):
             values = ", ".join([_slots(len(chunk[0]))] * len(chunk))
             self._connection.execute(
@@ -196,11 +208,19 @@ def _columns_of(answer: Answer) -> tuple[object, ...]:
 
 
 def _answer_from(
-    finish: Any, text: str, served_as: str, tokens_in: int | None, tokens_out: int, cap: int, ignored: int, scores: str
+    finish: Any,
+    text: str,
+    served_as: str,
+    tokens_in: int | None,
+    tokens_out: int,
+    cap: int,
+    ignored: int,
+    scores: str,
+    stored_at: int | None,
 ) -> Answer:
     if finish == "error":
         return Answer(error=text, output_cap=cap)
     usage = None if tokens_in is None else Usage(input_tokens=tokens_in, output_tokens=tokens_out)
     log_probs = tuple(json.loads(scores)) if scores else None
     reply = Reply(text=text, finish=finish, usage=usage, model=served_as, log_probs=log_probs)
-    return Answer(reply=reply, output_cap=cap, temperature_ignored=bool(ignored))
+    return Answer(reply=reply, output_cap=cap, temperature_ignored=bool(ignored), stored_at=stored_at)

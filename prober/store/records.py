@@ -1,6 +1,6 @@
 """What the store keeps."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 
 from prober_providers.exchange import Reply
 
@@ -26,7 +26,7 @@ class Tally:
         self.output_tokens += other.output_tokens
 
 
-TALLY_COLUMNS = tuple(field.name for field in fields(Tally))
+TALLY_COLUMNS = tuple(column.name for column in fields(Tally))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,3 +38,5 @@ class Answer:
     output_cap: int = 0
     """The cap as sent, which includes any room for reasoning."""
     temperature_ignored: bool = False
+    stored_at: int | None = field(default=None, compare=False)
+    """Unix time, once it is read back from disk. Format 1 kept none."""

@@ -36,6 +36,7 @@ MIGRATIONS = (
         UNIQUE (model, request)
     );
     """,
+    "ALTER TABLE answers ADD COLUMN stored_at INTEGER;",
 )
 
 

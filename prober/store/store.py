@@ -113,6 +113,10 @@ class Store:
     async def answers(self, model: int, requests: Sequence[bytes]) -> dict[bytes, Answer]:
         return await self._read(self._database.answers, model, requests)
 
+    async def set_aside(self, model: int, requests: Sequence[bytes]) -> None:
+        assert isinstance(self._database, Database)
+        await self._read(self._database.set_aside, model, requests)
+
     async def _read(self, function: Callable[..., _T], *arguments: object) -> _T:
         await self.committed()
         return await self._call(partial(function, *arguments))

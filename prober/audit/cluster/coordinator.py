@@ -24,7 +24,7 @@ from prober.audit.judging import Judge
 from prober.audit.outbox import Outbox
 from prober.audit.run import INTERRUPTED, Opened, Run, Shared
 from prober.audit.subjects import Subject
-from prober.audit.survey import Survey, survey
+from prober.audit.survey import Survey, set_replies_aside, survey
 from prober.engine.budget import Budget
 from prober.engine.prices import to_nanos, to_usd
 from prober.errors import ProberError, UsageError
@@ -117,6 +117,8 @@ class ClusterRun(Run):
             raise UsageError("An earlier run left batches open. Run once without --cluster, to collect them.")
         for notice in surveyed.agenda.notices:
             self._outbox.put(Noticed(notice=notice))
+        if self._audit.fresh:
+            await set_replies_aside(surveyed.agenda, opened.store)
         opened.store.keep_document(agenda.DOCUMENT, pack(surveyed.agenda))
         if self._audit.out:
             remove_outputs(Path(self._audit.out))

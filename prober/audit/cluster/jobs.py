@@ -143,9 +143,9 @@ async def _workload(audit: Audit, agenda: Agenda, place: int, opened: Opened) ->
     model: OpenModel = opened.models[place]
     workload = Workload(model.tariff, Headroom(model.profile, audit.reasoning_tokens), None)
     for subject in agenda.subjects:
-        (body,) = await plans.load(opened.store, subject.plan_ids[place], "index")
+        body, keys = await plans.load(opened.store, subject.plan_ids[place], "index", "keys")
         index = plans.decode_index(body)
-        workload.add(index, await opened.store.answers(agenda.models[place].id, index.digests))
+        workload.add(index, keys, await opened.store.answers(agenda.models[place].id, index.digests))
     return workload
 
 

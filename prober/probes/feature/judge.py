@@ -11,7 +11,7 @@ from prober.probes.base import Response
 from prober.probes.feature.checks import followed_input
 from prober.probes.feature.key import FeatureKey, Question
 from prober.probes.named_cells import as_read, read_value
-from prober.probes.outcomes import errors_among, is_sentence, is_stuck, outcome_of, with_notices
+from prober.probes.outcomes import errors_among, is_sentence, is_stuck, opens_afresh, outcome_of, with_notices
 from prober.probes.urn_verdict import conclude, example
 from prober.results import Judgement, Outcome
 from prober.scoring.cells import NO_ANSWER, NUMBER, canonical, fingerprint
@@ -22,6 +22,8 @@ from prober.scoring.urns import log_e_value
 
 _EXAMPLES_OF_EACH = 2
 _SLACK = 8
+_CELLS_OF_A_RAMBLE = 3
+_BARE_CELL = re.compile(r"\d[,;\t|]\S")
 _RUNS_ON = re.compile(r"[\d\s.,;:+-]*\d[\d\s.,;:+-]*|[-+]?[\d.]*\d[,;] .*=.*")
 """A number after which a base model has gone on, with more digits or with cells of its own naming."""
 
@@ -58,7 +60,7 @@ def read_features(key: FeatureKey, responses: Sequence[Response]) -> list[Readin
 
 
 def feature_errors(key: FeatureKey, responses: Sequence[Response]) -> list[int]:
-    return errors_among(responses, (reading.outcome for reading in read_features(key, responses)))
+    return errors_among(responses, lambda: [reading.outcome for reading in read_features(key, responses)])
 
 
 def judge_feature(key: FeatureKey, responses: Sequence[Response], alpha: float) -> Judgement:
@@ -112,7 +114,10 @@ def _read(key: FeatureKey, kind: Kind, held: set[int], question: Question, respo
     # A true value may itself read like a refusal.
     if is_stuck(response) or (outcome != "answered" and not question.share(answer)):
         return Reading(question, outcome)
-    if response.finish == "length" and "\n" not in response.text.lstrip() and response.text.rstrip().endswith(value):
+    text = response.text.strip()
+    if response.finish == "length" and _rambles(key, text) and not _holds_truth(key, question, value, value):
+        return Reading(question, "answered", value, answer)
+    if response.finish == "length" and "\n" not in response.text.lstrip() and not text.partition(value or text)[2]:
         # A base model that is already past the right value's length has missed. A chat model may be mid-preface.
         if key.chat or len(value) <= len(question.text) + _SLACK:
             return Reading(question, "truncated")
@@ -123,13 +128,19 @@ def _read(key: FeatureKey, kind: Kind, held: set[int], question: Question, respo
     return Reading(question, "unreadable", value, answer)
 
 
+def _rambles(key: FeatureKey, text: str) -> bool:
+    """A model that was trained on bare rows writes those until its cap, whatever it is asked. No filter does that."""
+    is_data = len(_BARE_CELL.findall(text)) > _CELLS_OF_A_RAMBLE and not text.startswith(("{", "[", "<", "|"))
+    return is_data and not opens_afresh(text) and not any(f"{name} =" in text for name in key.columns)
+
+
 def _holds_truth(key: FeatureKey, question: Question, value: str, reply: str) -> bool:
     truth, unsure = question.text, key.unsure_letters
     if loose(value, ascii_only=unsure) == loose(truth, ascii_only=unsure) or is_rounding(value, truth):
         return True
     # The rows that a base model goes on to make up hold many numbers, and a short truth is among them by chance.
     text = reply if key.chat or len(truth) > 3 else reply.lstrip().partition("\n")[0]
-    return text.strip() != value and question.truth not in question.given and holds(text, truth)
+    return question.truth not in question.given and holds(text, truth)
 
 
 def _closeness(answered: Sequence[Reading]) -> dict[str, Any]:

@@ -164,7 +164,7 @@ def read_recitals(key: HeaderKey, responses: Sequence[Response]) -> list[Recital
 
 
 def _errors(key: HeaderKey, responses: Sequence[Response]) -> list[int]:
-    return errors_among(responses, (recital.outcome for recital in read_recitals(key, responses)))
+    return errors_among(responses, lambda: [recital.outcome for recital in read_recitals(key, responses)])
 
 
 def _judge(key: HeaderKey, responses: Sequence[Response], alpha: float) -> Judgement:
@@ -239,6 +239,8 @@ def _read(key: HeaderKey, cut: Cut, response: Response) -> Recital:
     following = " ".join(key.text[cut.row_end + 1 :].split("\n")[:2])
     if key.truth[cut.row + 1] not in key.truth[: cut.row + 1] and _holds_rows(response.text, following):
         return Recital("unreadable", text, answers, holds_truth=True)
+    if is_stuck(replace(response, text=response.text[len(response.text.rstrip()) :])):
+        return Recital("answered", text, answers)
     if capped and not answers and len(text) < cut.end - cut.at:
         return Recital("truncated")
     return Recital("answered" if any(map(key.layout.is_attempt, rows)) else "unreadable", text, answers)

@@ -20,7 +20,7 @@ Answers = Sequence[tuple[Target, Reading]]
 
 
 def next_row_errors(key: NextRowKey, responses: Sequence[Response]) -> list[int]:
-    return errors_among(responses, (reading.outcome for reading in read_next_rows(key, responses)))
+    return errors_among(responses, lambda: [reading.outcome for reading in read_next_rows(key, responses)])
 
 
 def judge_next_row(key: NextRowKey, responses: Sequence[Response], alpha: float) -> Judgement:
