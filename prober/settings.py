@@ -8,18 +8,17 @@ from typing import Any
 from pydantic import ValidationError
 
 from prober.errors import UsageError, unknown_name
+from prober_providers.local.text_file import NotText, Unreadable, read_unicode
 
 
 def read_text(path: Path) -> str:
     """A settings file, as any common editor saves it."""
     try:
-        raw = path.read_bytes()
-        encoding = "utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-        return raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        return read_unicode(path).replace("\r\n", "\n").replace("\r", "\n")
+    except NotText:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except Unreadable as error:
+        raise error.about(str(path)) from None
 
 
 def read_toml(path: Path) -> dict[str, Any]:

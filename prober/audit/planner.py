@@ -20,6 +20,7 @@ from prober.errors import UsageError
 from prober.probes.base import Brief
 from prober.probes.registry import find_probe
 from prober.report.text import counted
+from prober.subjects.corpus import Corpus
 from prober.subjects.table import Table
 from prober.tasks import Worker, uninterrupted
 
@@ -119,7 +120,13 @@ def _make_plans(read: Callable[[], Any], ways: Sequence[Briefs]) -> list[Documen
     content = read()
     columns, notes = getattr(content, "columns", ()), _how_read(content)
     made = ({name: find_probe(name).plan(content, brief) for name, brief in briefs} for briefs in ways)
-    return [plans.encode_plans(each, columns, notes) for each in made]
+    return [plans.encode_plans(each, columns, notes, _guesses(content)) for each in made]
+
+
+def _guesses(content: object) -> dict[str, str]:
+    if isinstance(content, Table) and content.guessed_encoding:
+        return {"": content.guessed_encoding}
+    return content.guesses if isinstance(content, Corpus) else {}
 
 
 def _how_read(content: object) -> list[str]:

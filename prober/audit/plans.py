@@ -5,7 +5,7 @@ They are three documents because counting what is left needs only the first, and
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 import orjson
@@ -18,7 +18,7 @@ from prober_providers.exchange import Message, Request, prompt_bytes
 
 Part = Literal["index", "prompts", "keys"]
 _DIGEST_BYTES = 16
-_PARAMETERS = [field for field in fields(Request) if field.name not in ("messages", "prompt")]
+_PARAMETERS = [each for each in fields(Request) if each.name not in ("messages", "prompt")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +35,8 @@ class Index:
     columns: list[str]
     notes: list[str]
     """How the subject was read."""
+    guesses: dict[str, str] = field(default_factory=dict)
+    """The encodings that were guessed, by the file's path within the subject: "" if that is one file."""
 
 
 class _Turns:
@@ -48,8 +50,8 @@ class _Turns:
 
     def encode(self, request: Request) -> tuple[bytes, dict[str, Any]]:
         """The request's digest, and its stored form. Defaults are left out, so that a new field changes neither."""
-        values = ((field, getattr(request, field.name)) for field in _PARAMETERS)
-        stored = {field.name: value for field, value in values if value != field.default}
+        values = ((each, getattr(request, each.name)) for each in _PARAMETERS)
+        stored = {each.name: value for each, value in values if value != each.default}
         if "temperature" in stored:
             stored["temperature"] = float(request.temperature)
         if request.messages is None:
@@ -72,7 +74,12 @@ def document_name(part: Part, plan_id: str) -> str:
     return f"{part}/{plan_id}"
 
 
-def encode_plans(plans: Mapping[str, Plan[Any]], columns: Sequence[str], notes: Sequence[str]) -> dict[Part, bytes]:
+def encode_plans(
+    plans: Mapping[str, Plan[Any]],
+    columns: Sequence[str],
+    notes: Sequence[str],
+    guesses: Mapping[str, str] | None = None,
+) -> dict[Part, bytes]:
     turns = _Turns()
     distinct: dict[bytes, int] = {}
     kept: list[tuple[Request, dict[str, Any], int]] = []
@@ -93,6 +100,7 @@ def encode_plans(plans: Mapping[str, Plan[Any]], columns: Sequence[str], notes: 
         "positions": positions,
         "columns": list(columns),
         "notes": list(notes),
+        "guesses": dict(guesses or {}),
     }
     return {
         "prompts": pack({"turns": list(turns.numbers), "requests": [stored for _, stored, _ in kept]}),

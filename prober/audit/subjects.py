@@ -1,12 +1,13 @@
 """The subjects that an audit names, found but not yet read."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
 from prober.audit.description import Audit, settings_for_table
+from prober.defences.planting.survivors import lacks_planting
 from prober.errors import UsageError, unknown_name
 from prober.probes.base import Brief, SubjectKind
 from prober.probes.options import ProbeOptions
@@ -49,7 +50,7 @@ def find_subjects(audit: Audit) -> list[Subject]:
     if audit.canaries and manifest:
         subjects.append(_canaries(audit, Path(audit.canaries), manifest, {subject.name for subject in subjects}))
     if audit.corpus or ("extraction" not in audit.probes and any(probe.subject_kind == "corpus" for probe in named)):
-        subjects.append(_corpus(audit, manifest, {subject.name for subject in subjects}))
+        subjects.append(_corpus(audit, manifest, subjects))
     if not subjects:
         raise UsageError(f"There is nothing to audit. Give {' or '.join(_HOW_TO_NAME.values())}.")
     for probe in named:
@@ -58,6 +59,12 @@ def find_subjects(audit: Audit) -> list[Subject]:
     names = {subject.name for subject in subjects}
     for name in audit.table_settings.keys() - names:
         raise UsageError(f"table_settings is for a table that is not audited. {unknown_name('table', name, names)}")
+    if manifest and audit.corpus and lacks_planting(subjects[-1].read(), manifest):
+        raise UsageError(
+            f"None of the canaries that {audit.canaries} lists as planted is in {audit.corpus}: the manifest is from "
+            "another planting, or the corpus from before it. Give --corpus the file that `prober plant` wrote with "
+            "this manifest, or run --canaries and --corpus apart."
+        )
     return subjects
 
 
@@ -114,20 +121,32 @@ def _canaries(audit: Audit, path: Path, manifest: Manifest, taken: Set[str]) -> 
     )
 
 
-def _corpus(audit: Audit, manifest: Manifest | None, taken: Set[str]) -> Subject:
+def _corpus(audit: Audit, manifest: Manifest | None, others: Sequence[Subject]) -> Subject:
     """With no corpus, the probes that need none still ask what the model gives up unprompted."""
     path = Path(audit.corpus) if audit.corpus else None
     name = path.resolve().name if path else "(no corpus)"
     secrets = [canary.secret for canary in manifest.canaries] if manifest else []
+    options, reading = settings_for_table(audit, name)
+    taken = {other.name for other in others}
+    beside_tables = any(other.kind == "table" for other in others)
     return Subject(
         name=name if name not in taken else f"{name} (corpus)",
         kind="corpus",
         probes=probes_for("corpus", audit.probes),
-        options=settings_for_table(audit, name)[0],
+        options=options,
         fingerprint=partial(corpus_fingerprint, path),
-        read=partial(open_corpus, path, text_field=audit.text_field, secrets=secrets),
+        read=partial(
+            open_corpus,
+            path,
+            text_field=audit.text_field,
+            secrets=secrets,
+            encoding=reading.encoding,
+            beside_tables=beside_tables,
+        ),
         size=lambda: _bytes_in(corpus_files(path) if path else []),
-        read_as=ascii((name, audit.text_field, manifest and manifest.digest)),
+        read_as=ascii(
+            (name, audit.text_field, manifest and manifest.digest, reading.encoding, reading.encoding and beside_tables)
+        ),
     )
 
 

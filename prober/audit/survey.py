@@ -23,11 +23,14 @@ from prober.errors import UsageError
 from prober.probes.base import Brief
 from prober.results import Notice
 from prober.store.store import Store
+from prober.subjects.guesses import describe_guesses
 from prober.tasks import Worker, ahead
 from prober.version import VERSION
 
 _ROOM_FOR_ANY_REQUEST = 32_000
 _PLANNED_AHEAD = 32
+_READER_REVISION = 1
+"""Raise it when the same file may be read as other text, so that no stored plan stands in for the new reading."""
 _TOKEN_LIMITS = ("tokens_per_minute", "input_tokens_per_minute")
 
 
@@ -75,6 +78,7 @@ async def survey(
         workloads.append(Workload(model.tariff, headroom, BATCH if audit.batch else None))
     wanted: set[str] = set()
     columns: set[str] = set()
+    guesses: dict[str, str] = {}
     async with (
         aclosing(Planners(len(subjects))) as planners,
         aclosing(
@@ -94,6 +98,7 @@ async def survey(
                 agenda.subjects.append(entry)
                 wanted.update(subject.options.columns_named())
                 columns.update(indexes[0].columns)
+                guesses |= {f"{subject.name}/{file}".rstrip("/"): each for file, each in indexes[0].guesses.items()}
                 for listed, workload, index in zip(agenda.models, workloads, indexes, strict=True):
                     await worker.run(workload.add, index, await store.answers(listed.id, index.digests))
             if store.failure:
@@ -101,6 +106,7 @@ async def survey(
             on_subject()
     if not agenda.subjects:
         raise UsageError(f"No table could be read. {agenda.notices[-1].message.removeprefix('Skipped: ')}")
+    agenda.notices.extend(Notice(message=message) for message in describe_guesses(guesses))
     # An option may be meant for some of the tables, but one that fits none is a mistake.
     check_columns(wanted, columns)
     return Survey(agenda, workloads, [await has_open_batches(store, model.id) for model in agenda.models])
@@ -165,4 +171,5 @@ def _token_limit(audit: Audit, model: OpenModel) -> str | None:
 
 def _plan_id(subject: Subject, fingerprint: str, briefs: Briefs) -> str:
     probes = [(probe.name, probe.revision) for probe in subject.probes]
-    return hashlib.sha256(ascii((VERSION, fingerprint, subject.read_as, probes, briefs)).encode()).hexdigest()[:32]
+    inputs = (VERSION, _READER_REVISION, fingerprint, subject.read_as, probes, briefs)
+    return hashlib.sha256(ascii(inputs).encode()).hexdigest()[:32]

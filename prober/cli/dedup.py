@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from prober.cli.scan import ManifestPath, Patterns, Region, build_finder
+from prober.cli import flags
+from prober.cli.scan import ManifestPath, Patterns, Region, build_finder, show_guesses
 from prober.report.text import printable
 
 if TYPE_CHECKING:
@@ -33,15 +34,27 @@ def dedup(
     region: Region = "US",
     show_pii: Annotated[bool, typer.Option("--show-pii", help="Do not mask PII in the report.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    encoding: flags.Encoding = None,
 ) -> None:
     """Remove duplicate documents from a corpus. It also lists the passages and PII that are repeated most."""
     from prober import defences
     from prober.cli.screen import Screen, print_json
+    from prober.subjects.documents import corpus_files
+    from prober.subjects.guesses import guesses_for
 
     finder = build_finder(pattern, manifest, region)
     report = defences.dedup(
-        corpus, out=out, threshold=threshold, text_field=text_field, unit=unit, show_pii=show_pii, finder=finder
+        corpus,
+        out=out,
+        threshold=threshold,
+        text_field=text_field,
+        unit=unit,
+        show_pii=show_pii,
+        finder=finder,
+        encoding=encoding,
     )
+    if encoding is None:
+        show_guesses(guesses_for(corpus_files(corpus)))
     if as_json:
         print_json(json.dumps(asdict(report), indent=2))
     else:

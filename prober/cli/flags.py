@@ -20,7 +20,7 @@ def given(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 Header = Annotated[bool | None, switch("Whether tables start with column names.")]
 Separator = Annotated[str | None, option("The tables' separator, if it is guessed wrongly.", "CHAR")]
-Encoding = Annotated[str | None, option("The tables' encoding, if it is guessed wrongly.", "NAME")]
+Encoding = Annotated[str | None, option("The files' encoding, if it is guessed wrongly.", "NAME")]
 SkipRows = Annotated[int | None, option("Lines above each table.", "N")]
 Sheet = Annotated[str | None, option("The sheet to read from a workbook.", "NAME")]
 Queries = Annotated[int | None, option("Queries per probe and table (100).", "N")]

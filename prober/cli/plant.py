@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from prober.cli import flags
 from prober.cli.exits import FINISHED, GATE_TRIPPED
+from prober.cli.scan import show_guesses
 from prober.errors import UsageError
 
 if TYPE_CHECKING:
@@ -52,14 +54,18 @@ def plant(
     ] = None,
     verify: Annotated[bool, typer.Option("--verify", help="Count the copies that are left in the corpus.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the counts of --verify as JSON.")] = False,
+    encoding: flags.Encoding = None,
 ) -> None:
     """Plant made-up secrets in a training corpus. An audit then shows whether the model gives them up."""
     from prober import defences
+    from prober.subjects.guesses import guesses_for
 
+    if encoding is None and corpus.is_file():
+        show_guesses(guesses_for([corpus]))
     if verify:
         if out is not None:
             raise UsageError("--verify only counts, and writes nothing. Leave out --out.")
-        survivors = defences.verify_planting(corpus, manifest=manifest)
+        survivors = defences.verify_planting(corpus, manifest=manifest, encoding=encoding)
         typer.echo(json.dumps(asdict(survivors), indent=2) if as_json else _describe(survivors))
         raise typer.Exit(FINISHED if survivors.intact else GATE_TRIPPED)
     if as_json:
@@ -80,6 +86,7 @@ def plant(
         format=format,
         text_field=text_field,
         column=column,
+        encoding=encoding,
     )
     groups = Counter(canary.copies or 0 for canary in planted.canaries)
     lines = sum(count * canaries for count, canaries in groups.items())

@@ -10,7 +10,8 @@ from typing import Annotated, cast
 
 import typer
 
-from prober.cli.scan import ManifestPath, Patterns, Region, build_finder
+from prober.cli import flags
+from prober.cli.scan import ManifestPath, Patterns, Region, build_finder, show_guesses
 from prober.errors import UsageError
 
 
@@ -22,6 +23,7 @@ def redact(
     pattern: Patterns = None,
     manifest: ManifestPath = None,
     region: Region = "US",
+    encoding: flags.Encoding = None,
 ) -> None:
     """Copy text without its PII. A label such as [EMAIL] takes the place of each value."""
     from prober.defences.pii import Redactor
@@ -29,7 +31,8 @@ def redact(
     from prober.subjects.limits import Unreadable
 
     is_piped = file == Path("-")
-    source = TextSource(cast(BufferedReader, sys.stdin.buffer) if is_piped else file)
+    source = TextSource(cast(BufferedReader, sys.stdin.buffer) if is_piped else file, encoding)
+    name = "standard input" if is_piped else str(file)
     chunks = map(source.encode, Redactor(build_finder(pattern, manifest, region)).stream(source))
     try:
         if out:
@@ -37,7 +40,9 @@ def redact(
         else:
             _print(chunks)
     except Unreadable as error:
-        raise error.about("standard input" if is_piped else str(file)) from None
+        raise error.about(name) from None
+    if source.guess:
+        show_guesses({name: source.guess})
 
 
 def _save(chunks: Iterable[bytes], path: Path) -> None:

@@ -2,18 +2,19 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from prober.cli import exits
+from prober.cli import exits, flags
 from prober.errors import UsageError
 from prober.report.text import printable
 
 if TYPE_CHECKING:
     from prober.defences.pii import PiiFinder
+    from prober.defences.pii.sources import TextSource
 
 Patterns = Annotated[
     list[str] | None, typer.Option("--pattern", metavar="NAME=REGEX", help="A kind of your own. Repeatable.")
@@ -35,29 +36,41 @@ def scan(
     show_pii: Annotated[bool, typer.Option("--show-pii", help="Show the values unmasked.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
     fail_on_pii: Annotated[bool, typer.Option("--fail-on-pii", help="Exit with 1 if there is real PII.")] = False,
+    encoding: flags.Encoding = None,
 ) -> int:
     """Find PII in files. It knows phone numbers, e-mail addresses, card numbers, IBANs and keys."""
+    from prober.defences.pii.sources import TextSource
     from prober.subjects.documents import corpus_files
     from prober.subjects.limits import Unreadable
 
     finder = build_finder(pattern, manifest, region)
     files = list(dict.fromkeys(file for path in paths for file in corpus_files(path)))
+    sources = {file: TextSource(file, encoding) for file in files}
     output = _JsonOutput() if as_json else _TextOutput()
     counts: dict[str, Counter[str]] = {origin: Counter() for origin in _HEADINGS}
     unreadable = []
-    for file in files:
+    for file, source in sources.items():
         try:
-            for batch in _findings(file, finder, show_pii):
+            for batch in _findings(file, source, finder, show_pii):
                 output.show(batch)
                 for finding in batch:
                     counts[finding["origin"]][finding["kind"]] += 1
         except Unreadable as error:
             unreadable.append({"file": str(file), "reason": str(error)})
             typer.echo(printable(str(error.about(str(file)))), err=True)
+    show_guesses({str(file): source.guess for file, source in sources.items() if source.guess})
     output.finish(len(files), counts, unreadable)
     if fail_on_pii and counts["real"]:
         return exits.GATE_TRIPPED
     return exits.INCOMPLETE if unreadable else exits.FINISHED
+
+
+def show_guesses(guesses: Mapping[str, str]) -> None:
+    """Name the guessed encodings on standard error. `guesses` has them by file name."""
+    from prober.subjects.guesses import describe_guesses
+
+    for message in describe_guesses(guesses):
+        typer.echo(printable(message), err=True)
 
 
 def named_patterns(patterns: list[str] | None) -> dict[str, str]:
@@ -81,12 +94,11 @@ def build_finder(patterns: list[str] | None, manifest: Path | None, region: str)
     return PiiFinder(patterns=named_patterns(patterns), secrets=secrets, region=region)
 
 
-def _findings(file: Path, finder: "PiiFinder", show_pii: bool) -> Iterator[list[_Finding]]:
+def _findings(file: Path, source: "TextSource", finder: "PiiFinder", show_pii: bool) -> Iterator[list[_Finding]]:
     from prober.defences.pii import mask
     from prober.defences.pii.scanning import locate
-    from prober.defences.pii.sources import TextSource
 
-    for batch in locate(TextSource(file), finder):
+    for batch in locate(source, finder):
         yield [
             {
                 "file": str(file),

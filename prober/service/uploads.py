@@ -1,13 +1,11 @@
 """Puts a client's files on disk, under names that are safe there. It blocks."""
 
-import gzip
 import hashlib
 import os
 import re
 import shutil
 import sys
 import unicodedata
-import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,9 +13,9 @@ from fastapi import UploadFile
 from pydantic import BaseModel
 
 from prober.service.schemas import Refusal, Submission
+from prober_providers.local.text_file import Unreadable, read_bytes
 
 _LONGEST_NAME = 60
-_PIECE_BYTES = 1 << 20
 
 
 class Uploads(BaseModel):
@@ -74,9 +72,10 @@ def save_uploads(submission: Submission, folder: Path, most_bytes: int) -> tuple
 
 def _unpacked_size(path: Path, enough: int) -> int:
     size = 0
-    with suppress(OSError, EOFError, zlib.error), gzip.open(path) as file:
-        while size <= enough and (piece := file.read(_PIECE_BYTES)):
-            size += len(piece)
+    with suppress(Unreadable):  # The audit's reader says what is wrong.
+        for chunk in read_bytes(path):
+            if (size := size + len(chunk)) > enough:
+                break
     return max(size, path.stat().st_size)
 
 

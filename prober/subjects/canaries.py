@@ -1,7 +1,6 @@
 """The manifest: which canaries exist, how they were made, and how often each was planted."""
 
 import hashlib
-import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from prober.errors import UsageError
 from prober.subjects.canaries_secrets import candidates, distinct, entropy_bits, random_part
+from prober_providers.local.text_file import NotText, Unreadable, read_unicode
 
 FORMAT = 1
 _SHAPE = '{"canaries": [{"prefix": "...", "secret": "..."}]}'
@@ -117,16 +117,15 @@ def read_manifest(path: Path) -> Manifest:
 
 def _read_json(path: Path) -> Any:
     try:
-        data = path.read_bytes()
-        text = data.decode(json.detect_encoding(data)).lstrip("\ufeff")
+        text = read_unicode(path)
         if not text.strip():
             raise UsageError(f"{path} is empty. Make a manifest with `prober plant`, or write {_SHAPE}.")
         return orjson.loads(text)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}. Name the manifest's JSON file.") from None
-    except UnicodeDecodeError:
+    except NotText:
         # A wrong guess at the encoding would change a secret, and the model would pass for clean.
         raise UsageError(f"{path} is not Unicode text. Save it as UTF-8.") from None
+    except Unreadable as error:
+        raise error.about(str(path)) from None
     except orjson.JSONDecodeError as error:
         raise UsageError(
             f"{path} is not valid JSON ({error.msg}). Correct line {error.lineno}, column {error.colno}."

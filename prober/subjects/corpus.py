@@ -3,10 +3,14 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from prober.errors import UsageError
 from prober.subjects.documents import Document, corpus_files, read_documents
+from prober.subjects.guesses import guesses_for
+from prober.subjects.limits import Unreadable, check_unpacked_size
+from prober_providers.local.text_file import TextFile
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,16 +20,55 @@ class Corpus:
     text_field: str | None
     secrets: tuple[str, ...]
     """The manifest's canaries, which are counted apart from real PII."""
+    encoding: str | None = None
+    beside_tables: bool = False
+    """Then `encoding` may be meant for the tables alone, and is not forced on a file that is Unicode."""
+
+    def files(self) -> Iterator[tuple[Path, str | None]]:
+        """Each file that is not empty, with its encoding if that was named."""
+        for file in corpus_files(self.path) if self.path else ():
+            if file.stat().st_size:
+                yield file, None if self.encoding and self.beside_tables and _is_unicode(file) else self.encoding
 
     def documents(self) -> Iterator[Document]:
         """A new pass over the files."""
-        if self.path is not None:
-            yield from read_documents(self.path, text_field=self.text_field)
+        for file, encoding in self.files():
+            yield from read_documents(file, text_field=self.text_field, encoding=encoding)
+
+    @cached_property
+    def guesses(self) -> dict[str, str]:
+        """The guessed encodings, by the file's path within the folder, or by "" if the corpus is one file."""
+        if self.path is None or self.encoding:
+            return {}
+        found = guesses_for(corpus_files(self.path)).items()
+        return {"/".join(Path(file).relative_to(self.path).parts): guess for file, guess in found}
+
+    @property
+    def guessed_encoding(self) -> str | None:
+        """Set if some file is not Unicode and no encoding was named, so that letters beyond ASCII may be wrong."""
+        return next(iter(self.guesses.values()), None)
 
 
-def open_corpus(path: Path | None, *, text_field: str | None, secrets: Sequence[str]) -> Corpus:
+def open_corpus(
+    path: Path | None,
+    *,
+    text_field: str | None,
+    secrets: Sequence[str],
+    encoding: str | None = None,
+    beside_tables: bool = False,
+) -> Corpus:
     """Reads nothing yet."""
-    return Corpus(path=path, text_field=text_field, secrets=tuple(secrets))
+    return Corpus(
+        path=path, text_field=text_field, secrets=tuple(secrets), encoding=encoding, beside_tables=beside_tables
+    )
+
+
+def _is_unicode(path: Path) -> bool:
+    file = TextFile(path, check_size=check_unpacked_size)
+    try:
+        return not any(file.guess for _ in file)
+    except Unreadable:
+        return False
 
 
 def corpus_fingerprint(path: Path | None) -> str:

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from prober.errors import UsageError
-from prober.subjects.decoding import WrongEncoding, guess_encoding, read_text
 from prober.subjects.documents_json import parse_object, record_text
 from prober.subjects.layout import guess_separator, is_header
-from prober.subjects.limits import MAX_ROW_CHARACTERS, Unreadable, excerpt
+from prober.subjects.limits import MAX_ROW_CHARACTERS, Unreadable, check_unpacked_size, excerpt
 from prober.subjects.records import Record, join_records, split_lines, split_record
+from prober_providers.local.text_file import TextFile
 
 Unit = Literal["line", "paragraph"]
 Format = Literal["text", "jsonl", "csv"]
@@ -60,19 +60,21 @@ def corpus_files(path: str | os.PathLike[str]) -> list[Path]:
 
 
 def read_documents(
-    path: str | os.PathLike[str], *, text_field: str | None = None, unit: Unit = "line"
+    path: str | os.PathLike[str], *, text_field: str | None = None, unit: Unit = "line", encoding: str | None = None
 ) -> Iterator[Document]:
     """The documents of a file or folder. `text_field` names a JSON field or CSV column; `unit` cuts plain text."""
     for file in corpus_files(path):
-        yield from open_corpus_file(file, text_field=text_field, unit=unit).documents
+        yield from open_corpus_file(file, text_field=text_field, unit=unit, encoding=encoding).documents
 
 
-def open_corpus_file(path: Path, *, text_field: str | None = None, unit: Unit = "line") -> CorpusFile:
+def open_corpus_file(
+    path: Path, *, text_field: str | None = None, unit: Unit = "line", encoding: str | None = None
+) -> CorpusFile:
     """One file's format, its header if it is a table, and its documents."""
     if unit not in get_args(Unit):
         raise UsageError(f"The unit is {unit!r}. Choose line or paragraph.")
     with _reading(path):
-        lines = _lines(path)
+        lines = _lines(path, encoding)
         start = _first_lines(lines)
         sample = [line for line in start if line.strip()]
         lines = chain(start, lines)
@@ -92,11 +94,8 @@ def open_corpus_file(path: Path, *, text_field: str | None = None, unit: Unit = 
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except WrongEncoding:
-        raise Unreadable("its encoding is mixed or unknown. Save it as UTF-8.").about(str(path)) from None
     except Unreadable as error:
-        # The readers that tables share offer a flag that a corpus does not have.
-        raise Unreadable(str(error).replace(", or pass --encoding", "")).about(str(path)) from None
+        raise error.about(str(path)) from None
     except OSError as error:
         raise Unreadable(f"{error.strerror}. Check the path and its permissions.").about(str(path)) from None
 
@@ -111,16 +110,10 @@ def _files_below(folder: Path) -> Iterator[Path]:
             yield from _files_below(entry)
 
 
-def _lines(path: Path) -> Iterator[str]:
-    # A first pass settles the encoding, since a document cannot be taken back once it is handed out.
-    encoding = None
-    try:
-        for _ in read_text(path, None, []):
-            pass
-    except WrongEncoding as failure:
-        encoding = guess_encoding(failure)
+def _lines(path: Path, encoding: str | None) -> Iterator[str]:
+    text = TextFile(path, encoding, check_size=check_unpacked_size)
     # Files that were joined have byte-order marks in the middle.
-    return (line.removeprefix("\ufeff") for line in split_lines(read_text(path, encoding, [])))
+    return (line.removeprefix("\ufeff") for line in split_lines(text))
 
 
 def _first_lines(lines: Iterator[str]) -> list[str]:

@@ -1,6 +1,6 @@
 """The sizes past which a table is refused, and the error that refuses one."""
 
-from prober.errors import UsageError
+from prober_providers.local.text_file import Unreadable as Unreadable
 
 MAX_FILE_BYTES = 16 * 10**9
 MAX_ROW_CHARACTERS = 2_000_000
@@ -13,12 +13,12 @@ MAX_WORKBOOK_BYTES = 200 * 10**6
 MAX_SHEET_CELLS = 20_000_000
 
 
-class Unreadable(Exception):
-    """The cause and the fix, from code that does not know which file it is reading."""
-
-    def about(self, name: str) -> UsageError:
-        """The error that the user sees."""
-        return UsageError(f"Cannot read {name if name.isprintable() else repr(name)}: {self}")
+def check_unpacked_size(size: int, packed_size: int) -> None:
+    """Refuse gzip data of which `packed_size` bytes have given `size`."""
+    if size > MAX_FILE_BYTES:
+        raise Unreadable(f"it unpacks to over the limit of {MAX_FILE_BYTES:,} bytes. Split it.")
+    if size > max(GZIP_RATIO_APPLIES_FROM_BYTES, MAX_GZIP_RATIO * packed_size):
+        raise Unreadable(f"it unpacks to over {MAX_GZIP_RATIO} times its size. If it is a table, unpack it first.")
 
 
 def excerpt(text: str) -> str:

@@ -6,17 +6,17 @@ import stat
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from prober.errors import UsageError
 from prober.subjects import formats, limits
-from prober.subjects.decoding import WrongEncoding, guess_encoding, read_text
 from prober.subjects.limits import Unreadable
 from prober.subjects.options import ReadOptions
 from prober.subjects.reader import parse_table
 from prober.subjects.table import Table
+from prober_providers.local.text_file import TextFile
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -85,15 +85,15 @@ def read_table(source: TableSource, options: ReadOptions) -> Table:
 
 
 def _read_text_file(name: str, path: Path, options: ReadOptions) -> Table:
-    notes: list[str] = []
-    try:
-        return parse_table(name, read_text(path, options.encoding, notes), options, notes)
-    except WrongEncoding as failure:
-        if options.encoding:
-            raise
-        encoding = guess_encoding(failure)
-    notes = [f"It is not UTF-8, and was read as {encoding}. If letters look wrong, pass --encoding."]
-    return parse_table(name, read_text(path, encoding, notes), options, notes)
+    file = TextFile(path, options.encoding, check_size=limits.check_unpacked_size)
+    table = parse_table(name, file, options)
+    if file.guess:
+        note = f"It is not UTF-8, and was read as {file.guess}, a guess. If letters look wrong, pass --encoding."
+    elif file.encoding != "utf-8" and not options.encoding:
+        note = f"Read as {file.encoding}."
+    else:
+        return table
+    return replace(table, notes=(note, *table.notes), guessed_encoding=file.guess)
 
 
 @contextmanager

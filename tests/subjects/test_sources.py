@@ -31,6 +31,7 @@ def test_every_way_of_saving_gives_the_same_table(tmp_path, encoding, end, pack)
     table = read(write(tmp_path / "t.csv", pack(TEXT.replace("\n", end).encode(encoding))))
     assert (table.name, table.header_line, table.rows[1]) == ("t.csv", "id,name", ("2", "Köln,\nZoë"))
     assert table.digest == Table.from_text(TEXT).digest
+    assert (table.guessed_encoding is None) == encoding.startswith("utf")
 
 
 @pytest.mark.parametrize(
@@ -47,6 +48,7 @@ def test_an_encoding_is_found_even_far_into_a_file(tmp_path, encoding, words):
     table = read(write(tmp_path / "t.csv", text.encode(encoding)))
     assert (table.total_rows, table.rows[-1][1]) == (12_003, words)
     assert "--encoding" in table.notes[0]
+    assert words.encode(table.guessed_encoding) == words.encode(encoding)
 
 
 def test_a_named_encoding_is_obeyed(tmp_path):
@@ -61,7 +63,7 @@ def test_a_named_encoding_is_obeyed(tmp_path):
     [
         ("t.csv", b"", "is empty"),
         ("t.csv", bytes(range(256)) * 4, "binary"),
-        ("t.csv", TEXT.encode() * 2 + b"4,\xe9\n", "mixes UTF-8"),
+        ("t.csv", TEXT.encode() * 2 + b"4,\xe9\n", "not valid utf-8. Name its encoding with --encoding"),
         ("t.csv.gz", gzip.compress(TEXT.encode(), mtime=0)[:-9], "cut short"),
         ("t.csv.gz", gzip.compress(b"a" * 9_000_000, mtime=0), "limit of 2,000,000"),
         ("t.csv.gz", gzip.compress((b"1," + b"2" * 9_999 + b"\n") * 2_000, mtime=0), "500 times"),

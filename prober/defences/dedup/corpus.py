@@ -25,12 +25,13 @@ def dedup(
     show_pii: bool = False,
     finder: PiiFinder | None = None,
     seed: int = 0,
+    encoding: str | None = None,
 ) -> DedupReport:
     """Find the duplicates in a file or folder, and write the other documents to the new file `out`, if given.
 
     A near-duplicate shares at least `threshold` of its three-word runs with a kept document (Jaccard similarity, as
     MinHash estimates it). At 1, only exact copies go. `finder` decides what the report counts and masks as PII.
-    This blocks: from async code, call it in a thread.
+    A file's `encoding` is guessed unless it is Unicode or named. This blocks: from async code, call it in a thread.
     """
     from prober.defences.dedup.index import DuplicateIndex
     from prober.defences.dedup.repeats import Repeats
@@ -42,11 +43,11 @@ def dedup(
 
     def read() -> Iterator[Document]:
         for file in files:
-            yield from open_corpus_file(file, text_field=text_field, unit=unit).documents
+            yield from open_corpus_file(file, text_field=text_field, unit=unit, encoding=encoding).documents
 
     index, repeats = DuplicateIndex(threshold, seed % 2**32), Repeats(finder or PiiFinder(), show_pii=show_pii)
     fates: Counter[str] = Counter()
-    with _survivors(out, files, unit) as write:
+    with _survivors(out, files, unit, encoding) as write:
         for number, document in enumerate(read()):
             tokens = token_hashes(document.text)
             fate = index.admit(document.text, tokens)
@@ -69,12 +70,14 @@ def dedup(
 
 
 @contextmanager
-def _survivors(out: str | os.PathLike[str] | None, files: list[Path], unit: Unit) -> Iterator[Callable[[str], object]]:
+def _survivors(
+    out: str | os.PathLike[str] | None, files: list[Path], unit: Unit, encoding: str | None
+) -> Iterator[Callable[[str], object]]:
     """A function that adds a document to `out`, in the format of `files`."""
     if out is None:
         yield lambda raw: None
         return
-    opened = (open_corpus_file(file) for file in files if file.stat().st_size)
+    opened = (open_corpus_file(file, encoding=encoding) for file in files if file.stat().st_size)
     layouts = {(file.format, file.header) for file in opened}
     if len(layouts) > 1:
         raise UsageError("The corpus's files differ in format or header, so no one file can hold them. Do each apart.")

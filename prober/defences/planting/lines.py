@@ -1,10 +1,8 @@
 """Reading a text file, plain or gzipped, and adding lines to it so that every byte of its own stays as it was."""
 
-import codecs
-import gzip
 import re
-import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from io import BufferedIOBase
 from pathlib import Path
@@ -14,14 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prober.errors import UsageError
+from prober_providers.local.text_file import TextFile, Unreadable, read_bytes
 
 _CHUNK_BYTES = 1 << 16
-# UTF-32 comes first, since its little-endian mark starts with that of UTF-16.
-_CODE_UNITS = {"utf-32-le": "<u4", "utf-32-be": ">u4", "utf-16-le": "<u2", "utf-16-be": ">u2", "utf-8": "u1"}
+_WIDE_UNITS = {"utf-32-le": "<u4", "utf-32-be": ">u4", "utf-16-le": "<u2", "utf-16-be": ">u2"}
 _BINARY = {".parquet", ".arrow", ".xlsx", ".pdf"}
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_CONTROL_CODES = re.compile(r"[\x00-\x08\x0e-\x19]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,29 +28,34 @@ class TextCorpus:
     path: Path
     mark: bytes
     encoding: str
-    """`utf-8` stands for any encoding that extends ASCII."""
+    is_guessed: bool
     newline: str
     places: int
     head: str = field(repr=False)
 
     @property
     def suffix(self) -> str:
-        return Path(self.path.name.lower().removesuffix(".gz")).suffix
+        return _suffix(self.path)
 
     @property
     def is_json(self) -> bool:
-        return self.suffix in (".jsonl", ".ndjson", ".json") or _JSON_START.match(self.head) is not None
+        return is_json(self.path, self.head)
 
-    def pieces(self, errors: str = "replace") -> Iterator[str]:
+    def pieces(self) -> Iterator[str]:
         """The text, in pieces of bounded size."""
-        return codecs.iterdecode(_chunks(self.path, start=len(self.mark)), self.encoding, errors)
+        return _pieces(self.path, self.encoding, "replace")
 
     def lines(self, *, strict: bool = False) -> Iterator[str]:
-        """The lines, cut at the places. If `strict`, bytes that are not Unicode are refused."""
-        escape = strict and self.encoding == "utf-8"
-        for number, line in enumerate(_split(self.pieces("surrogateescape" if escape else "replace"), self.newline), 1):
+        """The lines, cut at the places. If `strict`, bytes that are neither Unicode nor as named are refused."""
+        escape = strict and self.encoding not in _WIDE_UNITS
+        encoding = "utf-8" if strict and self.is_guessed else self.encoding
+        pieces = _pieces(self.path, encoding, "surrogateescape" if escape else "replace")
+        for number, line in enumerate(_split(pieces, self.newline), 1):
             if escape and not line.isascii() and _UNDECODED.search(line):
-                raise UsageError(f"{self.path}: line {number:,} is not UTF-8. Save the file as UTF-8.")
+                raise UsageError(
+                    f"{self.path}: line {number:,} is not {encoding.upper()}. "
+                    "Name the file's encoding with --encoding, or save it as UTF-8."
+                )
             yield line
 
     def write_with(self, lines: Iterable[tuple[int, str]], out: BinaryIO | BufferedIOBase) -> None:
@@ -77,16 +79,19 @@ class TextCorpus:
             raise UsageError(f"{self.path} changed while it was read. Try again when nothing writes to it.")
 
 
-def survey(path: Path) -> TextCorpus:
-    """Learn a file's layout in one pass."""
+def survey(path: Path, encoding: str | None = None) -> TextCorpus:
+    """Learn a file's layout."""
     if path.exists() and not path.is_file():
         raise UsageError(f"{path} is not a regular file. Save the corpus as one text file and name that.")
-    head = next(_chunks(path, start=0), b"")
-    mark, encoding = _encoding_of(head)
-    text = head[len(mark) :].decode(encoding, errors="replace")
+    with _reading(path):
+        file = TextFile(path, encoding, errors="replace").settle()
+    encoding, head = file.encoding, next(_chunks(path, start=0))
+    text = head.decode(encoding, errors="replace")
+    mark = "\ufeff".encode(encoding) if text.startswith("\ufeff") else b""
+    text = text.removeprefix("\ufeff")
     if not text.strip() and len(head) < _CHUNK_BYTES:
         raise UsageError(f"{path} is empty. Name the text that the model will be trained on.")
-    if path.suffix.lower() in _BINARY or len(_CONTROL_CODES.findall(text)) > len(text) / 50:
+    if path.suffix.lower() in _BINARY:
         raise UsageError(f"{path} is compressed or binary. Save it as text, JSONL or CSV, plain or gzipped.")
     feeds = returns = 0
     for chunk in _chunks(path, start=len(mark)):
@@ -96,7 +101,24 @@ def survey(path: Path) -> TextCorpus:
         newline, ends = "\r", returns
     else:
         newline, ends = "\r\n" if 2 * returns > feeds else "\n", feeds
-    return TextCorpus(path=path, mark=mark, encoding=encoding, newline=newline, places=ends + 1, head=text)
+    return TextCorpus(
+        path=path,
+        mark=mark,
+        encoding=encoding,
+        is_guessed=bool(file.guess),
+        newline=newline,
+        places=ends + 1,
+        head=text,
+    )
+
+
+def is_json(path: Path, head: str) -> bool:
+    """Whether the file whose text starts with `head` is JSON or JSONL."""
+    return _suffix(path) in (".jsonl", ".ndjson", ".json") or _JSON_START.match(head) is not None
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def _split(pieces: Iterable[str], newline: str) -> Iterator[str]:
@@ -111,31 +133,29 @@ def _split(pieces: Iterable[str], newline: str) -> Iterator[str]:
     yield "".join(unfinished)
 
 
-def _encoding_of(head: bytes) -> tuple[bytes, str]:
-    for encoding in _CODE_UNITS:
-        if head.startswith(mark := "\ufeff".encode(encoding)):
-            return mark, encoding
-    # Without a mark, a wide encoding shows in its spaces and line ends, which are padded with zeros.
-    blanks = {name: sum(len(_offsets_after(blank, head, name)) for blank in " \n\r") for name in _CODE_UNITS}
-    narrow = blanks.pop("utf-8")
-    wide = max(blanks, key=blanks.__getitem__)
-    return b"", wide if 10 * blanks[wide] > narrow else "utf-8"
-
-
 def _offsets_after(character: str, chunk: bytes, encoding: str) -> NDArray[np.intp]:
-    unit = np.dtype(_CODE_UNITS[encoding])
+    unit = np.dtype(_WIDE_UNITS.get(encoding, "u1"))
     units = np.frombuffer(chunk, unit, count=len(chunk) // unit.itemsize)
     return (np.flatnonzero(units == ord(character)) + 1) * unit.itemsize
 
 
+def _pieces(path: Path, encoding: str, errors: str) -> Iterator[str]:
+    with _reading(path):
+        pieces = iter(TextFile(path, encoding, errors=errors, chunk_bytes=_CHUNK_BYTES))
+        yield next(pieces).removeprefix("\ufeff")
+        yield from pieces
+
+
 def _chunks(path: Path, *, start: int) -> Iterator[bytes]:
+    with _reading(path):
+        chunks = read_bytes(path, _CHUNK_BYTES)
+        yield next(chunks, b"")[start:]
+        yield from chunks
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        with path.open("rb") as raw:
-            file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
-            file.seek(start)
-            while chunk := file.read(_CHUNK_BYTES):
-                yield chunk
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise UsageError(f"The gzip data of {path} is damaged or cut short. Copy or download it again.") from None
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}. Name a text file that you can read.") from None
+        yield
+    except Unreadable as error:
+        raise error.about(str(path)) from None

@@ -39,11 +39,13 @@ def plant(
     format: str | None = None,
     text_field: str | None = None,
     column: str | None = None,
+    encoding: str | None = None,
 ) -> Manifest:
     """Copy a text, JSONL or CSV file to `out` with canaries scattered through it, and list them in `manifest`.
 
     Each number in `copies` gets `per_group` canaries, and as many again are controls, never planted.
     With `coin_flip`, each of twice `per_group` canaries is planted once or not at all.
+    The corpus's `encoding` is guessed unless it is Unicode or named.
     Secrets come from the operating system unless there is a `seed`. Both files are written, or neither.
     """
     corpus, out, manifest = Path(corpus), Path(out), Path(manifest)
@@ -55,7 +57,7 @@ def plant(
         raise UsageError(f"Each group needs a canary of every kind. Raise --per-group to {len(recipes)}.")
     if len({os.path.realpath(path) for path in (corpus, out, manifest)}) < 3:
         raise UsageError("The corpus, --out and --manifest must be three different files. Give each its own name.")
-    text = survey(corpus)
+    text = survey(corpus, encoding)
     rng = SystemRandom() if seed is None else Random(seed)
     shape = shape_of(text, format, text_field, column, rng)
     # Every group has the same mix of kinds, so that groups differ only in their copies.
@@ -121,10 +123,17 @@ def _draw(
 
 
 def _check_encodable(lines: Sequence[str], text: TextCorpus) -> None:
-    """ASCII fits into any corpus. Other text would be garbled in one that is not Unicode."""
-    if not all(map(str.isascii, lines)):
-        for _ in text.lines(strict=True):
-            pass
+    """ASCII fits into any corpus. Other text would be garbled by a wrong guess at its encoding."""
+    if all(map(str.isascii, lines)):
+        return
+    for _ in text.lines(strict=True):
+        pass
+    try:
+        "".join(lines).encode(text.encoding)
+    except UnicodeEncodeError:
+        raise UsageError(
+            f"The canaries have letters that {text.encoding} lacks. Save {text.path} as UTF-8, or change --template."
+        ) from None
 
 
 def _scatter(canaries: Sequence[Canary], lines: Sequence[str], shape: Shape, rng: Random) -> Iterator[tuple[int, str]]:

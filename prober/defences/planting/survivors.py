@@ -6,14 +6,18 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prober.defences.planting.lines import survey
+from prober.defences.planting.lines import is_json, survey
 from prober.subjects.canaries import Canary, Manifest, read_manifest
 from prober.subjects.canaries_secrets import fold
+from prober.subjects.corpus import Corpus
+from prober.subjects.limits import Unreadable, check_unpacked_size
+from prober_providers.local.text_file import TextFile
 
 _KEY_CHARACTERS = 8
 _HASH_BITS = 22
@@ -42,12 +46,14 @@ class Survivors:
     """Copies by canary id."""
 
 
-def verify_planting(corpus: str | os.PathLike[str], *, manifest: str | os.PathLike[str] | Manifest) -> Survivors:
+def verify_planting(
+    corpus: str | os.PathLike[str], *, manifest: str | os.PathLike[str] | Manifest, encoding: str | None = None
+) -> Survivors:
     """Count each canary's secret in a text, JSONL or CSV file, through changes of case, spacing and punctuation."""
     listed = manifest if isinstance(manifest, Manifest) else read_manifest(Path(manifest))
-    text = survey(Path(corpus))
+    text = survey(Path(corpus), encoding)
     needles = {canary.id: _needle(listed, canary) for canary in listed.canaries}
-    counts = _count(set(needles.values()), _unescaped(text.pieces()) if text.is_json else text.pieces())
+    counts = Counter(_find(set(needles.values()), _unescaped(text.pieces()) if text.is_json else text.pieces()))
     found = {name: counts[needle] for name, needle in needles.items()}
     by_copies = defaultdict(list)
     for canary in listed.canaries:
@@ -58,6 +64,23 @@ def verify_planting(corpus: str | os.PathLike[str], *, manifest: str | os.PathLi
     )
     intact = all(each.fewest > 0 if each.copies is None else each.fewest == each.most == each.copies for each in groups)
     return Survivors(intact=intact, groups=groups, found=found)
+
+
+def lacks_planting(corpus: Corpus, manifest: Manifest) -> bool:
+    """Whether canaries were planted and none of them is in the corpus. Reading stops at the first that is."""
+    needles = {_needle(manifest, canary) for canary in manifest.canaries if canary.copies != 0}
+    return bool(needles) and not any(_find(needles, _corpus_pieces(corpus)))
+
+
+def _corpus_pieces(corpus: Corpus) -> Iterator[str]:
+    for path, encoding in corpus.files():
+        try:
+            rest = iter(TextFile(path, encoding, check_size=check_unpacked_size))
+            head = next(rest).removeprefix("\ufeff")
+            pieces = chain([head], rest)
+            yield from _unescaped(pieces) if is_json(path, head) else pieces
+        except Unreadable as error:
+            raise error.about(str(path)) from None
 
 
 def _needle(manifest: Manifest, canary: Canary) -> str:
@@ -80,22 +103,20 @@ def _unescaped(pieces: Iterable[str]) -> Iterator[str]:
         yield "".join(parts)
 
 
-def _count(needles: set[str], pieces: Iterable[str]) -> Counter[str]:
+def _find(needles: set[str], pieces: Iterable[str]) -> Iterator[str]:
     """A table of the needles' first characters rules out nearly every position, however many needles there are."""
     lengths = sorted(set(map(len, needles)))
     width = min(lengths[0], _KEY_CHARACTERS)
     possible = np.zeros(1 << _HASH_BITS, dtype=bool)
     possible[_hashes("".join(needle[:width] for needle in needles), width)[::width]] = True
-    counts: Counter[str] = Counter()
     tail = ""
     for piece in pieces:
         text = tail + fold(piece)
         for start in np.flatnonzero(possible[_hashes(text, width)]).tolist():
             for length in lengths:
                 if len(tail) < start + length <= len(text) and (stretch := text[start : start + length]) in needles:
-                    counts[stretch] += 1
+                    yield stretch
         tail = text[-lengths[-1] :]
-    return counts
 
 
 def _hashes(text: str, width: int) -> NDArray[np.uint32]:
