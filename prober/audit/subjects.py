@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any, cast
 
 from prober.audit.description import Audit, settings_for_table
-from prober.defences.planting.survivors import lacks_planting
 from prober.errors import UsageError, unknown_name
 from prober.probes.base import Brief, SubjectKind
 from prober.probes.options import ProbeOptions
 from prober.probes.registry import AnyProbe, find_probe, probes_for
 from prober.subjects.canaries import Manifest, read_manifest
-from prober.subjects.corpus import corpus_fingerprint, open_corpus
+from prober.subjects.corpus import Corpus, corpus_fingerprint, open_corpus
 from prober.subjects.documents import corpus_files
 from prober.subjects.sources import TableSource, find_tables, fingerprint, read_table
 from prober.subjects.table import Table
@@ -59,12 +58,8 @@ def find_subjects(audit: Audit) -> list[Subject]:
     names = {subject.name for subject in subjects}
     for name in audit.table_settings.keys() - names:
         raise UsageError(f"table_settings is for a table that is not audited. {unknown_name('table', name, names)}")
-    if manifest and audit.corpus and lacks_planting(subjects[-1].read(), manifest):
-        raise UsageError(
-            f"None of the canaries that {audit.canaries} lists as planted is in {audit.corpus}: the manifest is from "
-            "another planting, or the corpus from before it. Give --corpus the file that `prober plant` wrote with "
-            "this manifest, or run --canaries and --corpus apart."
-        )
+    if manifest and audit.corpus:
+        _check_planting(audit, manifest, subjects[-1].read())
     return subjects
 
 
@@ -148,6 +143,17 @@ def _corpus(audit: Audit, manifest: Manifest | None, others: Sequence[Subject]) 
             (name, audit.text_field, manifest and manifest.digest, reading.encoding, reading.encoding and beside_tables)
         ),
     )
+
+
+def _check_planting(audit: Audit, manifest: Manifest, corpus: Corpus) -> None:
+    from prober.defences.planting.survivors import lacks_planting
+
+    if lacks_planting(corpus, manifest):
+        raise UsageError(
+            f"None of the canaries that {audit.canaries} lists as planted is in {audit.corpus}: the manifest is from "
+            "another planting, or the corpus from before it. Give --corpus the file that `prober plant` wrote with "
+            "this manifest, or run --canaries and --corpus apart."
+        )
 
 
 def _check_extraction_gate(audit: Audit, manifest: Manifest | None) -> None:
