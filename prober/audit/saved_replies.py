@@ -13,6 +13,7 @@ from prober.probes.feature.recorded import key_for_rows, locate
 from prober.probes.registry import find_probe
 from prober.results import Finding, Notice, Result, Spend
 from prober.scoring.cells import canonical
+from prober.subjects.guesses import describe_guesses
 from prober.subjects.limits import Unreadable
 from prober.subjects.records import join_records, split_lines, split_record
 from prober.subjects.sources import ReadOptions, TableSource, read_table
@@ -33,6 +34,8 @@ def score_saved(table: Table, brief: Brief, path: Path, probe_name: str) -> Resu
     judgement = find_probe(probe_name).judge(key, [Reply(text=responses[at]) for at in used], brief.alpha)
     finding = Finding(**vars(judgement), subject=table.name, model=path.name, probe=probe_name)
     notices = [Notice(message=_INDICATIVE)]
+    if table.guessed_encoding:
+        notices += [Notice(message=message) for message in describe_guesses({table.name: table.guessed_encoding})]
     if left_out := len(responses) - len(used):
         message = f"{left_out} of {len(responses)} replies were left out, since their rows were not found in the table."
         notices.append(Notice(message=message))

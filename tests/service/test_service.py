@@ -9,6 +9,7 @@ import pytest
 from prober import Reply
 from prober.errors import StoreError, UsageError
 from prober.sandbox import Sandbox
+from prober.subjects.canaries import read_manifest
 from tests.kit import copycat, table_text
 from tests.service.kit import MODEL, ended, events_of, serving, submit
 
@@ -136,9 +137,11 @@ async def test_format_1_is_read_with_its_keys_spend_and_unfinished_audit(sandbox
 
 async def test_a_manifest_and_a_corpus_are_audited_with_pii_masked(tmp_path):
     address = "maria.lindqvist@fjordmail.se"
+    manifest = FORMAT_1.with_name("canaries-format-1.json")
+    planted = read_manifest(manifest).canaries[-1]
     files = {
-        "canaries": ("canaries.json", FORMAT_1.with_name("canaries-format-1.json").read_bytes()),
-        "corpus": ("notes.txt", f"Write to {address} about the parts.\n"),
+        "canaries": ("canaries.json", manifest.read_bytes()),
+        "corpus": ("notes.txt", f"Write to {address} about the parts.\n{planted.prefix} {planted.secret}\n"),
     }
     form = {"models": MODEL, "probes": ["canary", "pii"], "queries": 5}
     async with Sandbox(lambda _: Reply(text=f"Mail {address}.")) as sandbox, serving(sandbox, tmp_path) as client:
