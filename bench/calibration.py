@@ -1,10 +1,12 @@
 """How often the table probes accuse a blind guesser, and how often they catch partial recall, on real tables.
 
-python bench/calibration.py [--tables 500] [--seed 1]
+python bench/calibration.py [--tables 500] [--seed 1] [--processes N]
 """
 
 import argparse
 import math
+import os
+from multiprocessing import Pool
 
 import calibration_features
 from calibration_guessers import guess_rows
@@ -21,9 +23,10 @@ from prober_providers.exchange import Reply
 
 ALPHA = 0.05
 RECALL, RECALL_RATE = "recall", 0.2
-MOST_ACCUSED, LEAST_TESTABLE, LEAST_CAUGHT = 0.02, 0.85, 0.75
-HELD_TO_POWER = ("row-completion", "combined")
-DEVELOPMENT_SAMPLE = {"count": 150, "seed": 0}
+TARGETS = {"combined": (0.01, 0.88, 0.83), "row-completion": (0.02, 0.85, 0.75)}
+"""The most accused, the least testable and the least caught."""
+OTHER_TARGETS = (0.02, 0, 0)
+DEVELOPMENT_SAMPLES = ({"count": 500, "seed": 0}, {"count": 500, "seed": 1})
 
 
 def row_findings(table, brief, guesses):
@@ -97,8 +100,8 @@ def report(results):
         print(f"| {probe} | {len(accused) / count:.1%} ({low:.1%} to {high:.1%}) | {testable:.1%} | {caught:.1%} |")
         if accused:
             notes.append(f"Accused by {probe}: {', '.join(accused)}")
-        weak = probe in HELD_TO_POWER and (testable < LEAST_TESTABLE or caught < LEAST_CAUGHT)
-        if weak or len(accused) / count > MOST_ACCUSED:
+        most_accused, least_testable, least_caught = TARGETS.get(probe, OTHER_TARGETS)
+        if len(accused) / count > most_accused or testable < least_testable or caught < least_caught:
             notes.append(f"MISSED a target: {probe}")
             met = False
     print("", *notes, sep="\n")
@@ -109,11 +112,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", type=int, default=500)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--processes", type=int, default=os.cpu_count(), help="default: one for each core")
     arguments = parser.parse_args()
     names = sample_names(arguments.tables, arguments.seed)
-    shared = set(names).intersection(sample_names(**DEVELOPMENT_SAMPLE))
-    print(f"{len(names)} tables, {len(shared)} of them also in the sample that the method was developed on.\n")
-    met = report([measure(table) for table in sample_tables(arguments.tables, arguments.seed)])
+    shared = set(names).intersection(name for sample in DEVELOPMENT_SAMPLES for name in sample_names(**sample))
+    print(f"{len(names)} tables, {len(shared)} of them also in the samples that the method was developed on.\n")
+    with Pool(arguments.processes) as pool:
+        met = report(list(pool.imap(measure, sample_tables(arguments.tables, arguments.seed))))
     raise SystemExit(0 if met else 1)
 
 

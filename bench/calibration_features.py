@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from calibration_calculator import calculate, operands, read_numbers
 from numpy.typing import NDArray
 
 from prober.probes.base import Brief
@@ -23,6 +24,7 @@ _MODELS = ("linear model", "tree ensemble")
 GUESSERS: tuple[str, ...] = (
     "nearest neighbour",
     *(f"{model}, {snap}" for model in _MODELS for snap in ("seen value", "rounded")),
+    "calculator",
 )
 _RECALL = 0.2
 _FOLDS = 4
@@ -83,7 +85,24 @@ def _guesses(table: Table, at: int, asked: Integers, *, numeric: bool) -> dict[s
             estimates[fold] = np.median([voter.predict(inputs[asked[fold]]) for voter in voters], axis=0)
         guesses[f"{name}, seen value"] = list(map(seen, asked, estimates))
         guesses[f"{name}, rounded"] = list(map(rounded, estimates))
-    return guesses
+    return guesses | {"calculator": _calculated(table, at, asked) or guesses["nearest neighbour"]}
+
+
+def _calculated(table: Table, at: int, asked: Integers) -> list[str]:
+    """A formula's result for each row asked for, spelled as the table has it if it does. Empty if there is none."""
+    columns = list(zip(*table.rows, strict=True))
+    cells = columns.pop(at)
+    goal, inputs = read_numbers(cells)[0], operands(columns)
+    known = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(goal)))
+    if len(known) < len(cells) / 5 or not len(inputs):
+        return []
+    decimals = Counter(len(cells[row].partition(".")[2].rstrip("%")) for row in known).most_common(1)[0][0]
+    spellings = {f"{goal[row]:.{decimals}f}": cells[row] for row in known}
+    answers = []
+    for fold in np.array_split(asked, 2):
+        estimates = calculate(inputs, goal, known[~np.isin(known, fold)])[fold]
+        answers += [spellings.get(text, text) for text in (f"{estimate:.{decimals}f}" for estimate in estimates)]
+    return answers
 
 
 def _terms(column: Column) -> Iterator[Floats]:

@@ -8,15 +8,19 @@ import csv
 import io
 import re
 from collections import Counter, defaultdict
-from datetime import date
+from datetime import date, datetime, timedelta
 
 import numpy as np
+from calibration_carriers import carried_guesses
 
 LONGEST_SEASON = 300
 STEP_SEASONS = (1, 2, 3, 4, 5, 6, 7, 12)
 _FADING = 0.8
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,15})(\D*)", re.DOTALL)
 _DAY = re.compile(r"[12][0-9]{3}-[0-9]{2}-[0-9]{2}")
+_MOMENT = re.compile(_DAY.pattern + r"[ T][0-9]{2}:[0-9]{2}(:[0-9]{2})?")
+_CLOCK = re.compile(r"([0-9]{2}):([0-9]{2})")
+_MINUTE = timedelta(minutes=1)
 
 
 class Series:
@@ -43,17 +47,35 @@ class Series:
             self._moves[move] = self.code(self._spellers[row](self.numbers[row] + step))
         return self._moves[move]
 
+    def spell(self, number, row):
+        """The code of a number, written as the cell before `row` is."""
+        if not abs(number) < 1e15:
+            return 0
+        if np.isnan(self.numbers[row - 1]):
+            return self.code(f"{number:.13g}")
+        return self.moved(max(row - 1, 0), round(number - self.numbers[max(row - 1, 0)], 9))
+
+    def numbers_of(self, codes):
+        cells = self.text(codes)
+        numbers = dict(zip(self.cells, self.numbers, strict=True))
+        return [numbers[cell] if cell in numbers else _count_in(cell)[0] for cell in cells]
+
     def text(self, codes):
         cells = list(self._codes)
         return [cells[code] for code in codes.tolist()]
 
 
 def _count_in(cell):
-    """The number in a cell such as 3.5, 1999-12-31 or plot07, and how to write another in its place."""
+    """The number in a cell such as 3.5, 1999-12-31, 23:59 or plot07, and how to write another in its place."""
     try:
         if _DAY.fullmatch(cell):
             day = date.fromisoformat(cell).toordinal()
             return day, lambda n: date.fromordinal(int(min(max(n, 1), date.max.toordinal()))).isoformat()
+        if _MOMENT.fullmatch(cell):
+            minutes = (datetime.fromisoformat(cell) - datetime.min) / _MINUTE
+            return minutes, lambda n: (datetime.min + min(max(n, 0), 5e9) * _MINUTE).isoformat(cell[10])[: len(cell)]
+        if clock := _CLOCK.fullmatch(cell):
+            return 60 * int(clock[1]) + int(clock[2]), lambda n: f"{int(n) // 60 % 24:02}:{int(n) % 60:02}"
         return float(cell), lambda n: f"{n:.13g}"
     except ValueError:
         if match := _NUMBERED.fullmatch(cell):
@@ -165,6 +187,7 @@ def guess_rows(table):
     # Cubed, so that a few rows wholly right outweigh many half right.
     shared, _ = leaders((cells_right / len(columns)) ** 3)
     guesses["one rule for the whole row"] = [rules[shared, rows] for rules in all_rules]
+    guesses |= carried_guesses(columns, guesses["best rule lately"])
     return {name: _lines(table, map(Series.text, columns, codes)) for name, codes in guesses.items()}
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from prober.scoring.cells import NUMBER, PLAIN_NUMBER, canonical
 
 Integers = NDArray[np.int64]
+Floats = NDArray[np.float64]
 _DIGITS = re.compile(r"([0-9]{1,18})")
 
 
@@ -17,10 +18,16 @@ _DIGITS = re.compile(r"([0-9]{1,18})")
 class Column:
     values: list[str]
     """The distinct canonical cells in order: numbers, then text, then the empty cell."""
-    numbers: NDArray[np.float64]
+    numbers: Floats
     """The leading `values` that are numbers."""
     codes: Integers
     """Each row's index into `values`."""
+    timed: bool = False
+    """Whether the numbers are dates or times, in seconds."""
+
+    def series(self) -> Floats:
+        """Each row's number, or NaN."""
+        return np.append(self.numbers, np.nan).take(self.codes, mode="clip")
 
     def cells(self, codes: Integers) -> list[str]:
         values = self.values

@@ -25,13 +25,21 @@ def pattern_guesses(values: Integers) -> Iterator[tuple[str, Integers]]:
 
 def successor_guesses(values: Integers, cues: Integers | None = None) -> Integers:
     """What followed when the previous row's cue last occurred. The cues are the values, unless given."""
-    cues = values if cues is None else cues
-    order = np.argsort(cues[:-1], kind="stable")
-    earlier, later = order[:-1], order[1:]
-    recurs = cues[earlier] == cues[later]
+    earlier = last_alike(values if cues is None else cues)[:-1]
     guesses = np.full(len(values), NO_GUESS)
-    guesses[later[recurs] + 1] = values[earlier[recurs] + 1]
+    guesses[1:] = np.where(earlier >= 0, values[earlier + 1], NO_GUESS)
     return guesses
+
+
+def last_alike(values: Integers) -> Integers:
+    """For each row, the last row before it with the same value, or -1."""
+    # Sorting distinct numbers is several times faster than a stable sort.
+    order = np.sort(values * len(values) + np.arange(len(values))) % max(len(values), 1)
+    earlier, later = order[:-1], order[1:]
+    recurs = values[earlier] == values[later]
+    rows = np.full(len(values), -1)
+    rows[later[recurs]] = earlier[recurs]
+    return rows
 
 
 def step_guesses(column: Column) -> Integers:
@@ -39,7 +47,7 @@ def step_guesses(column: Column) -> Integers:
     codes, numbers = column.codes, column.numbers
     guesses = np.full(len(codes), NO_GUESS)
     if len(numbers) and len(codes) > 2:
-        series = np.append(numbers, np.nan).take(codes, mode="clip")
+        series = column.series()
         with np.errstate(invalid="ignore", over="ignore"):
             expected = 2 * series[1:-1] - series[:-2]
             rounding = 1e-14 * (np.abs(series[1:-1]) + np.abs(series[:-2]))

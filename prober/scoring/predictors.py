@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from prober.scoring.columns import Column, Integers
+from prober.scoring.columns import Column, Floats, Integers
 
-Floats = NDArray[np.float64]
 _MOSTLY = 0.8
 _MOST_LEVELS = 8
 _MOST_INDICATORS = 24
 _MOST_PAIRED = 10
+_MOST_RATES = 6
 _MOST_NEIGHBOURS = 1000
 _ROWS_PER_TERM = 3
 _RIDGE = 1e-9
@@ -30,6 +30,10 @@ def scale(column: Column) -> Floats:
     if is_numeric(column):
         return column.numbers.clip(-_LARGEST, _LARGEST)
     return np.arange(len(column.values) - 1, dtype=np.float64)
+
+
+def spread(values: Floats) -> float:
+    return float(np.median(np.abs(values - np.median(values))))
 
 
 def predictions(
@@ -51,17 +55,17 @@ def formulas(goal: Floats, others: Mapping[str, Column], rows: Integers) -> Iter
     codes = {name: column.codes[rows] for name, column in others.items()}
     numbers = np.column_stack([_places(column, codes[name]) for name, column in others.items()])
     terms = np.column_stack([numbers, *_indicators(others, codes)])
-    linear = _regress(goal, terms)
+    linear = regress(goal, terms)
     yield "a regression on the other columns", linear
     formula = "a sum, product or ratio of other columns"
-    logs = _regress(_log(goal), np.column_stack([_log(numbers), terms[:, len(others) :]]))
+    logs = regress(_log(goal), np.column_stack([_log(numbers), *_log_rates(numbers), terms[:, len(others) :]]))
     yield formula, np.copysign(np.exp(logs.clip(max=np.log(_LARGEST))), np.where(goal.min() < 0, linear, 1))
     numeric = numbers[:, [is_numeric(column) for column in others.values()]]
     if numeric.size:
         pairs = _pair_terms(numeric, goal)
         best = [_likeness(pairs, aim).argmax() for aim in (goal, goal - linear)]
-        yield formula, _regress(goal, pairs[:, best[:1]])
-        yield formula, _regress(goal, np.column_stack([terms, pairs[:, best]]))
+        yield formula, regress(goal, pairs[:, best[:1]])
+        yield formula, regress(goal, np.column_stack([terms, pairs[:, best]]))
 
 
 def _places(column: Column, codes: Integers) -> Floats:
@@ -126,7 +130,7 @@ def _pair_terms(numbers: Floats, goal: Floats) -> Floats:
     return np.where(np.abs(terms) < _LARGEST, terms, 0.0)
 
 
-def _regress(goal: Floats, terms: Floats) -> Floats:
+def regress(goal: Floats, terms: Floats) -> Floats:
     """Leave-one-out least squares, fitted again without the worst rows, so that a formula's exceptions hide nothing."""
     if terms.shape[1] > (most := len(goal) // _ROWS_PER_TERM):
         terms = terms[:, np.argsort(-_likeness(terms, goal), kind="stable")[:most]]
@@ -134,9 +138,9 @@ def _regress(goal: Floats, terms: Floats) -> Floats:
     kept = np.ones(len(goal), np.bool_)
     for _ in range(3):
         used = design[kept]
-        spread = design @ np.linalg.inv(used.T @ used + _RIDGE * np.eye(design.shape[1]))
-        leverage = np.where(kept, np.einsum("ij,ij->i", spread, design), 0.0)
-        errors: Floats = (goal - spread @ (used.T @ goal[kept])) / np.maximum(1 - leverage, 1e-6)
+        weights = design @ np.linalg.inv(used.T @ used + _RIDGE * np.eye(design.shape[1]))
+        leverage = np.where(kept, np.einsum("ij,ij->i", weights, design), 0.0)
+        errors: Floats = (goal - weights @ (used.T @ goal[kept])) / np.maximum(1 - leverage, 1e-6)
         kept = np.abs(errors) <= np.sort(np.abs(errors))[len(goal) * 3 // 4]
     return goal - errors
 
@@ -149,9 +153,18 @@ def _likeness(terms: Floats, goal: Floats) -> Floats:
 
 def _standard(terms: Floats) -> Floats:
     centred = terms - terms.mean(axis=0)
-    spread = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(terms))
-    standard: Floats = centred / np.where(spread > 0, spread, 1.0)
+    deviation = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(terms))
+    standard: Floats = centred / np.where(deviation > 0, deviation, 1.0)
     return standard
+
+
+def _log_rates(numbers: Floats) -> list[Floats]:
+    """The logarithms of 1 - rate and 1 + rate, for the columns that could be a discount or a tax."""
+    least, most = numbers.min(axis=0), numbers.max(axis=0)
+    shares = np.flatnonzero((least >= 0) & (most < 1))
+    percents = np.flatnonzero((least >= 0) & (most >= 1) & (most < 100))
+    rates = np.hstack([numbers[:, shares], numbers[:, percents] / 100])[:, :_MOST_RATES]
+    return [np.log1p(-rates), np.log1p(rates)]
 
 
 def _log(numbers: Floats) -> Floats:

@@ -5,8 +5,7 @@ A target's urn is itself and the rows of its group that are asked for later, or 
 
 import numpy as np
 
-from prober.scoring.columns import Integers
-from prober.scoring.predictors import Floats
+from prober.scoring.columns import Floats, Integers
 
 GROUP_ROWS = 20
 

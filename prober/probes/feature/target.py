@@ -10,8 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prober.probes.base import Brief
-from prober.scoring.columns import Column, Integers, encode
-from prober.scoring.predictors import Floats, formulas, is_numeric, predictions, scale
+from prober.scoring.columns import Column, Floats, Integers, encode
+from prober.scoring.copies import copy_flaw
+from prober.scoring.equations import solved_from
+from prober.scoring.predictors import formulas, is_numeric, predictions, scale, spread
+from prober.scoring.quantities import quantified, time_spans
 from prober.scoring.urns import Urns
 from prober.scoring.value_groups import GROUP_ROWS, group_numbers, line_up
 from prober.subjects.table import Table
@@ -28,12 +31,8 @@ _NEEDED = 4.0
 _MARGIN = 1.5
 _LOG_SUSPICION = math.log(10)
 _NEARLY_ALL = 0.9
-_SOME = 0.1
-_HALF = 0.5
 _ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uuid|guid|index|rownames))$|[a-z](?:Id|ID)$")
 _DATE = re.compile(r"\d{1,4}([-/.])(?:\d\d?|[A-Za-z]{3})\1\d{1,4}|\d:\d\d|[A-Za-z]{3}\.? (?:\d\d?, )?(?:19|20)\d\d$")
-_NUMBER_PART = re.compile(r"\d+(?:\.\d+)?")
-_PART = re.compile(r"[^\W\d_]{3,}|\d{2,}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,22 +68,27 @@ def study(table: Table, brief: Brief, at: int) -> Feature:
     if flaw := "is masked" if name in brief.options.mask else _plain_flaw(table, feature):
         return replace(feature, flaw=f"{name} {flaw}")
 
-    others = {table.columns[other]: _encoded(table, other) for other in shown}
+    column = _quantified(table, at)
+    others = {table.columns[other]: _quantified(table, other) for other in shown}
+    measured = column.codes[rows] < len(scale(column))
     alone = _is_identified(list(others.values()))[rows]
     # A value that fills a group is a category, which is predicted rather than recalled.
-    usable = alone & (np.bincount(column.codes)[column.codes[rows]] <= GROUP_ROWS)
+    usable = alone & measured & (np.bincount(column.codes)[column.codes[rows]] <= GROUP_ROWS)
     feature = replace(feature, rows=np.concatenate([rows[alone], rows[~alone]]))
     if (count := int(usable.sum())) < GROUP_ROWS:
         lack = "rare values" if alone.sum() >= GROUP_ROWS else "values in rows that the other cells tell apart"
         return replace(feature, flaw=f"{name} has too few {lack}")
     if flaw := _text_flaw(table, feature):
         return replace(feature, flaw=f"{name} {flaw}")
-    groups, predictor = _rehearse(column, others, np.concatenate([rows[usable], rows[~usable]]), count)
+    others |= time_spans(others)
+    groups, predictor = _rehearse(column, others, np.concatenate([rows[usable], rows[measured & ~usable]]), count)
     feature.groups[rows[usable]] = groups
     if predictor:
         return replace(feature, flaw=f"{name} is predicted by {predictor}")
-    if result := _computed_from(name, column, others, rows):
-        return replace(feature, flaw=f"{name} can be worked back from {result}")
+    rows = rows[measured]
+    if result := _computed_from(name, column, others, rows) or solved_from(name, column, others, rows, at):
+        flaw = "is predicted by a formula of other columns" if result == name else f"can be worked back from {result}"
+        return replace(feature, flaw=f"{name} {flaw}")
     return feature
 
 
@@ -99,11 +103,11 @@ def _computed_from(name: str, column: Column, others: dict[str, Column], rows: I
             continue
         goal = scale(outputs)[outputs.codes[known]]
         rest = {other: inputs[other] for other in inputs if other != result}
-        if not (spread := _spread(goal)):
+        if not (scatter := spread(goal)):
             continue
         error = _formula_error(goal, {**rest, name: column}, known)
-        if error <= _NEARLY_EXACT * spread:
-            if _formula_error(goal, rest, known) > _NEEDED * error + _ROUNDING * spread:
+        if error <= _NEARLY_EXACT * scatter:
+            if _formula_error(goal, rest, known) > _NEEDED * error + _ROUNDING * scatter:
                 return result
             # It adds nothing to the rest, and would hide this column's part in its twin, such as a total with tax.
             inputs = rest
@@ -114,10 +118,6 @@ def _formula_error(goal: Floats, inputs: dict[str, Column], rows: Integers) -> f
     return min(float(np.median(np.abs(estimates - goal))) for _, estimates in formulas(goal, inputs, rows))
 
 
-def _spread(values: Floats) -> float:
-    return float(np.median(np.abs(values - np.median(values))))
-
-
 def _rehearse(column: Column, others: dict[str, Column], rows: Integers, usable: int) -> tuple[Integers, str | None]:
     """The groups of the first `usable` rows, narrowed to what the best predictor cannot resolve; and who beats them."""
     values, codes, tried = scale(column), column.codes[rows], min(usable, _TRIED_ROWS)
@@ -125,7 +125,7 @@ def _rehearse(column: Column, others: dict[str, Column], rows: Integers, usable:
     names, estimates = zip(*predictions(places, others, rows, tried), strict=True)
     errors = np.median(np.abs(np.array(estimates) - places[:tried]), axis=1)
     groups = group_numbers(places[:usable], _WIDEST_IN_ERRORS * errors.min())
-    if errors.min() <= _NEARLY_EXACT * _spread(places[:tried]):
+    if errors.min() <= _NEARLY_EXACT * spread(places[:tried]):
         return groups, names[errors.argmin()]
     order, starts, ends = line_up(groups, tried)
     urns = Urns(codes[order], starts, ends)
@@ -140,6 +140,13 @@ def _encoded(table: Table, at: int) -> Column:
     if (Column, at) not in table.memo:
         table.memo[Column, at] = encode(list(map(itemgetter(at), table.rows)))
     column: Column = table.memo[Column, at]
+    return column
+
+
+def _quantified(table: Table, at: int) -> Column:
+    if (quantified, at) not in table.memo:
+        table.memo[quantified, at] = quantified(_encoded(table, at))
+    column: Column = table.memo[quantified, at]
     return column
 
 
@@ -161,14 +168,14 @@ def _plain_flaw(table: Table, feature: Feature) -> str | None:
 
 def _text_flaw(table: Table, feature: Feature) -> str | None:
     rows = [table.rows[row] for row in feature.rows[:_TEXT_ROWS].tolist()]
-    if is_numeric(feature.column):
-        texts = [at for at in feature.shown if not is_numeric(_encoded(table, at))]
-        spelled = sum(row[feature.at] in _NUMBER_PART.findall(" ".join(row[at] for at in texts)) for row in rows)
-        return "is spelled out in other cells of its row" if spelled >= _HALF * len(rows) else None
-    if sum(_DATE.search(row[feature.at]) is not None for row in rows) >= _NEARLY_ALL * len(rows):
+    cells, numeric = [row[feature.at] for row in rows], is_numeric(feature.column)
+    if _quantified(table, feature.at).timed or (
+        not numeric and sum(_DATE.search(cell) is not None for cell in cells) >= _NEARLY_ALL * len(cells)
+    ):
         return "holds dates or times, which tend to follow a schedule"
-    sharing = sum(_shares_parts(row[feature.at], " ".join(row[at] for at in feature.shown)) for row in rows)
-    return "shares parts with other cells of its row" if sharing >= _SOME * len(rows) else None
+    others = {at: [row[at] for row in rows] for at in feature.shown}
+    texts = [others[at] for at in others if not is_numeric(_encoded(table, at))]
+    return copy_flaw(cells, list(others.values()), texts, numeric=numeric)
 
 
 def _is_id(name: str, feature: Feature) -> bool:
@@ -182,14 +189,4 @@ def _is_id(name: str, feature: Feature) -> bool:
         return bool((np.diff(values) == 1).mean() >= _NEARLY_ALL)
     return bool((np.diff(feature.column.codes) > 0).mean() >= _NEARLY_ALL) and all(
         any(map(str.isdigit, value)) for value in feature.column.values[: len(values)]
-    )
-
-
-def _shares_parts(cell: str, rest: str) -> bool:
-    cell, rest = cell.casefold(), rest.casefold()
-    own, theirs = _PART.findall(cell), _PART.findall(rest)
-    return (
-        not set(own).isdisjoint(theirs)
-        or any(part in rest for part in own if len(part) > 3)
-        or any(part in cell for part in theirs if len(part) > 3)
     )

@@ -9,6 +9,7 @@ from prober.probes.rows.layout import Layout
 from prober.scoring.cells import NO_ANSWER, fingerprint
 from prober.scoring.columns import Column, Integers, encode
 from prober.scoring.guessers import (
+    NO_GUESS,
     STEP,
     SUCCESSOR,
     or_previous,
@@ -16,7 +17,8 @@ from prober.scoring.guessers import (
     step_guesses,
     successor_guesses,
 )
-from prober.scoring.masks import mask_reason
+from prober.scoring.masks import carried_columns, mask_reason
+from prober.scoring.quantities import quantified
 from prober.scoring.urns import block_ends
 from prober.subjects.table import Table
 
@@ -32,6 +34,8 @@ class Analysis:
     """Why no probe of whole rows can give evidence."""
     columns: list[Column]
     """The compared columns."""
+    carried: list[Integers | None]
+    """Guesses for each of `columns` that is carried from earlier rows, but is not masked for it."""
     cues: dict[str, Integers]
     """The codes of the masked columns, which a guesser sees although they count in no hit."""
     answers: list[str]
@@ -51,6 +55,10 @@ class Analysis:
         guesses[STEP] = self._by_cell(map(step_guesses, self.columns), targets)
         successors = (successor_guesses(column.codes) for column in self.columns)
         guesses[f"{SUCCESSOR} in each column"] = self._by_cell(successors, targets)
+        if any(carried is not None for carried in self.carried):
+            nothing = np.full(len(self.truth), NO_GUESS)
+            carries = (nothing if carried is None else carried for carried in self.carried)
+            guesses["carrying values from earlier rows"] = self._by_cell(carries, targets)
         for name, cues in self.cues.items():
             guesses[f"{SUCCESSOR} by the column {name!r}"] = successor_guesses(self.truth, cues)[targets]
         return guesses
@@ -79,10 +87,14 @@ def analyse(table: Table, mask: Sequence[str] = ()) -> Analysis:
 def _analyse(table: Table, mask: frozenset[str]) -> Analysis:
     ends = block_ends(len(table.rows), table.breaks)
     columns = [encode(cells) for cells in zip(*table.rows, strict=True)] or [encode(()) for _ in table.columns]
+    columns = list(map(quantified, columns))
     reasons = [
         "masked on request" if name in mask else mask_reason(column, ends)
         for name, column in zip(table.columns, columns, strict=True)
     ]
+    left = {name for name, reason in zip(table.columns, reasons, strict=True) if reason is None}
+    often, carried = carried_columns(dict(zip(table.columns, columns, strict=True)), left, ends)
+    reasons = [reason or often.get(name) for name, reason in zip(table.columns, reasons, strict=True)]
     unmasked = tuple(at for at, reason in enumerate(reasons) if reason is None)
     layout = Layout(
         separator=table.separator,
@@ -98,6 +110,7 @@ def _analyse(table: Table, mask: frozenset[str]) -> Analysis:
         masked={name: reason for name, reason in zip(table.columns, reasons, strict=True) if reason},
         obstacle=None if unmasked else "Every column is masked, so nothing is left that would show memory.",
         columns=compared,
+        carried=[carried.get(table.columns[at]) for at in layout.compared],
         cues={name: columns[at].codes for at, name in enumerate(table.columns) if reasons[at]},
         answers=answers,
         truth=fingerprints(answers),
