@@ -40,6 +40,7 @@ class _Link:
 
     name: str
     rows: Integers
+    keyed: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,8 +67,8 @@ def find_carries(columns: Mapping[str, Column], wanted: Collection[str]) -> Iter
     search = _Search(varied, np.array(targets))
     tried = dict.fromkeys(targets, 0)
     for _, rule in sorted(search.screen(), key=lambda scored: -scored[0]):
-        tried[rule.target] += 1
-        if tried[rule.target] <= _RULES_TRIED:
+        if tried[rule.target] < _RULES_TRIED and search.needs_its_row(rule):
+            tried[rule.target] += 1
             yield names[rule.target], search.work_out(rule)
 
 
@@ -100,6 +101,14 @@ class _Search:
                 if (score := float(_excess(*self._sides(rule, self.sample)))) >= _FEWEST_HITS:
                     yield score, rule
 
+    def needs_its_row(self, rule: _Rule) -> bool:
+        """False if an older row with the key does about as well. Then rows with one key are merely alike."""
+        if not rule.link.keyed:
+            return True
+        older = replace(rule, link=replace(rule.link, rows=np.append(rule.link.rows, -1)[rule.link.rows]))
+        last, before = (_commonest_count(np.subtract(*self._sides(each, self.sample))) for each in (rule, older))
+        return bool(last >= 2 * before)
+
     def work_out(self, rule: _Rule) -> Carry:
         goals, sources = self._sides(rule, self.rows)
         steps, counts = np.unique((goals - sources)[~np.isnan(goals - sources)], return_counts=True)
@@ -122,7 +131,7 @@ class _Search:
                 earlier = last_alike(column.codes)
                 gaps = (self.rows - earlier)[earlier >= 0]
                 if np.count_nonzero((gaps > 1) & (gaps <= BLOCK_ROWS)) >= len(self.rows) / 5:
-                    links.append(_Link(f"the last row with the same {self.names[at]!r}", earlier))
+                    links.append(_Link(f"the last row with the same {self.names[at]!r}", earlier, keyed=True))
         yield from links[:_MOST_KEYS]
 
     def _fresh(self, link: _Link, targets: Integers, rows: Integers) -> Floats:
@@ -171,10 +180,10 @@ class _Search:
 
 
 def _ticks(column: Column) -> Floats:
-    """A number for each value that is the same in every column. A text's is too large to be met by arithmetic."""
+    """A number for each value that is the same in every column. A text stands for its fingerprint."""
     texts = np.fromiter(map(fingerprint, column.values[len(column.numbers) : -1]), np.float64)
     numbers = np.rint(column.numbers.clip(-_LARGEST, _LARGEST) * _TICKS)
-    return np.concatenate([numbers, texts * 2.0**200, [np.nan]])
+    return np.concatenate([numbers, texts * _TICKS, [np.nan]])
 
 
 def _excess(goals: Floats, sources: Floats) -> Floats:

@@ -21,7 +21,7 @@ _TWINS = 0.9999
 _UNEXPLAINED = 0.02
 _NEARLY_EXACT = 0.01
 _NEEDED = 4.0
-_ROUNDING = 1e-6
+_ROUNDING = 1e-4
 
 
 def solved_from(name: str, column: Column, others: Mapping[str, Column], rows: Integers, place: int) -> str | None:
@@ -46,9 +46,10 @@ def solved_from(name: str, column: Column, others: Mapping[str, Column], rows: I
         if (result and not uses[0, picked].any()) or not (scatter := spread(goal)):
             continue
         values = factors[terms[:, picked]].prod(axis=0).T
-        if (error := _error(goal, values)) <= _NEARLY_EXACT * scatter and (
-            not result or _error(goal, values[:, ~uses[0, picked]]) > _NEEDED * error + _ROUNDING * scatter
-        ):
+        if (error := _error(goal, values)) > _NEARLY_EXACT * scatter:
+            continue
+        without_target = factors[np.where(terms[:, picked] % count, terms[:, picked], -1)].prod(axis=0).T
+        if not result or _error(goal, without_target) > _NEEDED * error + _ROUNDING * scatter:
             return names[result]
     return None
 
@@ -73,7 +74,7 @@ def _numbers(
 
 @cache
 def _terms(count: int) -> tuple[Integers, np.typing.NDArray[np.bool_]]:
-    """The three factors of each term, and which terms use each column. Factors are the columns, their reciprocals, 1."""
+    """The three factors of each term, and the terms that use each column. Factors are columns, reciprocals and 1."""
     one = 2 * count
     terms = np.array(
         [

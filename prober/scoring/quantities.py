@@ -4,7 +4,8 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
+from dataclasses import replace
+from datetime import date, datetime
 from itertools import combinations
 
 import numpy as np
@@ -12,10 +13,12 @@ import numpy as np
 from prober.scoring.columns import Column, Floats
 
 DAY = 86_400
+_EPOCH = np.datetime64("1970-01-01")
 _MOSTLY = 0.8
 _SAMPLED = 12
 _MOST_UNITS = 4
 _MOST_TIMES = 4
+_FEWEST_CLOCK_VALUES = 20
 _ISO = re.compile(r"[12]\d{3}-\d\d(?:-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?)?")
 _TIME_LIKE = re.compile(r"(?=.{4,40}$).*(?:\d:\d\d|\d[-/.]\d+[-/.]\d|[A-Za-z]{3}.*\d\d|\d[-/]\d{4}|\d{4}[-/]\d)")
 _FORMATS = (
@@ -33,7 +36,7 @@ def quantified(column: Column) -> Column:
     """The same cells, with the dates, times or amounts among them leading as its numbers. Times are in seconds."""
     cells = column.values[:-1]
     if len(column.numbers) >= len(cells) - 1:
-        return column
+        return _compact_dates(column) or column
     numbers = _seconds(cells)
     timed = numbers is not None
     if numbers is None and (numbers := _amounts(cells, len(column.numbers))) is None:
@@ -43,9 +46,19 @@ def quantified(column: Column) -> Column:
     return Column(column.cells(order), known, np.argsort(order)[column.codes], timed)
 
 
+def _compact_dates(column: Column) -> Column | None:
+    """Numbers such as 20240229."""
+    numbers = column.numbers
+    if len(numbers) > 1 and 19_000_101 <= numbers[0] <= numbers[-1] <= 20_991_231:
+        with suppress(ValueError):
+            days = np.array(list(map(date.fromisoformat, column.values[: len(numbers)])), "M8[D]")
+            return replace(column, numbers=_in_seconds(days, _EPOCH), timed=True)
+    return None
+
+
 def time_spans(columns: Mapping[str, Column]) -> Iterator[tuple[str, Column]]:
     """What a model can work out from dates and times: the span between two, the day of the year, the time of day."""
-    times = {name: seconds for name, column in columns.items() if (seconds := _as_time(column)) is not None}
+    times = {name: seconds for name, column in columns.items() if (seconds := as_time(column)) is not None}
     times = dict(list(times.items())[:_MOST_TIMES])
     for (first, start), (second, end) in combinations(times.items(), 2):
         span = end - start
@@ -64,15 +77,18 @@ def time_spans(columns: Mapping[str, Column]) -> Iterator[tuple[str, Column]]:
                 yield f"the time of day of {name}", _column_of(seconds % DAY)
 
 
-def _as_time(column: Column) -> Floats | None:
+def as_time(column: Column) -> Floats | None:
     """Each row's time in seconds, also where 13:45 is written as the number 1345."""
     numbers = column.numbers
     if column.timed:
         return column.series()
-    if len(numbers) > 20 and 0 <= numbers[0] <= 1000 <= numbers[-1] <= 2400 and np.isin(numbers % 100, range(60)).all():
-        hours, minutes = np.divmod(column.series(), 100)
-        return 3600 * hours + 60 * minutes
-    return None
+    if len(numbers) < _FEWEST_CLOCK_VALUES or not 0 <= numbers[0] <= 1200 <= numbers[-1] <= 2400:
+        return None
+    # Round sums such as 450 and 1200 would pass for times too.
+    if not np.isin(numbers % 100, range(60)).all() or not (numbers % 50).any():
+        return None
+    hours, minutes = np.divmod(column.series(), 100)
+    return 3600 * hours + 60 * minutes
 
 
 def _is_clock(seconds: Floats) -> bool:
@@ -100,13 +116,12 @@ def _in_seconds(moments: np.typing.ArrayLike, since: np.typing.ArrayLike) -> Flo
 
 def _seconds(cells: Sequence[str]) -> Floats | None:
     """Since 1970, or since midnight for times of day. None if the cells are no dates or times."""
-    epoch = np.datetime64("1970-01-01")
     if _mostly_match(_QUARTER, cells):
         cells = [_QUARTER.sub(lambda quarter: f"{quarter[2]}-{3 * int(quarter[1]):02}", cell) for cell in cells]
     if _mostly_match(_ISO, cells):
         # numpy reads these many times faster than pandas, and spares its import.
         with suppress(ValueError):
-            return _in_seconds(np.array([cell if _ISO.fullmatch(cell) else "NaT" for cell in cells], "M8[ms]"), epoch)
+            return _in_seconds(np.array([cell if _ISO.fullmatch(cell) else "NaT" for cell in cells], "M8[ms]"), _EPOCH)
     sample = [cell for cell in _sample(cells) if _TIME_LIKE.match(cell)]
     if len(sample) < _MOSTLY * len(_sample(cells)):
         return None
@@ -115,7 +130,7 @@ def _seconds(cells: Sequence[str]) -> Floats | None:
     best, fewest = None, (1 - _MOSTLY) * len(cells)
     for form in _formats(sample):
         moments = pd.to_datetime(list(cells), format=form, errors="coerce", utc=True).tz_localize(None).to_numpy()
-        seconds = _in_seconds(moments, epoch)
+        seconds = _in_seconds(moments, _EPOCH)
         if (unread := int(np.isnan(seconds).sum())) < fewest:
             best, fewest = seconds if "%y" in form.lower() else seconds % DAY, unread
     return best

@@ -14,7 +14,7 @@ from prober.scoring.columns import Column, Floats, Integers, encode
 from prober.scoring.copies import copy_flaw
 from prober.scoring.equations import solved_from
 from prober.scoring.predictors import formulas, is_numeric, predictions, scale, spread
-from prober.scoring.quantities import quantified, time_spans
+from prober.scoring.quantities import as_time, quantified, time_spans
 from prober.scoring.urns import Urns
 from prober.scoring.value_groups import GROUP_ROWS, group_numbers, line_up
 from prober.subjects.table import Table
@@ -80,26 +80,30 @@ def study(table: Table, brief: Brief, at: int) -> Feature:
         return replace(feature, flaw=f"{name} has too few {lack}")
     if flaw := _text_flaw(table, feature):
         return replace(feature, flaw=f"{name} {flaw}")
+    results = [other for other in others if is_numeric(others[other]) and not others[other].timed]
     others |= time_spans(others)
     groups, predictor = _rehearse(column, others, np.concatenate([rows[usable], rows[measured & ~usable]]), count)
     feature.groups[rows[usable]] = groups
     if predictor:
         return replace(feature, flaw=f"{name} is predicted by {predictor}")
     rows = rows[measured]
-    if result := _computed_from(name, column, others, rows) or solved_from(name, column, others, rows, at):
+    if result := _computed_from(name, column, others, results, rows) or solved_from(name, column, others, rows, at):
         flaw = "is predicted by a formula of other columns" if result == name else f"can be worked back from {result}"
         return replace(feature, flaw=f"{name} {flaw}")
     return feature
 
 
-def _computed_from(name: str, column: Column, others: dict[str, Column], rows: Integers) -> str | None:
-    """Another column that a formula gives almost exactly, and only with this one. Solving it gives this one away."""
+def _computed_from(
+    name: str, column: Column, others: dict[str, Column], results: list[str], rows: Integers
+) -> str | None:
+    """One of `results` that a formula gives almost exactly, and only with this column, which solving it gives away."""
     if not is_numeric(column):
         return None
     inputs = dict(others)
-    for result, outputs in others.items():
+    for result in results:
+        outputs = others[result]
         known = rows[outputs.codes[rows] < len(outputs.numbers)][:_TRIED_ROWS]
-        if not is_numeric(outputs) or len(known) < GROUP_ROWS or len(inputs) == 1:
+        if len(known) < GROUP_ROWS or len(inputs) == 1:
             continue
         goal = scale(outputs)[outputs.codes[known]]
         rest = {other: inputs[other] for other in inputs if other != result}
@@ -169,7 +173,7 @@ def _plain_flaw(table: Table, feature: Feature) -> str | None:
 def _text_flaw(table: Table, feature: Feature) -> str | None:
     rows = [table.rows[row] for row in feature.rows[:_TEXT_ROWS].tolist()]
     cells, numeric = [row[feature.at] for row in rows], is_numeric(feature.column)
-    if _quantified(table, feature.at).timed or (
+    if as_time(_quantified(table, feature.at)) is not None or (
         not numeric and sum(_DATE.search(cell) is not None for cell in cells) >= _NEARLY_ALL * len(cells)
     ):
         return "holds dates or times, which tend to follow a schedule"
