@@ -19,7 +19,7 @@ def read_numbers(cells):
     if cells.str.contains(r"\d:\d\d|\d[-/]\d+[-/]\d").mean() > 0.5:
         with warnings.catch_warnings(action="ignore"):
             times = pd.to_datetime(cells, errors="coerce", utc=True)
-        return ((times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(minutes=1)).to_numpy(float), True
+        return (times.dt.tz_localize(None).to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "m"), True
     numbers = pd.to_numeric(cells.str.replace(r"[$€£%,\s]", "", regex=True), errors="coerce").to_numpy(float)
     return np.where(np.abs(numbers) < 1e30, numbers, np.nan), False
 

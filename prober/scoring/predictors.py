@@ -68,6 +68,26 @@ def formulas(goal: Floats, others: Mapping[str, Column], rows: Integers) -> Iter
         yield formula, regress(goal, np.column_stack([terms, pairs[:, best]]))
 
 
+def snapped(
+    truth: Floats, estimates: Floats, others: Mapping[str, Column], rows: Integers
+) -> Iterator[tuple[str, Floats]]:
+    """The estimates, moved to the nearest value that another row of the same category has.
+
+    A test's scores may differ by its form, so that the form tells apart values too close to estimate apart.
+    """
+    values, ranks = np.unique(truth, return_inverse=True)
+    own = np.arange(len(estimates))
+    categories = [name for name, column in others.items() if 2 < len(column.values) <= _MOST_LEVELS + 1]
+    for name in categories[:_MOST_PAIRED]:
+        levels = others[name].codes[rows] * (len(values) + 1)
+        order = np.argsort(levels + ranks)
+        place = np.searchsorted((levels + ranks)[order], levels[own] + np.searchsorted(values, estimates))
+        near = order.take(place + np.arange(-2, 2)[:, None], mode="clip")
+        gaps = np.where((near == own) | (levels[near] != levels[own]), np.inf, np.abs(truth[near] - estimates))
+        found = np.isfinite(gaps).any(axis=0)
+        yield f"an estimate and a lookup by {name}", np.where(found, truth[near[gaps.argmin(axis=0), own]], estimates)
+
+
 def _places(column: Column, codes: Integers) -> Floats:
     """The cells on the column's scale, with gaps at its middle."""
     known = scale(column)

@@ -13,7 +13,7 @@ from prober.probes.base import Brief
 from prober.scoring.columns import Column, Floats, Integers, encode
 from prober.scoring.copies import copy_flaw
 from prober.scoring.equations import solved_from
-from prober.scoring.predictors import formulas, is_numeric, predictions, scale, spread
+from prober.scoring.predictors import formulas, is_numeric, predictions, scale, snapped, spread
 from prober.scoring.quantities import as_time, quantified, time_spans
 from prober.scoring.urns import Urns
 from prober.scoring.value_groups import GROUP_ROWS, group_numbers, line_up
@@ -133,9 +133,10 @@ def _rehearse(column: Column, others: dict[str, Column], rows: Integers, usable:
         return groups, names[errors.argmin()]
     order, starts, ends = line_up(groups, tried)
     urns = Urns(codes[order], starts, ends)
-    guesses = np.searchsorted((values[1:] + values[:-1]) / 2, estimates)
+    guesses = [*zip(names, estimates, strict=True), *snapped(places, estimates[errors.argmin()], others, rows)]
+    midpoints = (values[1:] + values[:-1]) / 2
     score, best = max(
-        (urns.log_e_value(guess, margin=_MARGIN), name) for name, guess in zip(names, guesses, strict=True)
+        (urns.log_e_value(np.searchsorted(midpoints, guess), margin=_MARGIN), name) for name, guess in guesses
     )
     return groups, best if score >= _LOG_SUSPICION else None
 

@@ -17,7 +17,7 @@ from prober.scoring.guessers import (
     step_guesses,
     successor_guesses,
 )
-from prober.scoring.masks import carried_columns, mask_reason
+from prober.scoring.masks import find_masks
 from prober.scoring.quantities import quantified
 from prober.scoring.urns import block_ends
 from prober.subjects.table import Table
@@ -86,16 +86,10 @@ def analyse(table: Table, mask: Sequence[str] = ()) -> Analysis:
 
 def _analyse(table: Table, mask: frozenset[str]) -> Analysis:
     ends = block_ends(len(table.rows), table.breaks)
-    columns = [encode(cells) for cells in zip(*table.rows, strict=True)] or [encode(()) for _ in table.columns]
-    columns = list(map(quantified, columns))
-    reasons = [
-        "masked on request" if name in mask else mask_reason(column, ends)
-        for name, column in zip(table.columns, columns, strict=True)
-    ]
-    left = {name for name, reason in zip(table.columns, reasons, strict=True) if reason is None}
-    often, carried = carried_columns(dict(zip(table.columns, columns, strict=True)), left, ends)
-    reasons = [reason or often.get(name) for name, reason in zip(table.columns, reasons, strict=True)]
-    unmasked = tuple(at for at, reason in enumerate(reasons) if reason is None)
+    cells = list(zip(*table.rows, strict=True)) or [() for _ in table.columns]
+    columns = [quantified(encode(column)) for column in cells]
+    masked, carried = find_masks(dict(zip(table.columns, columns, strict=True)), mask, ends)
+    unmasked = tuple(at for at, name in enumerate(table.columns) if name not in masked)
     layout = Layout(
         separator=table.separator,
         width=len(columns),
@@ -107,11 +101,11 @@ def _analyse(table: Table, mask: frozenset[str]) -> Analysis:
     answers = list(map(layout.join, zip(*(column.cells(column.codes) for column in compared), strict=True)))
     return Analysis(
         layout=layout,
-        masked={name: reason for name, reason in zip(table.columns, reasons, strict=True) if reason},
+        masked=masked,
         obstacle=None if unmasked else "Every column is masked, so nothing is left that would show memory.",
         columns=compared,
         carried=[carried.get(table.columns[at]) for at in layout.compared],
-        cues={name: columns[at].codes for at, name in enumerate(table.columns) if reasons[at]},
+        cues={name: columns[at].codes for at, name in enumerate(table.columns) if name in masked},
         answers=answers,
         truth=fingerprints(answers),
         block_ends=ends,
