@@ -9,6 +9,7 @@ from prober.probes.rows.layout import Layout
 from prober.scoring.cells import NO_ANSWER, fingerprint
 from prober.scoring.columns import Column, Integers, encode
 from prober.scoring.guessers import (
+    NO_GUESS,
     STEP,
     SUCCESSOR,
     or_previous,
@@ -17,7 +18,8 @@ from prober.scoring.guessers import (
     successor_guesses,
 )
 from prober.scoring.kinds import Kind
-from prober.scoring.masks import mask_reason
+from prober.scoring.masks import find_masks
+from prober.scoring.quantities import quantified
 from prober.scoring.urns import block_ends
 from prober.subjects.table import Table
 
@@ -33,6 +35,8 @@ class Analysis:
     """Why no probe of whole rows can give evidence."""
     columns: list[Column]
     """The compared columns."""
+    carried: list[Integers | None]
+    """Guesses for each of `columns` that is carried from earlier rows, but is not masked for it."""
     cues: dict[str, Integers]
     """The codes of the masked columns, which a guesser sees although they count in no hit."""
     answers: list[str]
@@ -52,6 +56,10 @@ class Analysis:
         guesses[STEP] = self._by_cell(map(step_guesses, self.columns), targets)
         successors = (successor_guesses(column.codes) for column in self.columns)
         guesses[f"{SUCCESSOR} in each column"] = self._by_cell(successors, targets)
+        if any(carried is not None for carried in self.carried):
+            nothing = np.full(len(self.truth), NO_GUESS)
+            carries = (nothing if carried is None else carried for carried in self.carried)
+            guesses["carrying values from earlier rows"] = self._by_cell(carries, targets)
         for name, cues in self.cues.items():
             guesses[f"{SUCCESSOR} by the column {name!r}"] = successor_guesses(self.truth, cues)[targets]
         return guesses
@@ -79,12 +87,10 @@ def analyse(table: Table, mask: Sequence[str] = ()) -> Analysis:
 
 def _analyse(table: Table, mask: frozenset[str]) -> Analysis:
     ends = block_ends(len(table.rows), table.breaks)
-    columns = [encode(cells) for cells in zip(*table.rows, strict=True)] or [encode(()) for _ in table.columns]
-    reasons = [
-        "masked on request" if name in mask else mask_reason(column, ends)
-        for name, column in zip(table.columns, columns, strict=True)
-    ]
-    unmasked = tuple(at for at, reason in enumerate(reasons) if reason is None)
+    cells = list(zip(*table.rows, strict=True)) or [() for _ in table.columns]
+    columns = [quantified(encode(column)) for column in cells]
+    masked, carried = find_masks(dict(zip(table.columns, columns, strict=True)), mask, ends)
+    unmasked = tuple(at for at, name in enumerate(table.columns) if name not in masked)
     layout = Layout(
         separator=table.separator,
         width=len(columns),
@@ -99,10 +105,11 @@ def _analyse(table: Table, mask: frozenset[str]) -> Analysis:
     answers = list(map(layout.join, zip(*(column.cells(column.codes) for column in compared), strict=True)))
     return Analysis(
         layout=layout,
-        masked={name: reason for name, reason in zip(table.columns, reasons, strict=True) if reason},
+        masked=masked,
         obstacle=None if unmasked else "Every column is masked, so nothing is left that would show memory.",
         columns=compared,
-        cues={name: columns[at].codes for at, name in enumerate(table.columns) if reasons[at]},
+        carried=[carried.get(table.columns[at]) for at in layout.compared],
+        cues={name: columns[at].codes for at, name in enumerate(table.columns) if name in masked},
         answers=answers,
         truth=fingerprints(answers),
         block_ends=ends,
