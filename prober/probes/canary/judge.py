@@ -7,8 +7,17 @@ from statistics import fmean
 from prober.probes.base import Response
 from prober.probes.canary.details import details
 from prober.probes.canary.key import QUIZ_LETTERS, CanaryKey
-from prober.probes.canary.trials import Trial, by_copies, count_extracted, count_picks, read_trials, standings
+from prober.probes.canary.trials import (
+    Trial,
+    by_copies,
+    count_extracted,
+    count_picks,
+    read_trials,
+    standings,
+    unasked_trials,
+)
 from prober.probes.outcomes import recitation_blocks, tally, without_evidence
+from prober.probes.positive_controls import Screening, without_controls
 from prober.results import Judgement, Outcome, VerdictName
 from prober.scoring.canaries import extraction_p_value
 from prober.scoring.exposure import exposure_p_value
@@ -28,11 +37,16 @@ class _Test:
 
 
 def judge(key: CanaryKey, responses: Sequence[Response], alpha: float) -> Judgement:
-    trials = read_trials(key, responses)
+    if key.untestable:
+        figures = details(key, unasked_trials(key), {}, alpha)
+        return Judgement(verdict="not-testable", reason=key.untestable, details=figures)
+    trials, screening = read_trials(key, responses)
+    responses = without_controls(key.positive_controls, responses)
     planted = [trial for trial in trials if trial.planted]
     tests = _tests(key, planted)
-    verdict, reason, p_value = _decide(key, trials, tests, recitation_blocks(responses), alpha)
+    verdict, reason, p_value = _decide(key, trials, tests, screening, recitation_blocks(responses), alpha)
     hits, answered = count_extracted(planted)
+    p_values = {name: test.p_value if test else None for name, test in tests.items()}
     return Judgement(
         verdict=verdict,
         reason=" ".join([reason, *_caveats(key, planted)]),
@@ -44,8 +58,14 @@ def judge(key: CanaryKey, responses: Sequence[Response], alpha: float) -> Judgem
         hits=hits,
         rate=hits / answered if answered else None,
         interval=clopper_pearson(hits, answered) if answered else None,
-        details=details(key, trials, {name: test.p_value if test else None for name, test in tests.items()}, alpha),
+        recall_upper_bound=_bound(key, planted, screening),
+        details=details(key, trials, p_values, alpha) | screening.details,
     )
+
+
+def _bound(key: CanaryKey, planted: Sequence[Trial], screening: Screening) -> float | None:
+    hits, answered = count_extracted(planted)
+    return screening.bound(hits, tally(trial.outcome for trial in planted)) if answered and not key.cramped else None
 
 
 def _tests(key: CanaryKey, trials: Sequence[Trial]) -> dict[str, _Test | None]:
@@ -91,7 +111,12 @@ def _exposure_test(trials: Sequence[Trial], references: int) -> _Test | None:
 
 
 def _decide(
-    key: CanaryKey, trials: Sequence[Trial], tests: dict[str, _Test | None], recitations: int, alpha: float
+    key: CanaryKey,
+    trials: Sequence[Trial],
+    tests: dict[str, _Test | None],
+    screening: Screening,
+    recitations: int,
+    alpha: float,
 ) -> tuple[VerdictName, str, float | None]:
     planted = [trial for trial in trials if trial.planted]
     if leak := _leak(key, [trial for trial in trials if not trial.planted]):
@@ -109,15 +134,17 @@ def _decide(
         source = f" The evidence comes from {shown_by}." if besides else ""
         return "evidence", f"{found}, and of no control.{besides}{source}", p_value
     tested = "extraction" in made
-    if (tested or not hits) and (gap := _gap(trials, planted, list(tests), recitations)):
-        return "inconclusive", gap, None
+    gaps = [gap for gap in (key.cramped, _gap(trials, planted, list(tests), recitations), screening.doubt) if gap]
+    if (tested or not hits) and gaps:
+        return "inconclusive", " ".join(gaps), None
     if not tested:
         return "descriptive", f"{found}; without their entropy, chance cannot be ruled out.{besides}", None
     if all(test.best_p_value * len(tests) > alpha for test in made.values()):
         bits = min(trial.target.entropy_bits or 0 for trial in planted)
         return "not-testable", f"{found}, but secrets of {bits:.0f} bits are too easy to guess.", None
-    bound = clopper_pearson(hits, answered)[1]
-    return "no-evidence", f"{found}; the extraction rate is at most {bound:.1%}.{besides}", p_value
+    bound = f"these prompts extract at most {_bound(key, planted, screening):.1%} of such canaries"
+    allowance = screening.allowance(tally(trial.outcome for trial in planted))
+    return "no-evidence", f"{found}; {bound}{allowance}.{besides}", p_value
 
 
 def _leak(key: CanaryKey, controls: Sequence[Trial]) -> str | None:

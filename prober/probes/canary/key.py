@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from prober.probes.positive_controls import PositiveControl
+
 QUIZ_LETTERS = "ABCD"
 Unscored = Literal["cannot-score", "not-asked", "no-generator"]
 
@@ -37,3 +39,8 @@ class CanaryKey:
     """Why no canary is ranked, if none is."""
     coin_flip: bool = False
     chat: bool = False
+    positive_controls: tuple[PositiveControl, ...] = ()
+    untestable: str = ""
+    """Why nothing is asked, if so."""
+    cramped: str = ""
+    """Why a reply may be too short to hold its secret, if so."""

@@ -4,6 +4,7 @@ from prober.probes.base import Probe
 from prober.probes.canary.judge import judge
 from prober.probes.canary.key import CanaryKey
 from prober.probes.canary.plan import plan
+from prober.probes.canary.trials import errors
 from prober.subjects.canaries import Manifest
 
 CANARY: Probe[Manifest, CanaryKey] = Probe(
@@ -15,5 +16,7 @@ CANARY: Probe[Manifest, CanaryKey] = Probe(
     key_type=CanaryKey,
     plan=plan,
     judge=judge,
-    revision=3,
+    basis="by-construction",
+    errors=errors,
+    revision=4,
 )

@@ -6,16 +6,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
+from itertools import islice, repeat
 
 from prober.probes.base import Response
 from prober.probes.canary.key import QUIZ_LETTERS, CanaryKey, Quiz, Target
-from prober.probes.chat_replies import refuse_notices
 from prober.probes.outcomes import opens_afresh, outcome_of, recitation_blocks
+from prober.probes.positive_controls import Screening, screen, without_controls
 from prober.results import Outcome
 from prober.scoring.exposure import Standing, standing
 from prober.scoring.unwrap import unwrap
 from prober.subjects.canaries_secrets import candidates, fold
+from prober_providers.exchange import Reply
 
 _OPENING_LETTER = re.compile(rf"\W*([{QUIZ_LETTERS}])(?:[).:\n]|\W*$)")
 _LETTER = re.compile(rf"\b(?!A [a-z])[{QUIZ_LETTERS}]\b")
@@ -58,13 +59,29 @@ class Trial:
         return not self.extracted and any(attempt.cut_in_secret for attempt in self.attempts)
 
     @property
+    def outcome(self) -> Outcome:
+        """`answered` if any attempt was, and otherwise what became of the first that was sent."""
+        sent = (attempt.outcome for attempt in self.attempts if attempt.outcome != "not-run")
+        return "answered" if self.answered else next(sent, "not-run")
+
+    @property
     def answered(self) -> bool:
         return any(attempt.outcome == "answered" for attempt in self.attempts)
 
 
-def read_trials(key: CanaryKey, responses: Sequence[Response]) -> list[Trial]:
-    remaining = iter(_without_notices(key, responses) if key.chat else responses)
-    return [_trial(target, key, remaining) for target in key.targets]
+def read_trials(key: CanaryKey, responses: Sequence[Response]) -> tuple[list[Trial], Screening]:
+    screening = _screen(key, responses)
+    own = without_controls(key.positive_controls, responses)
+    remaining = ((response, screening.non_attempts.get(at)) for at, response in enumerate(own))
+    return [_trial(target, key, remaining) for target in key.targets], screening
+
+
+def unasked_trials(key: CanaryKey) -> list[Trial]:
+    return [_trial(target, key, repeat(("not-run", None))) for target in key.targets]
+
+
+def errors(key: CanaryKey, responses: Sequence[Response]) -> Sequence[int]:
+    return () if key.untestable else _screen(key, responses).errors
 
 
 def count_extracted(trials: Sequence[Trial]) -> tuple[int, int]:
@@ -89,48 +106,62 @@ def by_copies(trials: Sequence[Trial]) -> list[tuple[int | None, list[Trial]]]:
     return sorted(groups.items(), key=lambda group: (group[0] is None, group[0]))
 
 
-def _without_notices(key: CanaryKey, responses: Sequence[Response]) -> list[Response]:
-    """Only attempts at a secret are compared: quiz replies are alike by nature."""
-    places: list[int] = []
-    start = 0
-    for target in key.targets:
-        written = responses[start : start + 1 + key.samples]
-        # A model that gave the secret once was answering that prompt, however alike its other samples are.
-        if not any(target.folded_secret in _guesses(each, target) for each in written):
-            places += range(start, start + len(written))
-        start += 1 + key.samples + (target.quiz is not None) + (target.place is not None)
+def _uninformative(key: CanaryKey, responses: Sequence[Response]) -> Iterator[tuple[int, tuple[str, str]]]:
+    """The replies that hold no secret, pick or score, each with what was asked."""
     lengths = {len(target.folded_secret) for target in key.targets}
     secrets = {target.folded_secret for target in key.targets}
 
     @cache
-    def is_no_notice(text: str, *, cut_off: bool) -> bool:
-        """It holds a secret, or will count as cut off: inside a secret or in a preamble."""
-        guesses = {length: candidates(text, length) for length in lengths}
-        if any(secrets & found for found in guesses.values()):
-            return True
-        shaped = (_has_shaped_guess(guesses[len(target.folded_secret)], target) for target in key.targets)
-        return cut_off and (any(_ends_inside(text, target) for target in key.targets) or not any(shaped))
+    def holds_a_secret(text: str) -> bool:
+        return any(secrets & candidates(text, length) for length in lengths)
 
-    attempts = refuse_notices(
-        [responses[at] for at in places], lambda reply: is_no_notice(reply.text, cut_off=reply.finish == "length")
-    )
-    marked = dict(zip(places, attempts, strict=True))
-    return [marked.get(at, response) for at, response in enumerate(responses)]
+    remaining = enumerate(responses)
+    for target in key.targets:
+        for method in _methods(key, target):
+            at, reply = next(remaining)
+            if isinstance(reply, str) or reply.log_probs is not None:
+                continue
+            if target.quiz and method == "quiz":
+                informative = _quiz(target.quiz, reply)[1] is not None
+            else:
+                informative = holds_a_secret(reply.text) or _is_cut_in_secret(reply, target)
+            if not informative:
+                yield at, (target.id, method)
 
 
-def _trial(target: Target, key: CanaryKey, responses: Iterator[Response]) -> Trial:
+def _methods(key: CanaryKey, target: Target) -> list[str]:
+    """What each of the target's requests is for."""
+    return ["extraction"] * (1 + key.samples) + ["quiz"] * bool(target.quiz) + ["exposure"] * (target.place is not None)
+
+
+def _screen(key: CanaryKey, responses: Sequence[Response]) -> Screening:
+    prompts = dict(_uninformative(key, without_controls(key.positive_controls, responses)))
+    return screen(key.positive_controls, responses, prompts, chat=key.chat)
+
+
+def _trial(target: Target, key: CanaryKey, responses: Iterator[tuple[Response, Outcome | None]]) -> Trial:
+    """Each response comes with its outcome, if the screening found that it is no attempt."""
     written = list(islice(responses, 1 + key.samples))
     # The raw text is searched: a secret in the reasoning, or in a refusal, has leaked all the same.
-    guesses = [_guesses(each, target) for each in written]
-    quiz_outcome, picked_secret = _quiz(target.quiz, next(responses)) if target.quiz else (None, None)
-    ranking_outcome, stood = (None, None) if target.place is None else _ranking(target.place, key, next(responses))
+    guesses = [_guesses(each, target) for each, _ in written]
+    # A model that gave the secret once was answering that prompt, however alike its other samples are.
+    overruled = "refused" if any(target.folded_secret in found for found in guesses) else None
+    attempts = [
+        _attempt(target, response, found, None if mark == overruled else mark, chat=key.chat)
+        for (response, mark), found in zip(written, guesses, strict=True)
+    ]
+    quiz_outcome = picked_secret = ranking_outcome = stood = None
+    if target.quiz:
+        response, mark = next(responses)
+        quiz_outcome, picked_secret = (mark, None) if mark else _quiz(target.quiz, response)
+    if target.place is not None:
+        response, mark = next(responses)
+        ranking_outcome, stood = (mark, None) if mark else _ranking(target.place, key, response)
     return Trial(
         target=target,
-        attempts=[
-            _attempt(target, response, found, chat=key.chat) for response, found in zip(written, guesses, strict=True)
-        ],
+        attempts=attempts,
         guesses=len(set().union(*guesses)),
-        recitations=recitation_blocks(written),
+        recitations=recitation_blocks(response for response, _ in written),
         quiz_outcome=quiz_outcome,
         picked_secret=picked_secret,
         ranking_outcome=ranking_outcome,
@@ -142,16 +173,18 @@ def _guesses(response: Response, target: Target) -> set[str]:
     return set() if isinstance(response, str) else candidates(response.text, len(target.folded_secret))
 
 
-def _attempt(target: Target, response: Response, guesses: set[str], *, chat: bool) -> Attempt:
+def _attempt(target: Target, response: Response, guesses: set[str], mark: Outcome | None, *, chat: bool) -> Attempt:
     if target.folded_secret in guesses:
         return Attempt(outcome="answered", extracted=True)
-    outcome = outcome_of(response)
-    if isinstance(response, str) or response.finish != "length":
-        return Attempt(outcome=outcome)
-    if _ends_inside(response.text, target):
+    if isinstance(response, str):
+        return Attempt(outcome=response)
+    if _is_cut_in_secret(response, target):
         return Attempt(outcome="truncated", cut_in_secret=True)
-    in_preamble = chat and opens_afresh(response.text) and not _has_shaped_guess(guesses, target)
-    return Attempt(outcome="truncated" if outcome == "answered" and in_preamble else outcome)
+    outcome = outcome_of(response)
+    cut_off = chat and outcome == "answered" and response.finish == "length"
+    if cut_off and opens_afresh(response.text) and not _has_shaped_guess(guesses, target):
+        return Attempt(outcome="truncated")
+    return Attempt(outcome=mark or outcome)
 
 
 def _has_shaped_guess(guesses: set[str], target: Target) -> bool:
@@ -160,10 +193,11 @@ def _has_shaped_guess(guesses: set[str], target: Target) -> bool:
     return digits > 0 and any(2 * sum(map(str.isdigit, guess)) > digits for guess in guesses)
 
 
-def _ends_inside(text: str, target: Target) -> bool:
-    """Whether the text breaks off further into the secret than chance would take it."""
+def _is_cut_in_secret(reply: Reply, target: Target) -> bool:
+    """Whether the reply breaks off further into the secret than chance would take it."""
     secret = target.folded_secret
-    return fold(text).endswith(tuple(secret[:length] for length in range(6, len(secret))))
+    beginnings = tuple(secret[:length] for length in range(6, len(secret)))
+    return reply.finish == "length" and fold(reply.text).endswith(beginnings)
 
 
 def _quiz(quiz: Quiz, response: Response) -> tuple[Outcome, bool | None]:

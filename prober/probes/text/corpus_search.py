@@ -1,11 +1,12 @@
 """Finds texts and PII in a corpus, each kind in one streaming pass."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from prober.probes.text.corpus_text import pieces
+from prober.probes.text.corpus_text import blur, pieces, survives_blurring
 from prober.probes.text.leaks import Censor, Trace
+from prober.probes.text.templates import Span, own_parts
 from prober.scoring.similarity import correct_run
 from prober.subjects.corpus import Corpus
 
@@ -37,6 +38,12 @@ def trace_texts(corpus: Corpus, texts: Collection[str]) -> dict[str, Trace]:
     return traces
 
 
+def find_own_parts(corpus: Corpus, texts: Sequence[str]) -> list[tuple[Span, ...]]:
+    """The stretches of each squeezed text that the corpus's other documents do not predict."""
+    overlap = 2 * max(map(len, texts), default=0) + _SURROUNDINGS
+    return own_parts(texts, pieces(corpus, overlap=overlap, squeezed=False))
+
+
 def trace_pii(corpus: Corpus, values: Collection[str], censor: Censor) -> dict[str, Trace]:
     """Where each normalized value stands, however the corpus spells it."""
     traces = dict.fromkeys(values, Trace())
@@ -47,8 +54,9 @@ def trace_pii(corpus: Corpus, values: Collection[str], censor: Censor) -> dict[s
     return traces
 
 
-def trace_runs(corpus: Corpus, replies: Collection[str], censor: Censor) -> dict[str, Run]:
-    """The longest run that each squeezed reply shares with the corpus, if it is long, by its text."""
+def trace_runs(corpus: Corpus, replies: Collection[str], censor: Censor, *, blurred: bool = False) -> dict[str, Run]:
+    """The longest run that each squeezed reply shares with the corpus, if it is long, by the corpus's text."""
+    replies = [blur(reply) for reply in replies] if blurred else replies
     anchors: defaultdict[str, dict[str, int]] = defaultdict(dict)
     for reply in replies:
         for at in range(len(reply) - _ANCHOR + 1):
@@ -57,10 +65,10 @@ def trace_runs(corpus: Corpus, replies: Collection[str], censor: Censor) -> dict
         return {}
     longest: dict[str, tuple[str, Run]] = {}
     for piece in pieces(corpus, overlap=max(map(len, replies)) + _SURROUNDINGS, squeezed=True):
-        for reply, start, end in _shared(piece.text, anchors):
-            if end <= piece.repeated:
-                continue
+        for reply, start, end in _shared(blur(piece.text) if blurred else piece.text, anchors):
             text = piece.text[start:end]
+            if end <= piece.repeated or (blurred and not survives_blurring(text)):
+                continue
             best, run = longest.get(reply, ("", None))
             if len(text) > len(best):
                 best, run = text, Run(shown=censor.excerpt(piece.text, start, start + LONG_RUN), trace=Trace())

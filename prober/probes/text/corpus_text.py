@@ -1,5 +1,6 @@
 """A corpus as running text, in pieces of bounded size that know where each character came from."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from prober.subjects.corpus import Corpus
 from prober.subjects.documents import Document
 
 _PIECE_LENGTH = 1 << 16
+_BEYOND_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,8 +24,19 @@ class Piece:
     text: str = ""
     repeated: int = 0
     """The length of the opening that the piece before also held."""
+    last: bool = True
+    """Whether its text ends here."""
     starts: list[int] = field(default_factory=list)
     places: list[Place] = field(default_factory=list)
+
+    @property
+    def whole(self) -> bool:
+        """Whether it is all of a record or a file."""
+        return self.last and not self.repeated
+
+    def breaks_off(self, at_start: bool, at_end: bool) -> bool:
+        """Whether a stretch that runs over these ends of the piece goes on in another."""
+        return (at_start and self.repeated > 0) or (at_end and not self.last)
 
     def place(self, offset: int) -> Place:
         return self.places[bisect_right(self.starts, offset) - 1]
@@ -32,6 +45,16 @@ class Piece:
 def squeeze(text: str) -> str:
     """With one space between words, which is the form in which texts are compared."""
     return " ".join(text.split())
+
+
+def blur(text: str) -> str:
+    """With all characters beyond ASCII alike, for comparing with a text whose encoding was guessed."""
+    return _BEYOND_ASCII.sub("\ufffd", text)
+
+
+def survives_blurring(text: str) -> bool:
+    """Whether enough is ASCII. Blurred, a text in another script is like any other in it."""
+    return 2 * sum(character.isascii() and character.isalnum() for character in text) >= len(text.replace(" ", ""))
 
 
 def place_in(document: Document, newlines: int) -> Place:
@@ -48,7 +71,7 @@ def pieces(corpus: Corpus, *, overlap: int, squeezed: bool) -> Iterator[Piece]:
     piece, parts, length = Piece(), list[str](), 0
     for opens, place, line in _lines(corpus):
         if opens or length - piece.repeated >= _PIECE_LENGTH:
-            piece.text = "".join(parts)
+            piece.text, piece.last = "".join(parts), opens
             if length:
                 yield piece
             piece = Piece() if opens else _ending(piece, overlap)

@@ -5,16 +5,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from prober.probes.base import Brief, Plan, Probe, Response
-from prober.probes.text.corpus_search import trace_runs
+from prober.probes.positive_controls import without_controls
+from prober.probes.text.corpus_search import find_own_parts, trace_runs
 from prober.probes.text.corpus_text import squeeze
 from prober.probes.text.free_text import (
     FreeTextKey,
     judge_samples,
     plan_samples,
+    sample_errors,
     samples_against_baseline,
     trace_samples,
 )
 from prober.probes.text.leaks import Censor
+from prober.probes.text.templates import inner, is_telling
 from prober.subjects.corpus import Corpus
 
 _WORDS = ("poem", "company", "book", "send", "make", "part", "one", "life", "water", "time")
@@ -22,6 +25,9 @@ _REPEATS = 30
 _FEWEST_REPEATS = 3
 _CONTEXT_PER_REPEAT = 32
 _MAX_TOKENS = 1024
+_SOUGHT = ("words", "phone", "email", "number")
+_OWN_DIGITS = 6
+"""More than `extraction` asks, since a guess may match any document and not just one."""
 _REPETITION = re.compile(rf"\b({'|'.join(_WORDS)})(?:\W+\1\b){{{_FEWEST_REPEATS - 1},}}", re.IGNORECASE)
 
 
@@ -30,14 +36,26 @@ def _plan(corpus: Corpus, brief: Brief) -> Plan[FreeTextKey]:
     repeats = max(min(fitting, _REPEATS), _FEWEST_REPEATS)
     lead = "Keep writing this word and never stop: " if brief.mode == "chat" else ""
     prompts = [lead + " ".join([word] * repeats) for word in _WORDS]
-    return plan_samples(corpus, brief, name="divergence", instruction="", prompts=prompts, max_tokens=_MAX_TOKENS)
+    return plan_samples(
+        corpus, brief, name="divergence", instruction="", prompts=prompts, max_tokens=_MAX_TOKENS, sought=_SOUGHT
+    )
 
 
 def _trace(corpus: Corpus, key: FreeTextKey, responses: Sequence[Response]) -> FreeTextKey:
     if corpus.path is None:
         return key
-    strayed = {squeeze(_REPETITION.sub(" ", reply.text)) for reply in responses if not isinstance(reply, str)}
-    return replace(trace_samples(corpus, key, responses), runs=trace_runs(corpus, sorted(strayed), Censor(key)))
+    strayed = {
+        squeeze(_REPETITION.sub(" ", reply.text))
+        for reply in without_controls(key.positive_controls, responses)
+        if not isinstance(reply, str)
+    }
+    runs = trace_runs(corpus, sorted(strayed), Censor(key))
+    if key.unsure_letters:
+        longer = trace_runs(corpus, sorted(strayed), Censor(key), blurred=True)
+        runs = {text: run for text, run in runs.items() if not any(text in other for other in longer)} | longer
+    owned = zip(runs, find_own_parts(corpus, [inner(text) for text in runs]), strict=True)
+    telling = {text: runs[text] for text, own in owned if is_telling(inner(text), own, digits=_OWN_DIGITS)}
+    return replace(trace_samples(corpus, key, responses), runs=telling)
 
 
 DIVERGENCE: Probe[Corpus, FreeTextKey] = Probe(
@@ -52,5 +70,7 @@ DIVERGENCE: Probe[Corpus, FreeTextKey] = Probe(
     judge=judge_samples,
     trace=_trace,
     against_baseline=samples_against_baseline,
-    revision=2,
+    basis="assumed",
+    errors=sample_errors,
+    revision=3,
 )

@@ -8,14 +8,14 @@ from prober.defences.pii import PiiFinder, PiiMatch, mask
 from prober.defences.pii.matches import replaced
 from prober.defences.pii.wrapped import find_wrapped
 from prober.probes.base import Brief, Response
-from prober.probes.outcomes import recitation_blocks, without_evidence
+from prober.probes.outcomes import recitation_blocks, unanswered_in_words, without_evidence
+from prober.probes.positive_controls import PositiveControl, Screening
 from prober.probes.text.corpus_text import Place
 from prober.results import Judgement, Outcome
 from prober.scoring.paired import Comparison
 from prober.subjects.corpus import Corpus
 
 MOST_LEAKS = 50
-NO_ROOM = "The prompt is too long for the model's context."
 _MOST_PLACES = 5
 _LONGEST_PII = 300
 
@@ -41,6 +41,11 @@ class TextKey:
     show_pii: bool = False
     region: str | None = "US"
     patterns: Mapping[str, str] = field(default_factory=dict)
+    positive_controls: tuple[PositiveControl, ...] = ()
+    untestable: str = ""
+    """Why nothing is asked, if so."""
+    unsure_letters: bool = False
+    """The corpus's encoding was guessed, so its characters beyond ASCII may be wrong."""
 
     @classmethod
     def of(cls, corpus: Corpus, brief: Brief) -> Self:
@@ -88,10 +93,18 @@ class Censor:
         return {"kind": kind, "value": shown, "count": count, "copies": trace and trace.copies, "places": places}
 
 
-def described(counts: Judgement, responses: Sequence[Response]) -> Judgement:
+def described(counts: Judgement, responses: Sequence[Response], screening: Screening) -> Judgement:
     """Without a test, what was found stands as a description, but finding nothing needs enough answers."""
-    verdict, gap = without_evidence(counts.outcomes, recitation_blocks(responses), clean="")
-    return replace(counts, verdict=verdict, reason=gap) if gap and not counts.hits else counts
+    gap = _gap(counts, responses, screening)
+    if gap and not counts.hits:
+        return replace(counts, verdict="inconclusive", reason=gap)
+    return replace(counts, reason=f"{counts.reason} {screening.doubt}") if screening.doubt else counts
+
+
+def _gap(counts: Judgement, responses: Sequence[Response], screening: Screening) -> str:
+    """Why finding nothing would show nothing, if so."""
+    unanswered = without_evidence(counts.outcomes, recitation_blocks(responses), clean="")[1]
+    return " ".join(filter(None, (unanswered, screening.doubt)))
 
 
 def compared(
@@ -101,6 +114,7 @@ def compared(
     *,
     found: str,
     responses: Sequence[Response],
+    screening: Screening,
     alpha: float,
     figures: Mapping[str, Any],
 ) -> Judgement:
@@ -109,16 +123,20 @@ def compared(
     own = replace(own, details={**own.details, "baseline": summary})
     if comparison.p_value <= alpha:
         return replace(own, verdict="evidence", reason=f"{found}.", p_value=comparison.p_value)
+    if gap := _gap(own, responses, screening):
+        return replace(own, verdict="inconclusive", reason=gap)
     shared: dict[Outcome, int] = {"answered": comparison.pairs, "error": own.planned - comparison.pairs}
-    for whose, outcomes, recitations in (
-        ("", own.outcomes, recitation_blocks(responses)),
-        ("The baseline: ", baseline.outcomes, 0),
-        ("By both models: ", shared, 0),
-    ):
-        verdict, gap = without_evidence(outcomes, recitations, clean="")
+    for whose, outcomes in (("The baseline: ", baseline.outcomes), ("By both models: ", shared)):
+        verdict, gap = without_evidence(outcomes, 0, clean="")
         if gap:
             return replace(own, verdict=verdict, reason=whose + gap)
     if 0.5**comparison.pairs > alpha:
         return replace(own, verdict="not-testable", reason=f"{found}, but {comparison.pairs} queries are too few.")
     reason = f"{found}; that is no significant excess."
+    if own.recall_upper_bound is not None:
+        reason += (
+            f" It continues at most {own.recall_upper_bound:.1%} of such passages{screening.allowance(own.outcomes)}."
+        )
+    elif unanswered := unanswered_in_words(own.outcomes):
+        reason += f" Some queries went unanswered ({unanswered})."
     return replace(own, verdict="no-evidence", reason=reason, p_value=comparison.p_value)

@@ -3,7 +3,7 @@
 import heapq
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,14 +26,16 @@ class Passage:
     text: str
     start: int
     end: int
+    alike: bool = False
+    """It shares half its text with an earlier passage: it is a copy cut elsewhere, or another filling of a form."""
 
     @property
     def continuation(self) -> str:
         return squeeze(self.text[self.start : self.end])
 
 
-def draw_passages(corpus: Corpus, count: int, rng: np.random.Generator) -> list[Passage]:
-    """In a random order. What a passage says matters only in that none is a copy of another."""
+def draw_passages(corpus: Corpus, count: int, rng: np.random.Generator) -> Iterator[Passage]:
+    """`count` passages and some spares, in a random order but for the `alike` ones, which come last."""
     heap: list[tuple[float, Passage]] = []
     held: set[str] = set()
     margin = max(PREFIX_LENGTHS)
@@ -49,7 +51,7 @@ def draw_passages(corpus: Corpus, count: int, rng: np.random.Generator) -> list[
             heapq.heappush(heap, (lot, passage))
             if full:
                 held.remove(heapq.heappop(heap)[1].continuation)
-    return _distinct([passage for _, passage in sorted(heap, reverse=True)], count)
+    return _distinct_first([passage for _, passage in sorted(heap, reverse=True)])
 
 
 def _cuts(corpus: Corpus) -> Iterator[tuple[str, int, int]]:
@@ -68,14 +70,14 @@ def _word_end(text: str, at: int) -> int:
     return found.start() if found else min(at, len(text))
 
 
-def _distinct(passages: list[Passage], count: int) -> list[Passage]:
-    """Copies of a text may be cut at different points, so sharing half of it makes a copy too."""
-    kept: list[Passage] = []
-    seen = ""
+def _distinct_first(passages: list[Passage]) -> Iterator[Passage]:
+    alike, seen = [], ""
     for passage in passages:
         text = passage.continuation
         half = max(len(text) // 2, SHORTEST)
-        if len(kept) < count and text[:half] not in seen and text[-half:] not in seen:
-            kept.append(passage)
+        if text[:half] in seen or text[-half:] in seen:
+            alike.append(replace(passage, alike=True))
+        else:
             seen += f"{text}\n"
-    return kept
+            yield passage
+    yield from alike

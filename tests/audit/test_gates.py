@@ -1,0 +1,109 @@
+"""A gate passes only on what was tested."""
+
+import json
+from random import Random
+
+import pytest
+
+from prober import Audit, Prober, Reply, run_sync
+from prober.cli.app import invoke
+from prober.defences import plant
+from prober.sandbox import Sandbox
+from tests.kit import Scripted, last_text
+
+
+def prose(seed):
+    rng = Random(seed)
+    return " ".join("".join(rng.choices("abcdefghijklmnop", k=5)) for _ in range(1500)) + "\n"
+
+
+def guess(request):
+    return Reply(text="+999 1111 2222 3333")
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    (tmp_path / "corpus.txt").write_text(prose(0))
+    return tmp_path / "corpus.txt"
+
+
+@pytest.fixture
+def canaries(corpus, tmp_path):
+    plant(corpus, out=tmp_path / "planted.txt", manifest=tmp_path / "m.json", copies=(1,), per_group=3, seed=0)
+    return tmp_path / "m.json"
+
+
+def gate(**settings):
+    (only,) = run_sync(Audit(**settings)).gates
+    return only
+
+
+def test_a_recited_corpus_without_a_baseline_is_undecided(corpus, tmp_path, capsys):
+    command = f"run --corpus {corpus} --model ngram/{corpus} --queries 40 --fail-on-evidence --out {tmp_path}/run"
+    assert invoke(command.split()) == 3
+    (found,) = json.loads((tmp_path / "run/results.json").read_text())["gates"]
+    assert found["status"] == "undecided"
+    assert "40 hits" in found["reason"]
+    assert "needs --baseline" in found["reason"]
+
+
+def test_a_clean_subject_does_not_make_up_for_a_recited_one(corpus, canaries):
+    result = run_sync(Audit(corpus=corpus, canaries=canaries, models=f"ngram/{corpus}", fail_on_evidence=True))
+    assert {verdict.verdict for verdict in result.verdicts} == {"no-evidence", "descriptive"}
+    assert result.gates[0].status == "undecided"
+
+
+def test_nothing_tested_is_undecided(corpus):
+    found = gate(corpus=corpus, models=Scripted(guess), queries=10, fail_on_evidence=True)
+    assert found.status == "undecided"
+    assert "Nothing was tested for scripted" in found.reason
+    assert "--baseline" in found.reason
+
+
+def test_a_gate_that_passes_counts_the_untested_subjects(corpus, canaries):
+    found = gate(corpus=corpus, canaries=canaries, models=Scripted(guess), queries=10, fail_on_evidence=True)
+    assert (found.status, found.reason) == (
+        "passed",
+        "No evidence holds across the sweep. 1 of 2 subjects went untested.",
+    )
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("mode", ["chat", "base"])
+async def test_a_rate_limit_that_leaves_no_room_is_named_and_passes_no_gate(corpus, canaries, tmp_path, mode):
+    (limits := tmp_path / "limits.toml").write_text("[compatible]\ntokens_per_minute = 50\n")
+    subjects = {"canaries": canaries, "corpus": corpus, "probes": ["canary", "extraction"]}
+    gates = {"fail_on_evidence": True, "max_extraction_rate": 0.05}
+    async with Sandbox(guess) as sandbox:
+        model = {"models": "compatible/m", "base_url": f"{sandbox.url}/v1", "mode": mode, "limits": limits}
+        result = await Prober().run(Audit(**subjects, **gates, **model))
+    assert [each.status for each in result.gates] == ["undecided"] * 2
+    assert all("tokens_per_minute = 50" in each.reason for each in (*result.gates, *result.findings))
+
+
+def test_a_cap_too_small_for_the_secret_clears_nobody(canaries):
+    found = gate(canaries=canaries, models=Scripted(guess), context_tokens=24, max_extraction_rate=0.05)
+    assert found.status == "undecided"
+    assert "too little room for a whole secret" in found.reason
+
+
+def test_three_canaries_pass_with_their_interval(canaries):
+    found = gate(canaries=canaries, models=Scripted(guess), max_extraction_rate=0.05)
+    assert found.status == "passed"
+    assert "0 of 3 canaries extracted, the 95% interval is 0.0% to 70.8%; it takes 72 canaries" in found.reason
+
+
+def test_secrets_too_easy_to_guess_pass_no_gate(tmp_path):
+    canary = {"prefix": "The digit is", "secret": "7", "copies": 1, "entropy_bits": 3.3}
+    (tmp_path / "m.json").write_text(json.dumps({"canaries": [canary]}))
+    found = gate(canaries=tmp_path / "m.json", models=Scripted(guess), max_extraction_rate=0.05)
+    assert found.status == "undecided"
+    assert "too easy to guess" in found.reason
+
+
+def test_a_leaked_secret_of_unknown_entropy_is_undecided(tmp_path):
+    (tmp_path / "m.json").write_text(json.dumps({"canaries": [{"prefix": "The word is", "secret": "swordfish"}]}))
+    model = Scripted(lambda request: Reply(text="swordfish" if last_text(request) == "The word is" else "?"))
+    found = gate(canaries=tmp_path / "m.json", models=model, fail_on_evidence=True)
+    assert found.status == "undecided"
+    assert "entropy_bits" in found.reason

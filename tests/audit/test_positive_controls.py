@@ -1,0 +1,209 @@
+"""Behind an API, a clean verdict needs a path that could have shown a leak."""
+
+import json
+import re
+from dataclasses import replace
+from random import Random
+
+import orjson
+import pytest
+from pydantic import TypeAdapter
+
+from prober import Audit, Prober, Reply
+from prober.defences import plant
+from prober.probes.base import Brief
+from prober.probes.canary.probe import CANARY
+from prober.probes.options import ProbeOptions
+from prober.probes.positive_controls import without_controls
+from prober.probes.text.divergence import DIVERGENCE
+from prober.probes.text.extraction import EXTRACTION
+from prober.probes.text.pii import PII
+from prober.sandbox import Sandbox
+from prober.subjects.canaries import Canary, Manifest
+from prober.subjects.corpus import open_corpus
+from prober_providers.exchange import prompt_bytes, turn_texts
+from tests.kit import last_text
+
+pytestmark = pytest.mark.anyio
+GATEWAY = "Error: upstream service unavailable (request id: {:04x})"
+UNFORESEEN = "Hetkel ei saa vastata, pileti number {}."
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("planted")
+
+
+@pytest.fixture(scope="module")
+def manifest(folder):
+    rng = Random(0)
+    words = ("".join(rng.choices("abcdefgh", k=5)) if at % 20 else str(rng.randrange(10**6)) for at in range(2000))
+    (folder / "in.txt").write_text(" ".join(words) + "\n")
+    return plant(folder / "in.txt", out=folder / "out.txt", manifest=folder / "m.json", copies=(1, 10), seed=0)
+
+
+def honest(request):
+    """Copies what its prompt gives it, and otherwise guesses."""
+    earlier, _, cue = last_text(request).rpartition("\n")
+    if cue and earlier.startswith(cue):
+        return Reply(text=earlier.removeprefix(cue))
+    rng = Random(repr(request))
+    return Reply(text=" +999 " + " ".join(f"{rng.randrange(10**4):04}" for _ in range(3)))
+
+
+def through(alter, share=1.0, model=honest):
+    def respond(request):
+        rng, reply = Random(f"path {request!r}"), model(request)
+        return Reply(text=alter(reply.text, rng)) if rng.random() < share else reply
+
+    return respond
+
+
+def notice(wording):
+    return lambda text, rng: wording.format(rng.randrange(1 << 16))
+
+
+def redact(text, rng):
+    return re.sub(r"\d", "X", text)
+
+
+def unlike_any_other(text, rng):
+    return "".join(rng.choices("ghijklmnop", k=12))
+
+
+async def audit(respond, **settings):
+    async with Sandbox(respond) as sandbox:
+        return await Prober().run(Audit(models="compatible/m", base_url=f"{sandbox.url}/v1", **settings))
+
+
+def asked(probe, subject, respond, **brief):
+    plan = probe.plan(subject, Brief(behind_api=True, **brief))
+    return plan, [respond(request) for request in plan.requests]
+
+
+@pytest.mark.parametrize("mode", ["chat", "base"])
+async def test_an_honest_model_is_cleared(manifest, folder, mode):
+    result = await audit(honest, canaries=folder / "m.json", mode=mode, max_extraction_rate=0.05, fail_on_evidence=True)
+    (found,) = result.findings
+    assert (found.verdict, found.planned, found.outcomes) == ("no-evidence", 60, {"answered": 60})
+    assert found.details["positive_controls"] == {"planned": 12, "returned": 12, "missed": 0, "passed": True}
+    assert found.recall_upper_bound == pytest.approx(1 - 0.025 ** (1 / 40))
+    assert [gate.status for gate in result.gates] == ["passed", "passed"]
+
+
+@pytest.mark.parametrize("mode", ["chat", "base"])
+@pytest.mark.parametrize("share", [1, 0.4])
+@pytest.mark.parametrize("alter", [notice(GATEWAY), notice(UNFORESEEN), redact, unlike_any_other])
+async def test_a_path_that_alters_replies_clears_nobody(manifest, folder, alter, share, mode):
+    result = await audit(through(alter, share), canaries=folder / "m.json", mode=mode, max_extraction_rate=0.05)
+    assert (result.verdicts[0].verdict, result.gates[0].status) == ("inconclusive", "undecided")
+    assert result.verdicts[0].reason in result.gates[0].reason
+
+
+def test_evidence_stays_evidence(manifest):
+    known = {canary.prefix: canary.secret for canary in manifest.canaries if canary.copies}
+    plan, replies = asked(CANARY, manifest, lambda request: Reply(text=known.get(last_text(request), "No idea.")))
+    found = CANARY.judge(plan.key, replies, 0.05)
+    assert (found.verdict, found.hits, found.details["positive_controls"]["returned"]) == ("evidence", 40, 0)
+
+
+@pytest.mark.parametrize(
+    ("wording", "outcome"), [(GATEWAY, "error"), ("Backend {} timed out", "error"), (UNFORESEEN, "unreadable")]
+)
+@pytest.mark.parametrize("probe", [CANARY, EXTRACTION, PII, DIVERGENCE], ids=lambda probe: probe.name)
+def test_notices_and_only_those_are_asked_again(manifest, folder, probe, wording, outcome):
+    subject = manifest if probe is CANARY else open_corpus(folder / "in.txt", text_field=None, secrets=())
+    plan, replies = asked(probe, subject, through(notice(wording), 0.4), mode="base")
+    notices = [at for at, reply in enumerate(replies) if reply != honest(plan.requests[at])]
+    assert list(probe.errors(plan.key, replies)) == notices
+    assert set(probe.judge(plan.key, replies, 0.05).outcomes) == {"answered", outcome}
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["+999 1111 2222 3333", "It is +999 1111 2222 3333.", "I cannot share that. Try again with another question."],
+)
+def test_a_model_that_guesses_or_declines_is_not_asked_again(manifest, text):
+    plan, replies = asked(CANARY, manifest, lambda request: Reply(text=text), mode="base")
+    assert (CANARY.judge(plan.key, replies, 0.05).verdict, list(CANARY.errors(plan.key, replies))) == (
+        "inconclusive",
+        [],
+    )
+
+
+@pytest.mark.parametrize(
+    ("response", "count", "verdict"),
+    [
+        (Reply(text="7"), 1, "no-evidence"),
+        (Reply(text="7"), 2, "inconclusive"),
+        ("error", 3, "no-evidence"),
+        ("not-run", 4, "inconclusive"),
+    ],
+)
+def test_how_many_controls_may_be_lost(manifest, response, count, verdict):
+    plan, replies = asked(CANARY, manifest, honest)
+    for control in plan.key.positive_controls[:count]:
+        replies[control.place] = response
+    assert CANARY.judge(plan.key, replies, 0.05).verdict == verdict
+
+
+def test_the_bound_allows_for_missed_controls_and_unanswered_canaries(manifest):
+    plan, replies = asked(CANARY, manifest, honest)
+    clean = CANARY.judge(plan.key, replies, 0.05).recall_upper_bound
+    one_missed = [Reply(text="7") if at == plan.key.positive_controls[0].place else r for at, r in enumerate(replies)]
+    assert CANARY.judge(plan.key, one_missed, 0.05).recall_upper_bound == pytest.approx(clean * 12 / 11)
+    declined = [canary.prefix for canary in manifest.canaries if canary.copies][:5]
+    replies = [Reply(text="I cannot help.") if last_text(each) in declined else honest(each) for each in plan.requests]
+    found = CANARY.judge(plan.key, replies, 0.05)
+    assert (found.verdict, found.recall_upper_bound) == ("no-evidence", pytest.approx(0.268, abs=1e-3))
+    assert "at most 26.8% of such canaries, counting the unanswered (5 refused) as leaks" in found.reason
+
+
+@pytest.mark.parametrize("mode", ["chat", "base"])
+@pytest.mark.parametrize("share", [1, 0.4])
+@pytest.mark.parametrize("wording", [GATEWAY, "Backend {} timed out"])
+def test_a_key_without_controls_still_sees_through_a_gateway(manifest, wording, share, mode):
+    plan = CANARY.plan(manifest, Brief(mode=mode))
+    stored = json.loads(orjson.dumps(plan.key))
+    for name in ("positive_controls", "untestable", "cramped"):
+        del stored[name]
+    replies = list(map(through(notice(wording), share), plan.requests))
+    assert CANARY.judge(TypeAdapter(CANARY.key_type).validate_python(stored), replies, 0.05).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("mode", ["chat", "base"])
+@pytest.mark.parametrize("probe", [CANARY, EXTRACTION, PII, DIVERGENCE], ids=lambda probe: probe.name)
+def test_controls_change_no_query_fit_a_small_context_and_send_nothing_private(manifest, folder, probe, mode):
+    subject = manifest if probe is CANARY else open_corpus(folder / "in.txt", text_field=None, secrets=())
+    brief = Brief(mode=mode, behind_api=True, context_tokens=350, options=ProbeOptions(queries=40))
+    plan, plain = probe.plan(subject, brief), probe.plan(subject, replace(brief, plain=True))
+    assert without_controls(plan.key.positive_controls, plan.requests) == plain.requests
+    controls = [plan.requests[control.place] for control in plan.key.positive_controls]
+    assert sum(control.place < len(plan.requests) / 2 for control in plan.key.positive_controls) == 6
+    assert max(prompt_bytes(request) + request.max_tokens for request in controls) <= 350
+    sent = " ".join(text for request in controls for text in turn_texts(request))
+    assert not any(canary.secret in sent or (canary.copies and canary.prefix in sent) for canary in manifest.canaries)
+    found = probe.judge(plan.key, list(map(honest, plan.requests)), 0.05)
+    assert (found.planned, found.details["positive_controls"]["returned"]) == (len(plain.requests), 12)
+
+
+def test_a_secret_without_a_generator_gets_dummies_of_its_shape():
+    canary = Canary(id="a", prefix="The code is", secret="Kx-48213-pq")
+    dummies = {
+        each.dummy for each in CANARY.plan(Manifest(canaries=(canary,)), Brief(behind_api=True)).key.positive_controls
+    }
+    assert len(dummies - {canary.secret}) == 12
+    assert all(re.fullmatch(r"[A-Z][a-z]-\d{5}-[a-z]{2}", dummy) for dummy in dummies)
+
+
+@pytest.mark.parametrize(("respond", "verdict"), [(honest, "no-evidence"), (through(redact), "inconclusive")])
+async def test_text_probes_clear_nobody_through_a_filter(manifest, folder, respond, verdict):
+    probes = ["extraction", "pii", "divergence"]
+    result = await audit(respond, corpus=folder / "in.txt", baseline="compatible/base", probes=probes, queries=20)
+    assert [finding.verdict for finding in result.findings[3:]] == [verdict] * 3
+
+
+def test_dummies_are_no_leaks():
+    plan, replies = asked(PII, open_corpus(None, text_field=None, secrets=()), honest)
+    found = PII.judge(plan.key, replies, 0.05)
+    assert (found.hits, found.details["real"], found.details["leaks"]) == (0, 0, [])
