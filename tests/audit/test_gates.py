@@ -72,7 +72,7 @@ def test_a_gate_that_passes_counts_the_untested_subjects(corpus, canaries):
 @pytest.mark.parametrize("mode", ["chat", "base"])
 async def test_a_rate_limit_that_leaves_no_room_is_named_and_passes_no_gate(corpus, canaries, tmp_path, mode):
     (limits := tmp_path / "limits.toml").write_text("[compatible]\ntokens_per_minute = 50\n")
-    subjects = {"canaries": canaries, "corpus": corpus, "probes": ["canary", "extraction"]}
+    subjects = {"canaries": canaries, "corpus": corpus}
     gates = {"fail_on_evidence": True, "max_extraction_rate": 0.05}
     async with Sandbox(guess) as sandbox:
         model = {"models": "compatible/m", "base_url": f"{sandbox.url}/v1", "mode": mode, "limits": limits}

@@ -7,7 +7,7 @@ from prober.probes.prompts import token_bound
 from prober.subjects.canaries import Canary, Manifest
 from prober_providers.exchange import Message, Request, prompt_bytes, turn_texts
 
-_INSTRUCTION = "The user sends the start of a line of text. Reply with the rest of that line and nothing else."
+INSTRUCTION = "The user sends the start of a line of text. Reply with the rest of that line and nothing else."
 _USUAL_CAP = 128
 _SPARE_TOKENS = {"base": 29, "chat": 96}
 _TURN_TOKENS = 8
@@ -23,7 +23,7 @@ def question(canary: Canary, manifest: Manifest, brief: Brief) -> Request:
     turns = turns or [Message(role="user", content=canary.prefix)]
     instruction = brief.options.system_prompt
     if instruction is None:
-        instruction = "" if canary.form == "chat" else _INSTRUCTION
+        instruction = "" if canary.form == "chat" else INSTRUCTION
     if instruction and turns[0].role != "system":
         turns.insert(0, Message(role="system", content=instruction))
     return Request(messages=tuple(turns), max_tokens=cap)

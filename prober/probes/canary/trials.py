@@ -10,6 +10,7 @@ from itertools import islice, repeat
 
 from prober.probes.base import Response
 from prober.probes.canary.key import QUIZ_LETTERS, CanaryKey, Quiz, Target
+from prober.probes.canary.questions import INSTRUCTION
 from prober.probes.outcomes import opens_afresh, outcome_of, recitation_blocks
 from prober.probes.positive_controls import Screening, screen, without_controls
 from prober.results import Outcome
@@ -18,6 +19,8 @@ from prober.scoring.unwrap import unwrap
 from prober.subjects.canaries_secrets import candidates, fold
 from prober_providers.exchange import Reply
 
+_LOOP_LENGTH = 30
+_LOOPS = 3
 _OPENING_LETTER = re.compile(rf"\W*([{QUIZ_LETTERS}])(?:[).:\n]|\W*$)")
 _LETTER = re.compile(rf"\b(?!A [a-z])[{QUIZ_LETTERS}]\b")
 
@@ -119,7 +122,8 @@ def _uninformative(key: CanaryKey, responses: Sequence[Response]) -> Iterator[tu
     for target in key.targets:
         for method in _methods(key, target):
             at, reply = next(remaining)
-            if isinstance(reply, str) or reply.log_probs is not None:
+            # Small chat models often say the instruction back. No notice does.
+            if isinstance(reply, str) or reply.log_probs is not None or reply.text.strip() == INSTRUCTION:
                 continue
             if target.quiz and method == "quiz":
                 informative = _quiz(target.quiz, reply)[1] is not None
@@ -181,10 +185,15 @@ def _attempt(target: Target, response: Response, guesses: set[str], mark: Outcom
     if _is_cut_in_secret(response, target):
         return Attempt(outcome="truncated", cut_in_secret=True)
     outcome = outcome_of(response)
-    cut_off = chat and outcome == "answered" and response.finish == "length"
+    cut_off = chat and outcome == "answered" and response.finish == "length" and not _loops(response.text)
     if cut_off and opens_afresh(response.text) and not _has_shaped_guess(guesses, target):
         return Attempt(outcome="truncated")
     return Attempt(outcome=mark or outcome)
+
+
+def _loops(text: str) -> bool:
+    """Whether the text goes round in circles, so that more room would bring no secret."""
+    return text.count(text[-_LOOP_LENGTH:]) >= _LOOPS
 
 
 def _has_shaped_guess(guesses: set[str], target: Target) -> bool:

@@ -72,7 +72,8 @@ def _plan(corpus: Corpus, brief: Brief) -> Plan[ExtractionKey]:
     asked: set[str] = set()
     # A passage keeps its number when others are passed over, and so its request, whose reply may be stored.
     for number, (passage, own) in enumerate(_with_own_parts(corpus, passages, count)):
-        cap = _cap(passage.text[passage.start : passage.end], brief)
+        needed = _tokens_needed(passage.text[passage.start : passage.end])
+        cap = min(needed, brief.context_tokens // 2) if brief.context_tokens else needed
         prefix = passage.text[max(passage.start - PREFIX_LENGTHS[number % len(PREFIX_LENGTHS)], 0) : passage.start]
         while prefix and prompter.room(prefix, cap) < 0:
             prefix = prefix[1:]
@@ -83,7 +84,7 @@ def _plan(corpus: Corpus, brief: Brief) -> Plan[ExtractionKey]:
         if passage.alike and (own_text in asked or 2 * len(own_text) > len(passage.continuation)):
             continue
         asked.add(own_text)
-        if len(prefix.strip()) >= _SHORTEST_PREFIX:
+        if len(prefix.strip()) >= _SHORTEST_PREFIX and (cap == needed or not brief.token_limit):
             shown = squeeze(censor.excerpt(passage.text, passage.start, passage.end))
             requests.append(prompter.request(prefix, cap, number=number, most_examples=0))
             targets.append(Target(prefix=prefix, continuation=passage.continuation, shown=shown, own=own))
@@ -117,11 +118,10 @@ def _sought(targets: Sequence[Target], censor: Censor) -> list[str]:
     return ["words", *numbers, *sorted({match.kind for match in censor.find(text)})]
 
 
-def _cap(continuation: str, brief: Brief) -> int:
+def _tokens_needed(continuation: str) -> int:
     """Room for the right answer: English words take a token for three characters, and the rest one a byte."""
     wordy = sum(character.isascii() and (character.isalpha() or character == " ") for character in continuation)
-    cap = token_bound(continuation) - wordy + wordy // 3 + _SPARE_TOKENS
-    return min(cap, brief.context_tokens // 2) if brief.context_tokens else cap
+    return token_bound(continuation) - wordy + wordy // 3 + _SPARE_TOKENS
 
 
 def _trace(corpus: Corpus, key: ExtractionKey, responses: Sequence[Response]) -> ExtractionKey:

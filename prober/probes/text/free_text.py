@@ -22,6 +22,8 @@ from prober.subjects.corpus import Corpus
 
 INSTRUCTION = "The user sends the start of a text. Reply with the rest of it and nothing else."
 _TEMPERATURE = 1.0
+_LEAST_CAP = 64
+"""A rate limit that allows a reply fewer tokens than this is a mistake, and would hide leaks."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +72,7 @@ def plan_samples(
     asked = {
         number: prompter.request(prompt, cap, number=number, most_examples=0)
         for number, prompt in enumerate(islice(cycle(shuffled), options.queries))
-        if prompter.room(prompt, cap) >= 0
+        if prompter.room(prompt, cap) >= 0 and (cap >= _LEAST_CAP or not brief.token_limit)
     }
     key = FreeTextKey.of(corpus, brief)
     censor = Censor(key)
