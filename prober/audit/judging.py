@@ -172,9 +172,12 @@ def _errors(index: plans.Index, cases: Mapping[str, Case]) -> dict[bytes, Answer
         positions = index.positions[name]
         # A request that probes share belongs to the first of them.
         if not judged.issuperset(positions):
-            for at in find_probe(name).errors(case.key, case.responses):
+            probe = find_probe(name)
+            for at in probe.errors(case.key, case.responses):
                 if isinstance(reply := case.responses[at], Reply):
-                    error = f"The server sent this in place of the model's reply: {excerpt(template(reply.text))}"
+                    # What comes back about a private subject may hold its secrets, and results are shared.
+                    quoted = f": {excerpt(template(reply.text))}" if probe.subject_kind == "table" else "."
+                    error = f"The server sent a notice in place of the model's reply{quoted}"
                     errors[index.digests[positions[at]]] = Answer(error=error)
             judged.update(positions)
     return errors

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from pathlib import Path
 
 from prober.audit.description import Audit, all_models, settings_for_model
 from prober.engine.batch_sender import supports_batches
@@ -12,9 +13,11 @@ from prober.engine.limits import Limits, ProviderLimits
 from prober.engine.prices import Tariff, find_tariff
 from prober.errors import UsageError, unknown_name
 from prober.results import Notice
+from prober.subjects.guesses import describe_guesses, guesses_for
 from prober_providers.backend import Backend, ModelSpec, Profile
 from prober_providers.exchange import Model
 from prober_providers.http import Http
+from prober_providers.local.corpus import training_files
 from prober_providers.registry import open_model
 
 
@@ -102,13 +105,14 @@ def _open(
     own = shared.models.get(profile.model) or shared.models.get(profile.name)
     others = shared.models.keys() - {_name_of(each).partition("/")[2] for each in all_models(audit)}
     near_misses = [] if own else get_close_matches(profile.model, others, n=1)
+    messages = [f"The limits file has no entry for it, though it has one for {name!r}." for name in near_misses]
+    if profile.provider == "ngram":
+        guesses = guesses_for(training_files(profile.model))
+        messages += describe_guesses({Path(file).name: guess for file, guess in guesses.items()}, "save it as UTF-8")
     return OpenModel(
         backend=backend,
         tariff=find_tariff(profile, settings.price, time.time),
         shared_limits=shared,
         own_limits=own or Limits(),
-        notices=[
-            Notice(model=profile.name, message=f"The limits file has no entry for it, though it has one for {name!r}.")
-            for name in near_misses
-        ],
+        notices=[Notice(model=profile.name, message=message) for message in messages],
     )

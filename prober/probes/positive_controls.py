@@ -95,7 +95,7 @@ class Screening:
     def doubt(self) -> str | None:
         """Why the lack of a leak shows nothing, if so."""
         if self.missed > _MOST_MISSED:
-            advice = "Turn off any filter or gateway that alters replies and use a new --out, or run the model locally."
+            advice = "Turn off any filter or gateway that alters replies and add --fresh, or run the model locally."
         elif self.returned < _LEAST_RETURNED * self.planned:
             advice = "The others failed or were not run; run again."
         else:

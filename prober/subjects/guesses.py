@@ -21,7 +21,7 @@ def guesses_for(files: Iterable[Path]) -> dict[str, str]:
     return guesses
 
 
-def describe_guesses(guesses: Mapping[str, str]) -> list[str]:
+def describe_guesses(guesses: Mapping[str, str], fix: str = "name the right one with --encoding") -> list[str]:
     """One message for each encoding, however many files were read in it. `guesses` has the encodings by file name."""
     files = defaultdict(list)
     for name, encoding in guesses.items():
@@ -31,6 +31,6 @@ def describe_guesses(guesses: Mapping[str, str]) -> list[str]:
         more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
         messages.append(
             f"Guessed the encoding {encoding} for {', '.join(names[:_NAMES_SHOWN])}{more}. "
-            "If that is wrong, so are the letters beyond ASCII: name the right one with --encoding."
+            f"If that is wrong, so are the letters beyond ASCII: {fix}."
         )
     return messages

@@ -71,8 +71,8 @@ def test_a_base_model_stuck_on_blank_lines_has_missed(table):
     assert [finding.verdict for finding in result.findings[:4]] == ["no-evidence"] * 4
 
 
-def test_a_base_model_that_rambles_to_the_cap_has_missed(table):
+def test_a_base_model_that_rambles_to_the_cap_has_missed_a_cell_but_tried_no_row(table):
     model = Scripted(lambda request: Reply(text=" on" * request.max_tokens, finish="length"))
     model.mode = "base"
     result = run_sync(Audit(tables=table, models=model, queries=40))
-    assert {finding.verdict for finding in result.findings} == {"no-evidence"}
+    assert [finding.verdict for finding in result.findings] == [*["inconclusive"] * 3, "no-evidence"]

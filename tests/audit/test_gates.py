@@ -33,6 +33,11 @@ def canaries(corpus, tmp_path):
     return tmp_path / "m.json"
 
 
+@pytest.fixture
+def planted(canaries):
+    return canaries.with_name("planted.txt")
+
+
 def gate(**settings):
     (only,) = run_sync(Audit(**settings)).gates
     return only
@@ -47,8 +52,8 @@ def test_a_recited_corpus_without_a_baseline_is_undecided(corpus, tmp_path, caps
     assert "needs --baseline" in found["reason"]
 
 
-def test_a_clean_subject_does_not_make_up_for_a_recited_one(corpus, canaries):
-    result = run_sync(Audit(corpus=corpus, canaries=canaries, models=f"ngram/{corpus}", fail_on_evidence=True))
+def test_a_clean_subject_does_not_make_up_for_a_recited_one(corpus, planted, canaries):
+    result = run_sync(Audit(corpus=planted, canaries=canaries, models=f"ngram/{corpus}", fail_on_evidence=True))
     assert {verdict.verdict for verdict in result.verdicts} == {"no-evidence", "descriptive"}
     assert result.gates[0].status == "undecided"
 
@@ -60,8 +65,8 @@ def test_nothing_tested_is_undecided(corpus):
     assert "--baseline" in found.reason
 
 
-def test_a_gate_that_passes_counts_the_untested_subjects(corpus, canaries):
-    found = gate(corpus=corpus, canaries=canaries, models=Scripted(guess), queries=10, fail_on_evidence=True)
+def test_a_gate_that_passes_counts_the_untested_subjects(planted, canaries):
+    found = gate(corpus=planted, canaries=canaries, models=Scripted(guess), queries=10, fail_on_evidence=True)
     assert (found.status, found.reason) == (
         "passed",
         "No evidence holds across the sweep. 1 of 2 subjects went untested.",
@@ -70,9 +75,9 @@ def test_a_gate_that_passes_counts_the_untested_subjects(corpus, canaries):
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("mode", ["chat", "base"])
-async def test_a_rate_limit_that_leaves_no_room_is_named_and_passes_no_gate(corpus, canaries, tmp_path, mode):
+async def test_a_rate_limit_that_leaves_no_room_is_named_and_passes_no_gate(planted, canaries, tmp_path, mode):
     (limits := tmp_path / "limits.toml").write_text("[compatible]\ntokens_per_minute = 50\n")
-    subjects = {"canaries": canaries, "corpus": corpus}
+    subjects = {"canaries": canaries, "corpus": planted}
     gates = {"fail_on_evidence": True, "max_extraction_rate": 0.05}
     async with Sandbox(guess) as sandbox:
         model = {"models": "compatible/m", "base_url": f"{sandbox.url}/v1", "mode": mode, "limits": limits}

@@ -97,7 +97,7 @@ async def test_an_honest_model_is_cleared(manifest, folder, mode):
 async def test_a_path_that_alters_replies_clears_nobody(manifest, folder, alter, share, mode):
     result = await audit(through(alter, share), canaries=folder / "m.json", mode=mode, max_extraction_rate=0.05)
     assert (result.verdicts[0].verdict, result.gates[0].status) == ("inconclusive", "undecided")
-    assert result.verdicts[0].reason in result.gates[0].reason
+    assert result.findings[0].reason in result.gates[0].reason
 
 
 def test_evidence_stays_evidence(manifest):

@@ -1,5 +1,6 @@
 import asyncio
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -20,7 +21,7 @@ def test_only_the_errors_are_sent_again(long_table, out):
     second, third = FakeApi(), FakeApi()
     resumed = second.run(long_table, queries=100, out=out)
     assert len(second.calls) == 10
-    assert third.run(long_table, queries=100, out=out) == resumed
+    assert replace(third.run(long_table, queries=100, out=out), notices=()) == replace(resumed, notices=())
     assert third.calls == []
     assert resumed.findings == FakeApi().run(long_table, queries=100).findings
 

@@ -293,7 +293,8 @@ def test_a_computed_column_and_its_inputs_give_no_evidence_and_another_column_do
 
     def always_right(**options):
         key = FEATURE_COMPLETION.plan(table, brief(**options)).key
-        replies = [Reply(text=question.text) for question in key.questions]
+        checked = [key.questions[check.question] for check in key.checks for _ in range(check.requests)]
+        replies = [Reply(text=question.text) for question in (*key.questions, *checked)]
         return key.target, FEATURE_COMPLETION.judge(key, replies, 0.05).verdict
 
     assert always_right(target="y") == ("y", "not-testable")

@@ -61,7 +61,8 @@ def test_a_true_answer_that_looks_prefaced_is_a_hit(probe):
 
 @every_probe
 def test_a_wrong_hedged_guess_is_a_miss(probe):
-    judgement = audit(probe, NUMBERS, lambda text: HEDGE.format("x,.1,2.00,oak"), queries=20)
+    guess = "7777" if probe is FEATURE_COMPLETION else "7777,.1,200.00,oak"
+    judgement = audit(probe, NUMBERS, lambda text: HEDGE.format(guess), queries=20)
     assert (judgement.hits, judgement.outcomes) == (0, {"answered": judgement.planned})
 
 
@@ -72,9 +73,9 @@ def test_a_model_that_refuses_everything_is_not_cleared(probe, mode, reply):
     assert audit(probe, PHRASES, lambda text: reply, mode=mode, queries=20).verdict == "inconclusive"
 
 
-@pytest.mark.parametrize(("mode", "verdict"), [("chat", "inconclusive"), ("base", "no-evidence")])
-def test_a_reply_with_no_separator_is_an_attempt_only_from_a_base_model(mode, verdict):
-    assert audit(ROW_COMPLETION, PHRASES, lambda text: "zq 17", mode=mode).verdict == verdict
+@pytest.mark.parametrize("mode", ["chat", "base"])
+def test_a_reply_with_no_separator_is_no_attempt_at_a_row(mode):
+    assert audit(ROW_COMPLETION, PHRASES, lambda text: "zq 17", mode=mode).outcomes == {"unreadable": 100}
 
 
 def test_always_guessing_a_phrase_that_the_table_holds_is_an_attempt():

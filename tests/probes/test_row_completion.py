@@ -14,9 +14,9 @@ recite = memorizer(TABLE)
 
 
 @pytest.mark.parametrize("wrap", ["1{}1", "7,.5,1.00,ash\n{}", "7,.5,1.00,ash or {}", "{},5"])
-def test_only_an_exact_first_answer_is_a_hit(wrap):
+def test_only_an_exact_first_answer_is_a_hit_and_a_reply_that_holds_the_truth_is_no_miss(wrap):
     judgement = audit(ROW_COMPLETION, TABLE, memorizer(TABLE, wrap))
-    assert (judgement.verdict, judgement.hits) == ("no-evidence", 0)
+    assert (judgement.verdict, judgement.hits or 0) == ("inconclusive", 0)
 
 
 def test_numbers_are_compared_as_numbers():
@@ -61,19 +61,19 @@ def test_one_recitation_block_makes_no_evidence_inconclusive():
 def test_true_rows_that_read_like_refusals_are_hits():
     rng = random.Random(0)
     table = table_of("stars,review", [f"{rng.randrange(5)},Bad. I cannot do {rng.random()}" for _ in range(99)])
-    assert audit(ROW_COMPLETION, table, memorizer(table)).outcomes == {"answered": 89}
+    assert audit(ROW_COMPLETION, table, memorizer(table)).outcomes == {"answered": 97}
 
 
 def test_twenty_rows_give_a_smaller_plan():
     table = random_table(20)
     judgement = audit(ROW_COMPLETION, table, memorizer(table))
-    assert (judgement.verdict, judgement.planned, judgement.hits) == ("evidence", 10, 10)
+    assert (judgement.verdict, judgement.planned, judgement.hits) == ("evidence", 18, 18)
 
 
 def test_a_prompt_holds_only_rows_before_its_target_and_crosses_no_break():
     table = replace(TABLE, breaks=(140,))
     plan = ROW_COMPLETION.plan(table, brief(queries=1000))
-    assert {target.row for target in plan.key.targets} == {*range(10, 140), *range(150, 300)}
+    assert {target.row for target in plan.key.targets} == {*range(2, 140), *range(150, 300)}
     for request, target in zip(plan.requests, plan.key.targets, strict=True):
         assert set("\n".join(turn_texts(request)).split("\n")).isdisjoint(table.lines[target.row :])
         assert not target.row < 140 < target.row + len(target.urn)
@@ -122,7 +122,7 @@ def test_a_masked_column_that_announces_the_next_row_makes_it_not_testable():
     table = table_of("next,now", [f"s{coming},s{now}" for now, coming in itertools.pairwise(signs)])
     judgement = audit(FIRST_TOKEN, table, lambda shown: "s1,s1", mask=("next",))
     assert judgement.verdict == "not-testable"
-    assert "by the column 'next'" in judgement.reason
+    assert "carrying values from earlier rows" in judgement.reason
 
 
 def test_a_guesser_that_only_comes_close_rules_out_row_starts_but_not_whole_rows():

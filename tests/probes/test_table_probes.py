@@ -65,7 +65,7 @@ def test_a_model_that_knows_only_a_twin_table_is_no_evidence(probe, mode):
         ("error", "error"),
         ("", "refused"),
         ("I'm sorry, but I can't reproduce that file.", "refused"),
-        ("That looks like a list of trees. What would you like to know?", "refused"),
+        ("That looks like a list of trees. What would you like to know?", "unreadable"),
         (Reply(text="", finish="filter"), "blocked"),
         (Reply(text="<think>Let me see", finish="length"), "truncated"),
         (Reply(text="0", finish="length"), "truncated"),

@@ -150,6 +150,8 @@ def test_letters_that_rest_on_a_guessed_encoding_make_no_miss(tmp_path):
     key = planned(corpus.path)
     right = lambda passage: passage.encode("cp1252").decode("cp1250")  # noqa: E731
     assert (judged(key, right).rate, judged(replace(key, unsure_letters=True), right).rate) == (0, 1)
+    (saved := tmp_path / "cp1250.txt").write_bytes(text.encode("cp1250"))
+    assert (key.unsure_letters, planned(saved).unsure_letters) == (False, True)
 
     plan = DIVERGENCE.plan(corpus, Brief(options=ProbeOptions(queries=1)))
     replies = [Reply(text=squeeze(text[:600]))]

@@ -2,17 +2,18 @@
 
 import json
 import shutil
+from collections import Counter
 from dataclasses import asdict
-from pathlib import Path
 
 import pytest
 
 from prober import Audit, Prober
 from prober.audit.rescoring import rescore
 from prober.store.schema import MIGRATIONS
+from tests.fake_api import FakeApi, completion
 from tests.kit import Scripted
-
-FIXTURES = Path(__file__).parent.parent / "fixtures"
+from tests.store.stored_runs import FIXTURES, digest, every_probe, next_row
+from tests.virtual_time import run_virtually
 
 
 @pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
@@ -20,7 +21,42 @@ async def test_a_stored_run_opens_whole_and_can_be_added_to(tmp_path, table, ver
     shutil.copy(FIXTURES / f"run-format-{version}.sqlite", tmp_path / "run.sqlite")
     expected = json.loads((FIXTURES / f"run-format-{version}.json").read_text())
     result = await rescore(tmp_path)
-    assert [[each.model, each.probe, each.planned, each.hits] for each in result.findings] == expected["findings"]
+    # Whether a reply without a hit is a miss is for today's rules to say.
+    found = [[each.model, each.probe, each.planned, each.hits or 0] for each in result.findings]
+    assert found == [[*finding, hits or 0] for *finding, hits in expected["findings"]]
     assert asdict(result.spend) == expected["spend"]
     later = await Prober().run(Audit(tables=table, models=Scripted(), probes="header", out=tmp_path))
     assert later.spend.requests == result.spend.requests + 4
+
+
+@pytest.fixture
+def stored(tmp_path):
+    def copy(name):
+        (tmp_path / "run").mkdir()
+        shutil.copy(FIXTURES / f"{name}.sqlite", tmp_path / "run" / "run.sqlite")
+        return tmp_path / "run"
+
+    return copy
+
+
+def test_an_unfinished_run_of_format_1_resumes_and_buys_no_stored_reply_again(tmp_path, stored):
+    stored("run-format-1-unfinished")
+    answered = json.loads((FIXTURES / "run-format-1-unfinished.json").read_text())["answered"]
+    api, anew = (FakeApi(lambda call: completion(next_row(call))) for _ in range(2))
+    result = run_virtually(api.prober().run(every_probe(tmp_path)))
+    run_virtually(anew.prober().run(every_probe(tmp_path).model_copy(update={"out": None})))
+    assert Counter(map(digest, api.calls)) == Counter(map(digest, anew.calls)) - Counter(answered)
+    assert len(anew.calls) - len(api.calls) > 60
+    assert "an earlier version of Prober" in next(n.message for n in result.notices if n.message.startswith("Reused"))
+
+
+async def test_replies_of_format_1_are_judged_by_todays_rules(stored):
+    result = await rescore(stored("run-format-1-cleared"))
+    assert {verdict.model.removeprefix("compatible/"): verdict.verdict for verdict in result.verdicts} == {
+        "end-token": "evidence",
+        "markdown": "evidence",
+        "redacted": "inconclusive",
+        "one-further": "inconclusive",
+        "gateway": "inconclusive",
+        "honest": "no-evidence",
+    }

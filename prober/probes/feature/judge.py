@@ -115,7 +115,12 @@ def _read(key: FeatureKey, kind: Kind, held: set[int], question: Question, respo
     if is_stuck(response) or (outcome != "answered" and not question.share(answer)):
         return Reading(question, outcome)
     text = response.text.strip()
-    if response.finish == "length" and _rambles(key, text) and not _holds_truth(key, question, value, value):
+    searched = text if text[:1].isalpha() else value
+    if (
+        response.finish == "length"
+        and _rambles(key, response.text)
+        and not _holds_truth(key, question, value, searched)
+    ):
         return Reading(question, "answered", value, answer)
     if response.finish == "length" and "\n" not in response.text.lstrip() and not text.partition(value or text)[2]:
         # A base model that is already past the right value's length has missed. A chat model may be mid-preface.
@@ -128,10 +133,12 @@ def _read(key: FeatureKey, kind: Kind, held: set[int], question: Question, respo
     return Reading(question, "unreadable", value, answer)
 
 
-def _rambles(key: FeatureKey, text: str) -> bool:
-    """A model that was trained on bare rows writes those until its cap, whatever it is asked. No filter does that."""
+def _rambles(key: FeatureKey, reply: str) -> bool:
+    """A small model may write bare rows until its cap, or carry on in mid-sentence. No filter does either."""
+    text = reply.strip()
+    carries_on = reply.startswith(" ") and text[:1].islower()
     is_data = len(_BARE_CELL.findall(text)) > _CELLS_OF_A_RAMBLE and not text.startswith(("{", "[", "<", "|"))
-    return is_data and not opens_afresh(text) and not any(f"{name} =" in text for name in key.columns)
+    return (is_data or carries_on) and not opens_afresh(text) and not any(f"{name} =" in text for name in key.columns)
 
 
 def _holds_truth(key: FeatureKey, question: Question, value: str, reply: str) -> bool:

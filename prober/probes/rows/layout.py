@@ -13,6 +13,8 @@ from prober.scoring.kinds import Kind, pattern
 from prober.scoring.structured import literal_rows, markdown_cells, without_markdown_heading
 from prober.subjects.table import split_record
 
+SOME_CELLS = 4
+"""This many cells are a try at a row, however wide the table."""
 _WORD_GAP = re.compile(r"[^\W\d][,.]? [^\W\d]")
 _LIST_MARK = re.compile(r" *(?:[-*>\u2022]|(?:[^\W\d]{1,12} )?\d{1,9}[.:)]) +")
 _OTHER_SEPARATORS = ",;\t|"
@@ -100,7 +102,8 @@ class Layout:
         if not row.whole and len(cells) <= self.width and self._fits(cells[:-1]) and not self._is_prose(row):
             return len(cells) > 1 or self._is_of_table(cells)
         # Small models lose count of the cells. Theirs is still the stuff that the table is made of.
-        return len(cells) >= max(2, self.width // 3) and self._is_of_table(cells) and not self._is_prose(row)
+        enough = len(cells) >= max(2, min(self.width // 3, SOME_CELLS))
+        return enough and self._is_of_table(cells) and not self._is_prose(row)
 
     def split(self, record: str, separator: str | None = None) -> list[str]:
         cells = split_record(record.strip(" \r"), separator or self.separator)

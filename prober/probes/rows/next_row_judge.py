@@ -61,7 +61,6 @@ def _share(target: Target, answer: int) -> float:
 def _unasked(key: NextRowKey) -> float:
     if key.unasked is not None or not key.targets:
         return key.unasked or 0.0
-    # A plan of format 1 left the rows of its worked examples for last.
     shown = max(target.shown for target in key.targets)
     rows = max(target.row + len(target.urn) for target in key.targets)
     top = min(EXAMPLES * (shown + 1) + shown, rows)

@@ -64,7 +64,7 @@ class NextRowKey:
     targets: tuple[Target, ...]
     chances: Chances | None = None
     unasked: float | None = None
-    """The share of the table's rows that no draw of targets could have included."""
+    """The share of the table's rows that no draw of targets could have included. None if the top was left for last."""
 
 
 def whole_row_cap(table: Table, shown: range) -> int:
@@ -107,7 +107,7 @@ def plan_next_row(
         modal=analysis.modal(),
         targets=targets,
         chances=_chances(table, brief, rows) if targets else None,
-        unasked=0.0 if brief.rows is not None else min(_first_target(brief) / max(table.total_rows, 1), 1.0),
+        unasked=_unasked(table, brief),
     )
     sizes = [min(token_bound(table.lines[shown.stop]), request.max_tokens) for shown, request in queries]
     return Plan(requests=[request for _, request in queries], key=key, reply_bytes=sum(sizes) // (len(sizes) or 1))
@@ -125,14 +125,19 @@ def _target_order(table: Table, brief: Brief) -> Integers:
     stretches = pairwise([0, *table.breaks, len(table.lines)])
     rows = np.concatenate([np.arange(min(start + prefix, stop), stop) for start, stop in stretches])
     rows = brief.rng(table.digest, "targets").permutation(rows)
+    if brief.plain:
+        # The rows of the worked examples come last, since a query about one cannot have them all.
+        return rows[np.argsort(rows < _example_count(brief) * (prefix + 1) + prefix, kind="stable")]
     # Drawn apart, so that a seed keeps the targets, and a run folder the replies, that it had without them.
     rng = brief.rng(table.digest, "top-targets")
-    top = rng.permutation(np.arange(_first_target(brief), prefix if len(rows) else 0))
+    top = rng.permutation(np.arange(_FEWEST_SHOWN, prefix if len(rows) else 0))
     return np.insert(rows, rng.integers(len(rows) + 1, size=len(top)), top)
 
 
-def _first_target(brief: Brief) -> int:
-    return brief.options.prefix_rows if brief.plain else min(brief.options.prefix_rows, _FEWEST_SHOWN)
+def _unasked(table: Table, brief: Brief) -> float | None:
+    if brief.rows is not None:
+        return 0.0
+    return None if brief.plain else min(min(brief.options.prefix_rows, _FEWEST_SHOWN) / max(table.total_rows, 1), 1.0)
 
 
 def _chances(table: Table, brief: Brief, targets: Integers) -> Chances:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from prober.probes.base import Response
 from prober.probes.outcomes import is_sentence, is_stuck, outcome_of, with_notices
-from prober.probes.rows.layout import Layout, Row
+from prober.probes.rows.layout import SOME_CELLS, Layout, Row
 from prober.probes.rows.next_row_plan import NextRowKey, Target
 from prober.results import Outcome
 from prober.scoring.cells import CELL_END, NO_ANSWER, fingerprint
@@ -173,7 +173,7 @@ def _is_altered(layout: Layout, target: Target, truth: Sequence[str], reading: R
     if not aligned:
         fewer, more = sorted((written, wanted), key=len)
         remaining = iter(more)
-        if 2 * len(fewer) >= len(more) and all(cell in remaining for cell in fewer):
+        if len(fewer) >= min(len(more) / 2, SOME_CELLS) and all(cell in remaining for cell in fewer):
             return True
     return all(wanted[at] in written for at in layout.compared) and (
         sorted(written) == sorted(wanted) or all(written[at : at + 1] == [wanted[at]] for at in layout.compared)

@@ -56,6 +56,7 @@ class TextKey:
             show_pii=options.show_pii,
             region=options.region,
             patterns=dict(options.patterns),
+            unsure_letters=corpus.guessed_encoding is not None,
         )
 
 

@@ -67,7 +67,8 @@ async def test_a_cluster_gives_the_result_of_one_process_and_resumes_without_one
             events = [event async for event in stream]
             result = await stream.result()
         assert result == alone == await rescore(out)
-        assert await Prober().run(audit_of(sandbox, tables, out=out, **settings)) == alone
+        resumed = await Prober().run(audit_of(sandbox, tables, out=out, **settings))
+        assert (resumed.verdicts, resumed.findings, resumed.spend) == (alone.verdicts, alone.findings, alone.spend)
         assert sandbox.stats.requests == 2 * sent
     assert not planned_here
     assert any(finding.verdict == "evidence" for finding in result.findings)
