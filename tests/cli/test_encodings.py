@@ -24,9 +24,15 @@ def polish(cli):
     Path("miasta.csv").write_bytes(TEXT.encode("cp1250"))
 
 
-def notices(cli, *arguments):
+def notices(cli, *arguments, model=None):
     found = json.loads(cli(*RUN, *arguments, "--json")[1])["notices"]
-    return [notice for notice in found if "encoding" in notice["message"]]
+    return [notice for notice in found if "encoding" in notice["message"] and notice["model"] == model]
+
+
+def test_a_run_shows_the_guess_for_what_an_ngram_model_learns_from(cli):
+    (notice,) = notices(cli, "miasta.csv", "--encoding", "cp1250", model="ngram/miasta.csv")
+    assert GUESS in notice["message"]
+    assert "save it as UTF-8" in notice["message"]
 
 
 @pytest.mark.parametrize("subject", [("miasta.csv",), ("--corpus", "miasta.csv")])
