@@ -1,6 +1,6 @@
 """How often the table probes accuse a blind guesser, and how often they catch partial recall, on real tables.
 
-python bench/calibration.py [--tables 500] [--seed 1] [--processes N]
+python bench/calibration.py [--tables 500] [--seed 11] [--processes N]
 """
 
 import argparse
@@ -111,7 +111,7 @@ def report(results):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", type=int, default=500)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=11)
     parser.add_argument("--processes", type=int, default=os.cpu_count(), help="default: one for each core")
     arguments = parser.parse_args()
     names = sample_names(arguments.tables, arguments.seed)

@@ -44,8 +44,12 @@ def judgements(table: Table, brief: Brief) -> dict[str, Judgement]:
             question.text if recalled[question.row] else guess
             for question, guess in zip(key.questions, answers["tree ensemble, seen value"], strict=True)
         ]
+    # No guesser follows a changed input here, so the checks can excuse none: this is the worst case.
+    unmoved = [check.question for check in key.checks for _ in range(check.requests)]
     return {
-        name: FEATURE_COMPLETION.judge(key, [Reply(text=text) for text in texts], brief.alpha)
+        name: FEATURE_COMPLETION.judge(
+            key, [Reply(text=text) for text in (*texts, *(texts[at] for at in unmoved))], brief.alpha
+        )
         for name, texts in answers.items()
     }
 
