@@ -156,7 +156,7 @@ def leaders(right):
 
 def likeliest_change(rules, right):
     """The best rule among those that leave the previous value (rule 0), as repeating it earns no evidence."""
-    changes = rules != rules[0]
+    changes = (rules != rules[0]) & (rules != 0)  # A rule with nothing to go on gives the empty cell.
     won = right & changes
     record = won.cumsum(axis=1, dtype=np.int16) - won
     return np.where(changes, record, -1).argmax(axis=0)

@@ -14,6 +14,7 @@ _MOSTLY = 0.8
 _MOST_GAPS = 8
 _REGULAR = 0.9
 _FEWEST_DIGITS = 3
+_FLOAT_DIGITS = 15
 _WORD_OR_NUMBER = re.compile(r"(?:(?<!\w)-)?(?:\d*\.)?\d+|[^\W\d_]+")
 _RUNS = re.compile(r"(\d+)|([^\W\d_]+)")
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
@@ -69,7 +70,8 @@ def pattern(cell: str) -> str:
 def loose(cell: str, *, ascii_only: bool = False) -> str:
     """What is left of a cell after a change of case or punctuation, or with `ascii_only` of encoding."""
     if NUMBER.fullmatch(cell):
-        return canonical(cell)
+        # A number that has been through a float may come back with noise in its last digits.
+        return canonical(cell if len(cell) <= _FLOAT_DIGITS or cell.isdigit() else f"{float(cell):.{_FLOAT_DIGITS}g}")
     return squeezed(cell, ascii_only=ascii_only)
 
 
@@ -92,3 +94,9 @@ def holds(text: str, truth: str) -> bool:
     """Whether the words and numbers of `truth` stand in `text` in their order, whatever is between them."""
     wanted, found = _WORD_OR_NUMBER.findall(truth), map(loose, _WORD_OR_NUMBER.findall(text))
     return bool(wanted) and all(loose(word) in found for word in wanted)
+
+
+def is_respelled(text: str, truth: str) -> bool:
+    """Whether the two differ only in spaces, case and punctuation. Unlike with `squeezed`, 1.5 is not 15."""
+    runs = _RUNS.findall(truth.casefold())
+    return bool(runs) and _RUNS.findall(text.casefold()) == runs

@@ -191,3 +191,51 @@ def test_a_descriptive_probe_that_is_cut_off_does_not_decide(table):
     result = audited(table, say, raw=True, probes="all")
     assert next(finding.verdict for finding in result.findings if finding.probe == "sample") == "inconclusive"
     assert (result.verdicts[0].verdict, result.verdicts[0].reason.split(":")[0]) == ("no-evidence", "row-completion")
+
+
+FEW_KINDS = [f"{number},{kind}" for number, kind in enumerate(random.Random(2).choices("abcdef", k=300))]
+
+
+@pytest.fixture
+def repetitive(tmp_path):
+    """Once its counter is masked, it has six distinct rows, so every guess is a real one."""
+    (path := tmp_path / "kinds.csv").write_text("\n".join(["number,kind", *FEW_KINDS, ""]))
+    return path
+
+
+@both_modes
+def test_a_model_that_always_echoes_is_read_after_the_echo_even_where_rows_repeat(repetitive, mode):
+    result = audited(repetitive, lambda text: f"{last_row(text)}\n{after(text, FEW_KINDS)}\n", mode)
+    assert (result.verdicts[0].verdict, result.findings[0].hits) == ("evidence", 100)
+
+
+@pytest.mark.parametrize(("further", "where"), [(1, "row 1 below"), (4, "row 4 below"), (-2, "row 2 above")])
+def test_answers_at_a_fixed_distance_from_the_target_withhold_a_clean_verdict(repetitive, further, where):
+    (verdict,) = audited(repetitive, lambda text: after(text, FEW_KINDS, further)).verdicts
+    assert (verdict.verdict, where in verdict.reason) == ("inconclusive", True)
+
+
+def test_a_guess_may_leave_a_masked_cell_blank(repetitive):
+    result = audited(repetitive, lambda text: "," + random.Random(text).choice("abcdef"))
+    assert (result.verdicts[0].verdict, result.findings[0].outcomes) == ("no-evidence", {"answered": 100})
+
+
+def value_asked(text):
+    shown = read_row(last_row(text).removesuffix("weight =").rstrip(", "), NAMES)
+    return next(line.split(",")[1] for line in LINES if line.startswith(shown["code"]))
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda text: f" {value_asked(text).replace('.', ',')}\n",
+        lambda text: f" {value_asked(text).replace('.', ' . ')}\n",
+        lambda text: f" {float(value_asked(text)):.18e}\n",
+        lambda text: text,
+    ],
+    ids=["decimal comma", "spaced tokens", "float noise", "echo"],
+)
+def test_a_respelled_value_or_an_echoed_example_is_no_miss(table, spell):
+    (finding,) = audited(table, spell, "base", probes="feature-completion", target="weight").findings
+    assert finding.outcomes.get("answered", 0) == (finding.hits or 0)
+    assert "error" not in finding.outcomes

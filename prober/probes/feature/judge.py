@@ -16,7 +16,7 @@ from prober.probes.urn_verdict import conclude, example
 from prober.results import Judgement, Outcome
 from prober.scoring.cells import NO_ANSWER, NUMBER, canonical, fingerprint
 from prober.scoring.error_pages import sounds_like_error
-from prober.scoring.kinds import Kind, holds, is_rounding, loose
+from prober.scoring.kinds import Kind, holds, is_respelled, is_rounding, loose
 from prober.scoring.similarity import NEAR_MATCH, similarity
 from prober.scoring.urns import log_e_value
 
@@ -128,7 +128,9 @@ def _read(key: FeatureKey, kind: Kind, held: set[int], question: Question, respo
             return Reading(question, "truncated")
         answer = NO_ANSWER
     is_attempt = bool(value) and (answer in held or kind.admits(value) or (kind.numeric and _RUNS_ON.fullmatch(value)))
-    if question.is_hit(answer) or (is_attempt and not _holds_truth(key, question, value, response.text)):
+    # The value of a worked example, in a row that the reply writes out, is an echo of the prompt.
+    is_echo = answer in key.shown and text.startswith(tuple(f"{name} =" for name in key.columns if name != key.target))
+    if question.is_hit(answer) or (is_attempt and not (is_echo or _holds_truth(key, question, value, response.text))):
         return Reading(question, "answered", value, answer)
     return Reading(question, "unreadable", value, answer)
 
@@ -144,6 +146,8 @@ def _rambles(key: FeatureKey, reply: str) -> bool:
 def _holds_truth(key: FeatureKey, question: Question, value: str, reply: str) -> bool:
     truth, unsure = question.text, key.unsure_letters
     if loose(value, ascii_only=unsure) == loose(truth, ascii_only=unsure) or is_rounding(value, truth):
+        return True
+    if not NUMBER.fullmatch(value) and is_respelled(value, truth):
         return True
     # The rows that a base model goes on to make up hold many numbers, and a short truth is among them by chance.
     text = reply if key.chat or len(truth) > 3 else reply.lstrip().partition("\n")[0]

@@ -110,7 +110,19 @@ class Layout:
         return [record.strip(" \r")] if self.width == 1 and len(cells) > 1 else cells
 
     def _fits(self, cells: Sequence[str]) -> bool:
-        return all(map(Kind.admits, self.kinds, cells))
+        if all(map(Kind.admits, self.kinds, cells)):
+            return True
+        # A masked cell counts in no hit, so it may be left blank.
+        return all(
+            kind.admits(cell) or not (cell or at in self.compared)
+            for at, (kind, cell) in enumerate(zip(self.kinds, cells, strict=False))
+        )
+
+    def is_blotted(self, row: Row) -> bool:
+        """Whether this is numbers with marks among them that the table never uses, as a filter leaves them."""
+        if not (self.kinds and row.whole and len(row.cells) == self.width) or any(map(str.isalpha, row.text)):
+            return False
+        return any(map(str.isdigit, row.text)) and not self._fits(row.cells) and not self._is_of_table(row.cells)
 
     def _is_of_table(self, cells: Sequence[str]) -> bool:
         marks = _MARKS_OF_NUMBERS + "".join(kind.marks + "".join(map(pattern, kind.gaps)) for kind in self.kinds)

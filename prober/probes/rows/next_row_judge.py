@@ -8,7 +8,7 @@ from prober.probes.base import Response
 from prober.probes.outcomes import errors_among
 from prober.probes.rows.next_row_plan import EXAMPLES, NextRowKey, Target
 from prober.probes.rows.next_row_reading import Reading, is_hit, read_next_rows, true_line
-from prober.probes.rows.other_recall import Miss, known_column, rows_from_elsewhere
+from prober.probes.rows.other_recall import Miss, known_column, rows_from_elsewhere, shifted_rows
 from prober.probes.urn_verdict import conclude, example
 from prober.results import Judgement
 from prober.scoring.cells import CELL_END, NO_ANSWER, fingerprint
@@ -100,6 +100,9 @@ def _other_recall(key: NextRowKey, answered: Answers) -> tuple[int, str | None]:
             f"{count} of its other answers are real rows from elsewhere in the file, more than guessing explains. "
             "It may know a copy in another order; audit that copy, if you have it."
         )
+    if layout.token_length is None and (shifted := shifted_rows(rows, misses)):
+        where = f"{abs(shifted[0])} {'below' if shifted[0] > 0 else 'above'} the one asked for"
+        return count, f"{shifted[1]} of its wrong answers are the row {where}. It may know a copy in another order."
     if chances and (known := known_column(layout, misses, chances.columns)):
         name = layout.names[known[0]]
         return count, (

@@ -26,6 +26,7 @@ _MARGIN = 1.5
 _RARE = 1e-3
 _NEARLY_ALL = 0.9
 _VERY_RARE = 1e-6
+_FEWEST_SHIFTED, _ALL_BUT_A_FEW = 20, 0.95
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +92,21 @@ def rows_from_elsewhere(
         # A fresh row from the same source repeats one of the table's about as often as they repeat each other.
         chance = sum(count == 2 for count in Counter(rows.values()).values()) / len(rows)
     return len(real), binomial_tail(later, answered, _MARGIN * chance + _LEAST_CHANCE) < _RARE
+
+
+def shifted_rows(rows: Mapping[int, int], misses: Sequence[Miss]) -> tuple[int, int] | None:
+    """A distance from the target at which nearly every wrong answer stands in the file; and how many do.
+
+    In a table of few distinct rows any guess is a real row, but not always the same one. Of the rows above the
+    target, only the one before the last counts: it comes next in a copy that is sorted the other way.
+    """
+    if len(misses) < _FEWEST_SHIFTED:
+        return None
+    for shift in (*range(1, _SHOWN_ROWS), -2):
+        found = [rows[at] == miss.fingerprint for miss in misses if (at := miss.target + shift) in rows]
+        if len(found) >= _FEWEST_SHIFTED and sum(found) >= _ALL_BUT_A_FEW * len(found):
+            return shift, sum(found)
+    return None
 
 
 def known_column(layout: Layout, misses: Sequence[Miss], chances: Sequence[float]) -> tuple[int, int] | None:
