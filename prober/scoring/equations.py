@@ -50,7 +50,7 @@ def solved_from(name: str, column: Column, others: Mapping[str, Column], rows: I
             continue
         without_target = factors[np.where(terms[:, picked] % count, terms[:, picked], -1)].prod(axis=0).T
         if not result or _error(goal, without_target) > _NEEDED * error + _ROUNDING * scatter:
-            return names[result]
+            return names[int(result)]
     return None
 
 
@@ -67,7 +67,7 @@ def _numbers(
     numbers[np.abs(numbers) < 1e-12] = 0
     # A column's twin, such as a total with tax, would explain it and hide its formula.
     unit = _unit(numbers)
-    twins = np.triu(np.abs(unit @ unit.T) >= _TWINS, 1).any(axis=0)
+    twins = np.triu(np.abs(unit @ unit.T) >= _TWINS, 1).sum(axis=0)
     kept = [at for at in range(len(numbers)) if not at or (unit[at].any() and not twins[at])][:_MOST_COLUMNS]
     return [list(columns)[at] for at in kept], numbers[kept]
 
@@ -103,7 +103,7 @@ def _pick(goals: Floats, terms: Floats, barred: np.typing.NDArray[np.bool_]) -> 
 
 
 def _unit(lines: Floats) -> Floats:
-    centred = lines - lines.mean(axis=1, keepdims=True)
+    centred: Floats = lines - lines.mean(axis=1, keepdims=True)
     centred /= np.sqrt(np.einsum("ij,ij->i", centred, centred))[:, None] + 1e-100
     return centred
 

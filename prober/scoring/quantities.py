@@ -88,7 +88,8 @@ def as_time(column: Column) -> Floats | None:
     if not np.isin(numbers % 100, range(60)).all() or not (numbers % 50).any():
         return None
     hours, minutes = np.divmod(column.series(), 100)
-    return 3600 * hours + 60 * minutes
+    seconds: Floats = 3600 * hours + 60 * minutes
+    return seconds
 
 
 def _is_clock(seconds: Floats) -> bool:

@@ -175,7 +175,8 @@ def _is_altered(layout: Layout, target: Target, truth: Sequence[str], reading: R
     aligned = len(cells) == layout.width
 
     def has(at: int) -> bool:
-        if wanted[at] in written:
+        # A single character is somewhere in any long row.
+        if wanted[at] in (written if len(wanted[at]) > 1 else written[at : at + 1]):
             return True
         if aligned:
             return is_rounding(cells[at], truth[at])
