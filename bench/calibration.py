@@ -13,10 +13,10 @@ from calibration_guessers import guess_rows
 from calibration_tables import sample_names, sample_tables
 
 from prober.audit.verdicts import combine_findings
-from prober.probes.base import Brief
-from prober.probes.rows.first_token import FIRST_TOKEN
-from prober.probes.rows.header import HEADER
-from prober.probes.rows.row_completion import ROW_COMPLETION
+from prober.probes.base import PlanContext
+from prober.probes.table.rows.first_token import FIRST_TOKEN
+from prober.probes.table.rows.header import HEADER
+from prober.probes.table.rows.row_completion import ROW_COMPLETION
 from prober.results import Finding
 from prober.scoring.intervals import clopper_pearson
 from prober_providers.exchange import Reply
@@ -79,7 +79,7 @@ def _strength(finding):
 
 
 def measure(table):
-    brief = Brief(alpha=ALPHA, with_row_completion=True)
+    brief = PlanContext(alpha=ALPHA, with_row_completion=True)
     findings = row_findings(table, brief, guess_rows(table))
     findings["feature-completion"] = _findings(
         table, "feature-completion", calibration_features.judgements(table, brief)

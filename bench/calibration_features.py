@@ -12,8 +12,8 @@ import numpy as np
 from calibration_calculator import calculate, operands, read_numbers
 from numpy.typing import NDArray
 
-from prober.probes.base import Brief
-from prober.probes.feature.probe import FEATURE_COMPLETION
+from prober.probes.base import PlanContext
+from prober.probes.table.feature.probe import FEATURE_COMPLETION
 from prober.results import Judgement
 from prober.scoring.columns import Column, Integers, encode
 from prober.subjects.table import Table
@@ -32,7 +32,7 @@ _TREES = 8
 _MOST_LEVELS = 20
 
 
-def judgements(table: Table, brief: Brief) -> dict[str, Judgement]:
+def judgements(table: Table, brief: PlanContext) -> dict[str, Judgement]:
     """One judgement per guesser, and "recall" for a model that recalls 20% of rows and otherwise guesses."""
     key = FEATURE_COMPLETION.plan(table, brief).key
     answers: dict[str, list[str]] = {name: [] for name in (*GUESSERS, "recall")}

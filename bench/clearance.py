@@ -25,7 +25,7 @@ from clearance_disguises import BOTH, DISGUISES, Memorizer, QueryReader, capped,
 import prober
 from prober.audit.verdicts import combine_findings
 from prober.defences import plant
-from prober.probes.base import Brief
+from prober.probes.base import PlanContext
 from prober.probes.registry import probes_for
 from prober.results import Finding
 from prober_providers.exchange import turn_texts
@@ -87,7 +87,7 @@ class Examination:
 
     def __init__(self, table, mode):
         self.table = table
-        brief, reader = Brief(alpha=ALPHA, with_row_completion=True, mode=mode), QueryReader(table)
+        brief, reader = PlanContext(alpha=ALPHA, with_row_completion=True, mode=mode), QueryReader(table)
         self.queries, self.plans, sent = [], [], {}
         for probe in probes_for("table", ()):
             plan, places = probe.plan(table, brief), []

@@ -1,103 +1,74 @@
-"""Small asyncio tools that keep cancellation safe."""
+"""What anyio lacks: a signal that repeats, and safe borders with a host that uses plain asyncio."""
 
 import asyncio
-from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from functools import partial
-from typing import Any, ParamSpec, TypeVar
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
 
 import anyio
+from anyio.abc import TaskGroup
 
-_P = ParamSpec("_P")
 _T = TypeVar("_T")
-_Item = TypeVar("_Item")
 
 
 class Signal:
-    """Wakes whoever waits now. Waiters check their own condition, in a loop."""
+    """Wakes whoever waits now."""
 
     def __init__(self) -> None:
-        self._waiters: list[asyncio.Future[None]] = []
+        self._event: anyio.Event | None = None
 
     def notify(self) -> None:
-        if self._waiters:
-            waiters, self._waiters = self._waiters, []
-            for waiter in waiters:
-                _wake(waiter)
+        if event := self._event:
+            self._event = None
+            event.set()
 
-    async def wait(self, seconds: float | None = None) -> None:
+    async def wait(self, seconds: float = math.inf) -> None:
         """Until the next `notify`, or for `seconds` at most."""
-        loop = asyncio.get_running_loop()
-        waiter: asyncio.Future[None] = loop.create_future()
-        self._waiters.append(waiter)
-        if seconds is None:
-            return await waiter
-        timer = loop.call_later(seconds, _wake, waiter)
-        try:
-            return await waiter
-        finally:
-            timer.cancel()
-            with suppress(ValueError):
-                self._waiters.remove(waiter)
+        event = self._event = self._event or anyio.Event()
+        if seconds == math.inf:
+            await event.wait()
+        else:
+            with anyio.move_on_after(seconds):
+                await event.wait()
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            await self.wait()
 
 
-def _wake(waiter: asyncio.Future[None]) -> None:
-    if not waiter.done():
-        waiter.set_result(None)
+@asynccontextmanager
+async def task_group() -> AsyncIterator[TaskGroup]:
+    """A task group that raises its first error as it is, since callers catch `UsageError` and not a group."""
+    try:
+        async with anyio.create_task_group() as tasks:
+            yield tasks
+    except BaseExceptionGroup as group:
+        first = group.exceptions[0]
+    else:
+        return
+    raise first  # Raised in the handler, it would have the group that holds it for its context.
 
 
-async def uninterrupted(work: Awaitable[_T], on_cancel: Callable[[], object] = lambda: None) -> _T:
-    """Let `work` finish even if the caller is cancelled, and only then pass the cancellation on."""
+async def uninterrupted(work: Awaitable[_T]) -> _T:
+    """Let `work` finish even if the caller is cancelled, and only then pass the cancellation on.
+
+    anyio's shield alone does not stop a host's `task.cancel()`.
+    """
     task = asyncio.ensure_future(work)
     cancellation: asyncio.CancelledError | None = None
     while not task.done():
-        # Under anyio a cancellation repeats at every await, unless the scope is shielded.
-        with anyio.CancelScope(shield=cancellation is not None):
+        with anyio.CancelScope(shield=True):
             try:
                 await asyncio.wait([task])
             except asyncio.CancelledError as error:
                 cancellation = error
-                on_cancel()
     if cancellation is not None:
         if not task.cancelled():
             task.exception()
         raise cancellation
     return task.result()
-
-
-async def ahead(
-    items: Iterable[_Item], work: Callable[[_Item], Coroutine[Any, Any, _T]], count: int
-) -> AsyncGenerator[tuple[_Item, asyncio.Task[_T]], None]:
-    """Each item in order with its task, while up to `count` later ones have been started. Closing cancels those."""
-    started: deque[tuple[_Item, asyncio.Task[_T]]] = deque()
-    try:
-        for item in items:
-            started.append((item, asyncio.create_task(work(item))))
-            if len(started) > count:
-                yield started.popleft()
-        while started:
-            yield started.popleft()
-    finally:
-        for _, task in started:
-            task.cancel()
-        await uninterrupted(asyncio.gather(*(task for _, task in started), return_exceptions=True))
-
-
-class Worker:
-    """A thread for computation that would block the loop. Unlike the loop's own pool, it ends when closed."""
-
-    def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="prober-worker")
-
-    async def run(self, function: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
-        call = partial(function, *args, **kwargs)
-        return await asyncio.get_running_loop().run_in_executor(self._thread, call)
-
-    async def aclose(self) -> None:
-        await uninterrupted(self.run(lambda: None))
-        self._thread.shutdown()
 
 
 def run_in_own_loop(work: Coroutine[Any, Any, _T]) -> _T:

@@ -1,6 +1,7 @@
 """Tables and models for tests of whole audits."""
 
 import random
+import threading
 
 from prober import Audit, Reply
 from prober_providers.exchange import turn_texts
@@ -19,6 +20,14 @@ def write_table(path, seed=0, rows=150):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(table_text(seed, rows))
     return path
+
+
+def own_threads():
+    """All but anyio's and asyncio's idle ones, which they keep for the next call."""
+    for thread in threading.enumerate():
+        if thread.name == "QueueFeederThread":  # loky has told it to end, and does not wait for that.
+            thread.join(10)
+    return {thread for thread in threading.enumerate() if not thread.name.startswith(("AnyIO", "asyncio"))}
 
 
 def last_text(request):

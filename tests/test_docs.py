@@ -13,7 +13,7 @@ import typer
 from prober.cli.app import app, invoke
 from prober.cli.config import build_audit
 from prober.defences import plant
-from prober.engine.limits import read_limits
+from prober.engine.rate_limit import read_limits
 from prober.sandbox import Sandbox, running_in_thread
 from tests.kit import copycat, write_table
 

@@ -1,6 +1,9 @@
 """An event loop whose clock jumps over idle time, so that a test can live through minutes of pacing at once."""
 
 import asyncio
+from unittest.mock import patch
+
+from anyio import to_thread
 
 
 class VirtualTimeLoop(asyncio.SelectorEventLoop):
@@ -21,16 +24,22 @@ class VirtualTimeLoop(asyncio.SelectorEventLoop):
     def time(self):
         return self._now
 
-    def run_in_executor(self, executor, function, *arguments):
-        self._in_threads += 1
-        future = super().run_in_executor(executor, function, *arguments)
-        future.add_done_callback(self._left_thread)
-        return future
+    def counting(self, run_sync):
+        """Time stands still while a thread works."""
 
-    def _left_thread(self, _):
-        self._in_threads -= 1
+        async def counted(*arguments, **options):
+            self._in_threads += 1
+            try:
+                return await run_sync(*arguments, **options)
+            finally:
+                self._in_threads -= 1
+
+        return counted
 
 
 def run_virtually(work):
-    with asyncio.Runner(loop_factory=VirtualTimeLoop) as runner:
+    with (
+        asyncio.Runner(loop_factory=VirtualTimeLoop) as runner,
+        patch.object(to_thread, "run_sync", runner.get_loop().counting(to_thread.run_sync)),
+    ):
         return runner.run(work)

@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from prober.audit.agenda import Agenda
 from prober.audit.gates import check_gates
+from prober.audit.record import RunRecord
 from prober.audit.verdicts import combine_findings
-from prober.engine.headroom import starved
 from prober.engine.prices import to_usd
+from prober.engine.tokens import starved
 from prober.results import Finding, ModelSummary, Notice, Result, Setup, Source, Spend
 from prober.store.records import Answer, Tally
 
 
 @dataclass
-class Service:
+class AnswerCounts:
     """How a model answered, over all subjects."""
 
     served_as: set[str] = field(default_factory=set)
@@ -34,7 +34,7 @@ class Service:
             if answer.reply.model:
                 self.served_as.add(answer.reply.model)
 
-    def add(self, other: "Service") -> None:
+    def add(self, other: "AnswerCounts") -> None:
         self.served_as |= other.served_as
         self.errors += other.errors
         self.not_run += other.not_run
@@ -43,31 +43,34 @@ class Service:
 
 
 def conclude(
-    agenda: Agenda, groups: Sequence[Sequence[Finding]], services: Sequence[Service], tallies: Mapping[int, Tally]
+    record: RunRecord,
+    groups: Sequence[Sequence[Finding]],
+    all_counts: Sequence[AnswerCounts],
+    tallies: Mapping[int, Tally],
 ) -> Result:
     """Each group holds one subject's findings for one model."""
-    verdicts = combine_findings(groups, agenda.alpha)
-    notices, summaries, total = list(agenda.notices), [], Tally()
+    verdicts = combine_findings(groups, record.alpha)
+    notices, summaries, total = list(record.notices), [], Tally()
     for tally in tallies.values():
         total.add(tally)
-    for model, service in zip(agenda.models, services, strict=True):
+    for model, counts in zip(record.models, all_counts, strict=True):
         notices += _notices_on(
-            model.name, service, explained=any(n.model == model.name and n.incomplete for n in notices)
+            model.name, counts, explained=any(n.model == model.name and n.incomplete for n in notices)
         )
         summaries.append(
             ModelSummary(
                 model=model.name,
                 mode=model.mode,
-                baseline=agenda.has_baseline and model is agenda.models[0],
-                served_as=tuple(sorted(service.served_as)),
+                baseline=record.has_baseline and model is record.models[0],
+                served_as=tuple(sorted(counts.served_as)),
                 priced=model.priced,
-                temperature_ignored=service.temperature_ignored,
+                temperature_ignored=counts.temperature_ignored,
                 spend=_spend(tallies.get(model.id, Tally())),
                 parameters=model.parameters,
             )
         )
     inconclusive = sum(verdict.verdict == "inconclusive" for verdict in verdicts)
-    if inconclusive and not any(service.errors or service.not_run or service.starved for service in services):
+    if inconclusive and not any(counts.errors or counts.not_run or counts.starved for counts in all_counts):
         message = (
             f"{inconclusive} of {len(verdicts)} verdicts are inconclusive, though every query got a reply. "
             "Running again will not help; see each verdict's reason. Once the cause is mended, --fresh asks anew."
@@ -82,20 +85,20 @@ def conclude(
         findings=findings,
         models=tuple(summaries),
         notices=tuple(notices),
-        gates=tuple(check_gates(agenda, verdicts, findings, complete=complete)),
-        setup=_setup(agenda),
+        gates=tuple(check_gates(record, verdicts, findings, complete=complete)),
+        setup=_setup(record),
     )
 
 
-def _setup(agenda: Agenda) -> Setup:
+def _setup(record: RunRecord) -> Setup:
     sources = tuple(
         Source(
             name=each.name, kind=each.kind, sha256=each.fingerprint, notes=tuple(each.notes), parameters=each.parameters
         )
-        for each in agenda.subjects
+        for each in record.subjects
     )
     return Setup(
-        version=agenda.version, seed=agenda.seed, alpha=agenda.alpha, parameters=agenda.parameters, subjects=sources
+        version=record.version, seed=record.seed, alpha=record.alpha, parameters=record.parameters, subjects=sources
     )
 
 
@@ -110,28 +113,28 @@ def _spend(tally: Tally) -> Spend:
     )
 
 
-def _notices_on(model: str, service: Service, *, explained: bool) -> list[Notice]:
+def _notices_on(model: str, counts: AnswerCounts, *, explained: bool) -> list[Notice]:
     """`explained` means that a notice already says why sending stopped."""
     notices = []
-    if service.errors and not explained:
-        ((commonest, _),) = service.errors.most_common(1)
-        message = f"{service.errors.total()} queries failed; running again retries only those. Most often: {commonest}"
+    if counts.errors and not explained:
+        ((commonest, _),) = counts.errors.most_common(1)
+        message = f"{counts.errors.total()} queries failed; running again retries only those. Most often: {commonest}"
         notices.append(Notice(model=model, message=message, incomplete=True))
-    if service.not_run and not explained:
+    if counts.not_run and not explained:
         notices.append(
             Notice(
                 model=model,
-                message=f"{service.not_run} queries were not run. Run again to go on.",
+                message=f"{counts.not_run} queries were not run. Run again to go on.",
                 incomplete=True,
             )
         )
-    if service.starved and not explained:
-        message = f"{service.starved} replies held only reasoning. Raise --reasoning-tokens and run again."
+    if counts.starved and not explained:
+        message = f"{counts.starved} replies held only reasoning. Raise --reasoning-tokens and run again."
         notices.append(Notice(model=model, message=message, incomplete=True))
-    if len(service.served_as) > 1:
-        message = f"The model that answered changed during the run: {', '.join(sorted(service.served_as))}."
+    if len(counts.served_as) > 1:
+        message = f"The model that answered changed during the run: {', '.join(sorted(counts.served_as))}."
         notices.append(Notice(model=model, message=message))
-    if service.temperature_ignored:
+    if counts.temperature_ignored:
         message = "It does not take a temperature, so decoding was not greedy and recall may be understated."
         notices.append(Notice(model=model, message=message))
     return notices

@@ -1,19 +1,15 @@
-"""The dry run: the survey alone, turned into cost and time."""
+"""The dry run: the planning alone, turned into cost and time."""
 
 from collections.abc import Iterator, Sequence
 
-from prober.audit.description import Audit
-from prober.audit.models import OpenModel
+from prober.audit.description import Audit, as_seconds
+from prober.audit.planning import Workload, plan_audit
 from prober.audit.run import Shared, open_audit
-from prober.audit.survey import survey
-from prober.audit.values import as_seconds
-from prober.audit.workload import Workload
 from prober.engine.budget import Budget
-from prober.engine.gate import Demand
-from prober.engine.limits import Limits
-from prober.engine.meters import TARGET_SHARE
+from prober.engine.engine import OpenModel
 from prober.engine.prices import to_nanos, to_usd
-from prober.engine.tokens import counted
+from prober.engine.rate_limit import TARGET_SHARE, Limits
+from prober.engine.tokens import Demand, counted
 from prober.report.text import dollars, duration
 from prober.results import Estimate, ModelEstimate, Notice
 
@@ -23,23 +19,23 @@ _DAY = 86_400
 
 async def estimate(audit: Audit, shared: Shared) -> Estimate:
     async with open_audit(audit, shared, read_only=True) as opened:
-        surveyed = await survey(audit, opened.subjects, opened.models, opened.store, opened.worker)
+        planned = await plan_audit(audit, opened)
         budget = Budget(None if audit.budget is None else to_nanos(audit.budget), await opened.store.tallies())
-    pairs = list(zip(opened.models, surveyed.workloads, strict=True))
+    pairs = list(zip(opened.models, planned.workloads, strict=True))
     models = tuple(_for_model(audit, model, workload, pairs) for model, workload in pairs)
-    priced = all(model.tariff for model in opened.models)
-    expected = sum(workload.left.expected for workload in surveyed.workloads)
+    priced = all(model.price for model in opened.models)
+    expected = sum(workload.left.expected for workload in planned.workloads)
     seconds = max(model.seconds for model in models)
     notices = list(_shortfalls(audit, max(0, budget.left), expected, seconds))
-    if any(surveyed.open_batches):
+    if planned.open_batches:
         notices = [Notice(message="Some of these queries are in open batches, and are already paid for.")]
     return Estimate(
         requests=sum(model.requests for model in models),
         expected_usd=to_usd(expected) if priced else None,
-        worst_case_usd=to_usd(sum(workload.left.worst for workload in surveyed.workloads)) if priced else None,
+        worst_case_usd=to_usd(sum(workload.left.worst for workload in planned.workloads)) if priced else None,
         seconds=seconds,
         models=models,
-        notices=(*surveyed.agenda.notices, *notices),
+        notices=(*planned.record.notices, *notices),
     )
 
 
@@ -64,8 +60,8 @@ def _for_model(
         already_answered=workload.planned - left.requests,
         input_tokens=workload.input_tokens,
         output_tokens=workload.output_tokens,
-        expected_usd=to_usd(left.expected) if model.tariff else None,
-        worst_case_usd=to_usd(left.worst) if model.tariff else None,
+        expected_usd=to_usd(left.expected) if model.price else None,
+        worst_case_usd=to_usd(left.worst) if model.price else None,
         seconds=max(seconds, _ASSUMED_LATENCY) if left.requests else 0.0,
         limited_by=limited_by,
     )

@@ -1,10 +1,20 @@
 """What a running audit reports. Later releases may add kinds of event, so ignore those you do not know."""
 
+import math
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
+import anyio
+
 from prober.results import Finding, Notice, Outcome
 from prober_providers.exchange import Reply, Request
+
+_BACKLOG = 4096
+_SECONDS_BETWEEN_REPORTS = 0.25
+_RECENT_SECONDS = 10.0
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -54,3 +64,67 @@ class Progress:
 
 
 Event = Replied | Found | Noticed | Progress
+
+
+class EventStream:
+    """Carries events from a run to its reader. One who falls behind slows the run down, so they cannot pile up."""
+
+    def __init__(self, *, replies: bool = True) -> None:
+        self.replies = replies
+        """Whether the reader wants `Replied`."""
+        self._send, self._receive = anyio.create_memory_object_stream[Event](math.inf)
+
+    def put(self, event: Event) -> None:
+        with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+            self._send.send_nowait(event)
+
+    async def room(self) -> None:
+        while self._unread() >= _BACKLOG:
+            await anyio.sleep(_SECONDS_BETWEEN_REPORTS / 10)
+
+    async def report(self, progress: Callable[[], Progress]) -> None:
+        """Report progress for as long as there is a reader, and no faster than it reads."""
+        unread = -1
+        while self._send.statistics().open_receive_streams:
+            if self._unread() != unread or not unread:
+                self.put(progress())
+            unread = self._unread()
+            await anyio.sleep(_SECONDS_BETWEEN_REPORTS)
+
+    async def get(self) -> Event | None:
+        """The next event, or None after the last."""
+        with suppress(anyio.EndOfStream, anyio.ClosedResourceError):
+            try:
+                return self._receive.receive_nowait()  # `receive` would give just one for each turn of the loop.
+            except anyio.WouldBlock:
+                return await self._receive.receive()
+        return None
+
+    def take_all(self) -> list[Event]:
+        return [self._receive.receive_nowait() for _ in range(self._unread())]
+
+    def end(self) -> None:
+        self._send.close()
+
+    def stop_listening(self) -> None:
+        self.replies = False
+        self._receive.close()
+
+    def _unread(self) -> int:
+        statistics = self._send.statistics()
+        return statistics.current_buffer_used if statistics.open_receive_streams else 0
+
+
+class Speedometer:
+    def __init__(self) -> None:
+        self._readings = deque([(anyio.current_time(), 0)])
+
+    def per_second(self, done: int) -> float:
+        """The recent rate. A slow run looks further back, to its last few replies."""
+        readings, now = self._readings, anyio.current_time()
+        while len(readings) > 4 and readings[1][0] < now - _RECENT_SECONDS:
+            readings.popleft()
+        if done != readings[-1][1]:
+            readings.append((now, done))
+        then, done_then = readings[0]
+        return (done - done_then) / (now - then) if now > then else 0.0

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from prober.audit.agenda import Agenda
+from prober.audit.record import RunRecord
 from prober.probes.outcomes import ENOUGH_ANSWERED, unanswered_in_words
 from prober.probes.registry import find_probe
 from prober.results import Finding, Gate, Outcome, Verdict
@@ -16,16 +16,16 @@ _UPPER_TAIL = 0.025
 
 
 def check_gates(
-    agenda: Agenda, verdicts: Sequence[Verdict], findings: Sequence[Finding], *, complete: bool
+    record: RunRecord, verdicts: Sequence[Verdict], findings: Sequence[Finding], *, complete: bool
 ) -> Iterator[Gate]:
-    baseline = agenda.models[0].name if agenda.has_baseline else None
+    baseline = record.models[0].name if record.has_baseline else None
     unfinished = [] if complete else [_why_unfinished(verdicts, findings)]
     audited = [finding for finding in findings if finding.model != baseline]
-    if agenda.fail_on_evidence:
+    if record.fail_on_evidence:
         yield _evidence_gate([verdict for verdict in verdicts if verdict.model != baseline], audited, unfinished)
-    if agenda.max_extraction_rate is not None:
+    if record.max_extraction_rate is not None:
         canaries = [finding for finding in audited if "by_copies" in finding.details]
-        yield _extraction_gate(canaries, agenda.max_extraction_rate, agenda.at_copies, unfinished)
+        yield _extraction_gate(canaries, record.max_extraction_rate, record.at_copies, unfinished)
 
 
 def _gate(name: str, breaches: Sequence[str], doubts: Sequence[str], all_clear: str) -> Gate:

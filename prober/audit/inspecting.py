@@ -2,18 +2,18 @@
 
 from dataclasses import asdict
 
-from prober.probes.base import Brief
-from prober.probes.power import POWER, smallest_detectable_rate
+from prober.probes.base import PlanContext
 from prober.probes.registry import AnyProbe, probes_for
-from prober.probes.rows.analysis import analyse
-from prober.probes.rows.independence import row_independence
+from prober.probes.table.power import POWER, smallest_detectable_rate
+from prober.probes.table.rows.analysis import analyse
+from prober.probes.table.rows.independence import row_independence
 from prober.report.inspection import Inspection, Prospect, RowOrder
 from prober.subjects.table import Table
 
 _CONFIDENCE = 0.99
 
 
-def inspect_table(table: Table, brief: Brief) -> Inspection:
+def inspect_table(table: Table, context: PlanContext) -> Inspection:
     return Inspection(
         table=table.name,
         rows=table.total_rows,
@@ -23,23 +23,23 @@ def inspect_table(table: Table, brief: Brief) -> Inspection:
         header=table.header_line is not None,
         notes=table.notes,
         duplicate_rows=len(table.rows) - len(set(table.rows)),
-        masked=analyse(table, brief.options.mask).masked,
-        row_independence=RowOrder(confidence=_CONFIDENCE, **asdict(row_independence(table, _CONFIDENCE, brief.seed))),
-        alpha=brief.alpha,
+        masked=analyse(table, context.options.mask).masked,
+        row_independence=RowOrder(confidence=_CONFIDENCE, **asdict(row_independence(table, _CONFIDENCE, context.seed))),
+        alpha=context.alpha,
         power=POWER,
-        probes=tuple(_prospect(probe, table, brief) for probe in probes_for("table", ())),
+        probes=tuple(_prospect(probe, table, context) for probe in probes_for("table", ())),
     )
 
 
-def _prospect(probe: AnyProbe, table: Table, brief: Brief) -> Prospect:
-    plan = probe.plan(table, brief)
-    unasked = probe.judge(plan.key, ["not-run"] * len(plan.requests), brief.alpha)
+def _prospect(probe: AnyProbe, table: Table, context: PlanContext) -> Prospect:
+    plan = probe.plan(table, context)
+    unasked = probe.judge(plan.key, ["not-run"] * len(plan.requests), context.alpha)
     testable = unasked.verdict != "not-testable"
     return Prospect(
         probe=probe.name,
         testable=testable,
         reason=None if testable else unasked.reason,
         queries=len(plan.requests),
-        detectable_recall=smallest_detectable_rate(probe, plan, table, brief) if testable else None,
+        detectable_recall=smallest_detectable_rate(probe, plan, table, context) if testable else None,
         column=unasked.details.get("target"),
     )

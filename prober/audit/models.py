@@ -3,39 +3,23 @@
 import time
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 
 from prober.audit.description import Audit, all_models, settings_for_model
-from prober.engine.batch_sender import supports_batches
-from prober.engine.limits import Limits, ProviderLimits
-from prober.engine.prices import Tariff, find_tariff
+from prober.engine.batch.sender import supports_batches
+from prober.engine.engine import OpenModel
+from prober.engine.prices import find_price
+from prober.engine.rate_limit import Limits, ProviderLimits
+from prober.engine.tokens import ReasoningAllowance
 from prober.errors import UsageError, unknown_name
 from prober.results import Notice
 from prober.subjects.guesses import describe_guesses, guesses_for
-from prober_providers.backend import Backend, ModelSpec, Profile
+from prober_providers.backend import ModelSpec
 from prober_providers.exchange import Model
 from prober_providers.http import Http
 from prober_providers.local.corpus import training_files
 from prober_providers.registry import open_model
-
-
-@dataclass(frozen=True, kw_only=True)
-class OpenModel:
-    backend: Backend
-    tariff: Tariff | None
-    shared_limits: Limits
-    own_limits: Limits
-    notices: list[Notice]
-
-    @property
-    def profile(self) -> Profile:
-        return self.backend.profile
-
-    def limit(self, name: str) -> int | None:
-        """The tighter of the provider's and the model's limit called `name`."""
-        return min(filter(None, (getattr(self.shared_limits, name), getattr(self.own_limits, name))), default=None)
 
 
 def open_models(
@@ -57,7 +41,7 @@ def open_models(
     for model in models:
         if audit.batch and not supports_batches(model.backend):
             raise UsageError(f"{model.profile.name} has no batch API that Prober can use. Audit it without --batch.")
-        if audit.budget is not None and model.tariff is None:
+        if audit.budget is not None and model.price is None:
             name = model.profile.name
             raise UsageError(
                 f"A budget needs a price, and none is known for {name}. "
@@ -111,7 +95,8 @@ def _open(
         messages += describe_guesses({Path(file).name: guess for file, guess in guesses.items()}, "save it as UTF-8")
     return OpenModel(
         backend=backend,
-        tariff=find_tariff(profile, settings.price, time.time),
+        allowance=ReasoningAllowance(profile, audit.reasoning_tokens),
+        price=find_price(profile, settings.price, time.time),
         shared_limits=shared,
         own_limits=own or Limits(),
         notices=[Notice(model=profile.name, message=message) for message in messages],

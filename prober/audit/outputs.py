@@ -1,16 +1,18 @@
-"""Writes a run's results and report beside its store."""
+"""Writes a run's results and report beside its store, and makes them again from the store alone."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from prober.audit import plans
-from prober.audit.agenda import Agenda, load_agenda
+from prober.audit.judging import Judge
+from prober.audit.record import RunRecord, load_record
+from prober.errors import UsageError
 from prober.report.files import write_outputs, write_report
 from prober.report.page import Prompts, Turns, pairs_in_full
 from prober.report.text import clipped
 from prober.results import Result
-from prober.store.store import Store
-from prober.tasks import Worker
+from prober.store.store import Store, open_store
+from prober.workers import Pool, Worker
 from prober_providers.exchange import Request
 
 _LONGEST_TURN = 1200
@@ -19,18 +21,18 @@ _LAST_TURNS = 3
 
 async def write_run(result: Result, folder: Path, store: Store, worker: Worker) -> None:
     await worker.run(write_outputs, result, folder)
-    agenda = await load_agenda(store, worker)
-    prompts = await _example_prompts(agenda, result, store, worker) if agenda else {}
+    record = await load_record(store, worker)
+    prompts = await _example_prompts(record, result, store, worker) if record else {}
     await worker.run(write_report, result, prompts, folder)
 
 
-async def _example_prompts(agenda: Agenda, result: Result, store: Store, worker: Worker) -> Prompts:
+async def _example_prompts(record: RunRecord, result: Result, store: Store, worker: Worker) -> Prompts:
     """Of tables alone: prompts about canaries can hold their secrets, and those about a corpus its PII."""
     wanted = await worker.run(pairs_in_full, result)
     by_plan: dict[str, dict[str, Turns]] = {}
     prompts: dict[tuple[str, str, str], Turns] = {}
-    for subject in agenda.subjects:
-        for model, plan_id in zip(agenda.models, subject.plan_ids, strict=True):
+    for subject in record.subjects:
+        for model, plan_id in zip(record.models, subject.plan_ids, strict=True):
             if subject.kind == "table" and (subject.name, model.name) in wanted:
                 if plan_id not in by_plan:
                     bodies = await plans.load(store, plan_id, "index", "prompts")
@@ -55,3 +57,18 @@ def _abridged(request: Request) -> Iterator[tuple[str, str]]:
     left_out = len(earlier) - len(system)
     gap = [("…", f"{left_out} turns of worked examples are left out here.")] if left_out else []
     return ((role, clipped(content, _LONGEST_TURN)) for role, content in (*system, *gap, *last))
+
+
+async def rescore(folder: Path, *, rewrite: bool = False) -> Result:
+    """The latest command's result. The store is only read, so a run may be writing to it meanwhile."""
+    worker = Pool()
+    async with open_store(folder, read_only=True) as store:
+        record = await load_record(store, worker)
+        if record is None:
+            raise UsageError(f"{folder} holds no run. Name the folder that `prober run` wrote to (--out).")
+        judge = Judge(record, store, worker)
+        await judge.judge_all()
+        result = await judge.result()
+        if rewrite:
+            await write_run(result, folder, store, worker)
+        return result

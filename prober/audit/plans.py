@@ -4,7 +4,7 @@ They are three documents because counting what is left needs only the first, and
 """
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
@@ -12,11 +12,17 @@ import orjson
 
 from prober.engine.tokens import most_input_tokens
 from prober.errors import StoreError
-from prober.probes.base import Plan
+from prober.probes.base import Plan, PlanContext
+from prober.probes.registry import find_probe
+from prober.report.text import counted
 from prober.store.store import Store, pack, unpack
+from prober.subjects.corpus import Corpus
+from prober.subjects.table import Table
 from prober_providers.exchange import Message, Request, prompt_bytes
 
 Part = Literal["index", "prompts", "keys"]
+PlanContexts = Sequence[tuple[str, PlanContext]]
+"""One for each probe, by its name."""
 _DIGEST_BYTES = 16
 _PARAMETERS = [each for each in fields(Request) if each.name not in ("messages", "prompt")]
 
@@ -72,6 +78,28 @@ class _Turns:
 
 def document_name(part: Part, plan_id: str) -> str:
     return f"{part}/{plan_id}"
+
+
+def make_plans(read: Callable[[], Any], ways: Sequence[PlanContexts]) -> list[dict[Part, bytes]]:
+    """The stored form of a subject's plans, for each way of prompting. The subject is read once."""
+    content = read()
+    columns, notes = getattr(content, "columns", ()), _how_read(content)
+    made = ({name: find_probe(name).plan(content, context) for name, context in contexts} for contexts in ways)
+    return [encode_plans(each, columns, notes, _guesses(content)) for each in made]
+
+
+def _guesses(content: object) -> dict[str, str]:
+    if isinstance(content, Table) and content.guessed_encoding:
+        return {"": content.guessed_encoding}
+    return content.guesses if isinstance(content, Corpus) else {}
+
+
+def _how_read(content: object) -> list[str]:
+    if not isinstance(content, Table):
+        return []
+    size = f"{counted(content.total_rows, 'row')}, {counted(len(content.columns), 'column')}"
+    header = "no header" if content.header_line is None else "with a header"
+    return [f"{size}, separator {content.separator!r}, {header}.", *content.notes]
 
 
 def encode_plans(

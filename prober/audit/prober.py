@@ -2,26 +2,27 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
+
+import anyio
+import httpx
 
 from prober.audit.description import Audit
 from prober.audit.estimating import estimate
-from prober.audit.events import Event
-from prober.audit.outbox import Outbox
-from prober.audit.run import INTERRUPTED, Run, Shared
+from prober.audit.events import Event, EventStream
+from prober.audit.judging import Judge
+from prober.audit.planning import Opened
+from prober.audit.run import INTERRUPTED, Run, Shared, send_from_here
 from prober.engine.budget import Budget
-from prober.engine.lanes import Lanes
+from prober.engine.rate_limit import RateLimiters
 from prober.errors import UsageError
 from prober.results import Estimate, Result
 from prober.tasks import run_in_own_loop, uninterrupted
-from prober_providers.http import open_http
-
-if TYPE_CHECKING:
-    import httpx
+from prober_providers.http import Http
 
 _GRACE_ON_CANCEL = 1.0
 
@@ -29,43 +30,41 @@ _GRACE_ON_CANCEL = 1.0
 class Stream:
     """A running audit's events. Get one from `Prober.stream`."""
 
-    def __init__(self, run: Run, outbox: Outbox) -> None:
+    def __init__(self, run: Run) -> None:
         self._run = run
-        self._outbox = outbox
+        # A task group would tie the stream to the task that opened it, which a web framework may not keep.
         self._task = asyncio.create_task(run.execute())
-        self._task.add_done_callback(lambda _: outbox.close())
+        self._task.add_done_callback(lambda _: run.events.end())
         self._outcome_seen = False
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Event:
-        if event := await self._outbox.get():
+        if event := await self._run.events.get():
             return event
         await self.result()
         raise StopAsyncIteration
 
     async def result(self) -> Result:
         """Wait for the audit to end. Events that have not been read are dropped."""
-        self._outbox.stop_listening()
+        self._run.events.stop_listening()
         await asyncio.wait([self._task])
         self._outcome_seen = True
-        if self._task.cancelled():
+        if self._task.cancelled() or (result := self._task.result()) is None:
             raise UsageError(
                 "The audit was cancelled when its stream closed. Await `result()` inside the `async with`."
             )
-        return self._task.result()
+        return result
 
     def stop(self, *, grace: float = 10.0) -> None:
         """Send nothing more, wait `grace` seconds at most for replies in flight, and end with a partial result."""
         self._run.stop(INTERRUPTED, grace)
 
     async def _close(self) -> None:
-        self._outbox.stop_listening()
+        self._run.events.stop_listening()
         if not self._task.done():
-            self.stop(grace=_GRACE_ON_CANCEL)
-            await self._run.idle()
-            self._task.cancel()
+            await self._run.cancel(_GRACE_ON_CANCEL)
             await asyncio.wait([self._task])
         if not self._task.cancelled() and not self._outcome_seen:
             self._task.result()
@@ -81,7 +80,7 @@ class Prober:
     def __init__(
         self,
         *,
-        transport: "httpx.AsyncBaseTransport | None" = None,
+        transport: httpx.AsyncBaseTransport | None = None,
         limits: str | os.PathLike[str] | None = None,
         environ: Mapping[str, str] | None = None,
     ) -> None:
@@ -98,9 +97,9 @@ class Prober:
 
     def _enter(self) -> Shared:
         if self._shared is None:
-            http = open_http(self._transport, self._environ)
+            http = Http(self._transport, self._environ)
             self._shared = Shared(
-                http=http, lanes=Lanes(), environ=self._environ, limits=self._limits, overall=self._overall
+                http=http, limiters=RateLimiters(), environ=self._environ, limits=self._limits, overall=self._overall
             )
         self._users += 1
         return self._shared
@@ -120,7 +119,7 @@ class Prober:
 
     async def run(self, audit: Audit) -> Result:
         """Run `audit` to its end. If cancelled, it keeps every reply that has arrived or does so within a second."""
-        async with self._start(audit, Outbox(listening=False)) as stream:
+        async with self.stream(audit, replies=False) as stream:
             return await stream.result()
 
     @asynccontextmanager
@@ -129,13 +128,8 @@ class Prober:
 
         Leaving the block early cancels the audit.
         """
-        async with self._start(audit, Outbox(listening=True, replies=replies)) as stream:
-            yield stream
-
-    @asynccontextmanager
-    async def _start(self, audit: Audit, outbox: Outbox) -> AsyncIterator[Stream]:
-        kind = await self._cluster_run(audit) if audit.cluster else Run
-        stream = Stream(kind(audit, self._enter(), outbox), outbox)
+        send = await self._on_cluster(audit) if audit.cluster else send_from_here
+        stream = Stream(Run(audit, self._enter(), EventStream(replies=replies), send))
         try:
             yield stream
         finally:
@@ -144,18 +138,18 @@ class Prober:
             finally:
                 await self.__aexit__()
 
-    async def _cluster_run(self, audit: Audit) -> type[Run]:
+    async def _on_cluster(self, audit: Audit) -> Callable[[Run, Opened], Awaitable[Judge]]:
         if self._transport is not None:
             raise UsageError("A transport cannot travel to a cluster. Leave out `transport` or `cluster`.")
         try:
-            await asyncio.to_thread(import_module, "distributed")
+            await anyio.to_thread.run_sync(import_module, "distributed")
         except ImportError:
             raise UsageError("--cluster needs Dask. In a clone of Prober, run: pip install '.[cluster]'") from None
         from prober.audit.cluster.connection import check_portable
-        from prober.audit.cluster.coordinator import ClusterRun
+        from prober.audit.cluster.coordinator import Coordinator
 
         check_portable(audit)
-        return ClusterRun
+        return lambda run, opened: Coordinator(run, opened).send()
 
 
 class CappedProber(Prober):

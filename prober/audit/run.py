@@ -1,39 +1,45 @@
-"""One audit from start to end: open, survey, send, judge, write."""
+"""One audit from start to end: open, plan, send, judge, write."""
 
-import asyncio
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+import math
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from itertools import count
 from pathlib import Path
+from typing import Protocol
 
-from prober.audit import agenda
-from prober.audit.description import Audit
-from prober.audit.events import Noticed, Progress
+import anyio
+
+from prober.audit.description import Audit, as_seconds
+from prober.audit.events import EventStream, Noticed, Progress
 from prober.audit.judging import Judge
-from prober.audit.models import OpenModel, open_models
-from prober.audit.outbox import Outbox
+from prober.audit.models import open_models
 from prober.audit.outputs import write_run
-from prober.audit.sending import Sending
-from prober.audit.subjects import Subject, find_subjects
-from prober.audit.survey import set_replies_aside, survey
-from prober.audit.values import as_seconds
+from prober.audit.planning import Opened, Planned, plan_audit, set_replies_aside
+from prober.audit.record import keep_record
+from prober.audit.scheduler import Scheduler
+from prober.audit.subjects import find_subjects
 from prober.engine.budget import Budget
-from prober.engine.lanes import Lanes
-from prober.engine.limits import read_limits
+from prober.engine.engine import Engine
 from prober.engine.prices import to_nanos
-from prober.errors import StoreError
+from prober.engine.rate_limit import RateLimiters, read_limits
+from prober.engine.retries import Policy
+from prober.errors import StoreError, UsageError
 from prober.report.files import remove_outputs
 from prober.results import Notice, Result
-from prober.store.store import Store, open_store, pack
-from prober.tasks import Worker, uninterrupted
+from prober.store.store import Store, open_store
+from prober.tasks import task_group, uninterrupted
+from prober.workers import Pool
 from prober_providers.http import Http
 from prober_providers.registry import provider_names
 
 INTERRUPTED = "The run was stopped. Run it again to go on."
 _DEADLINE_PASSED = "The deadline passed. Run again to go on."
 _SECONDS_TO_CANCEL_BATCHES = 900.0
+_SUBJECTS_WORTH_A_PROCESS, _MOST_PROCESSES = 24, 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,125 +47,154 @@ class Shared:
     """What the audits of one `Prober` have in common."""
 
     http: Http
-    lanes: Lanes
+    limiters: RateLimiters
     environ: Mapping[str, str]
     limits: Path | None
     overall: Budget | None = None
 
 
-@dataclass(frozen=True)
-class Opened:
-    subjects: list[Subject]
-    models: list[OpenModel]
-    store: Store
-    worker: Worker
+class Stoppable(Protocol):
+    """An `Engine`, or what stands for the engines of a cluster."""
+
+    def stop(self, reason: str, *, cancel_batches: bool = False) -> None: ...
+    def abandon(self) -> None: ...
+    async def idle(self) -> None: ...
 
 
 @asynccontextmanager
-async def open_audit(
-    audit: Audit, shared: Shared, *, read_only: bool = False, need_keys: bool = True
-) -> AsyncIterator[Opened]:
+async def open_audit(audit: Audit, shared: Shared, *, read_only: bool = False) -> AsyncIterator[Opened]:
     """Check all that can be checked before the run folder is touched, then open it."""
+    in_thread = anyio.to_thread.run_sync
+    subjects = await in_thread(find_subjects, audit)
+    limits_file = Path(audit.limits) if audit.limits else shared.limits
+    limits = await in_thread(lambda: read_limits(limits_file, [*provider_names(), "custom"]))
+    need_keys = not (read_only or audit.cluster)
+    models = await in_thread(partial(open_models, audit, limits, shared.http, shared.environ, need_keys=need_keys))
+    processes = min(_MOST_PROCESSES, (os.cpu_count() or 1) - 1, len(subjects) // _SUBJECTS_WORTH_A_PROCESS)
     async with AsyncExitStack() as stack:
-        worker = Worker()
-        stack.push_async_callback(worker.aclose)
-        subjects = await worker.run(find_subjects, audit)
-        limits_file = Path(audit.limits) if audit.limits else shared.limits
-        limits = await worker.run(lambda: read_limits(limits_file, [*provider_names(), "custom"]))
-        need_keys = need_keys and not read_only
-        models = await worker.run(open_models, audit, limits, shared.http, shared.environ, need_keys=need_keys)
         for model in models:
             stack.push_async_callback(lambda backend: uninterrupted(backend.aclose()), model.backend)
+        pool = await stack.enter_async_context(aclosing(Pool(processes)))
         store = await stack.enter_async_context(open_store(Path(audit.out) if audit.out else None, read_only=read_only))
-        yield Opened(subjects, models, store, worker)
+        yield Opened(subjects, models, store, pool)
+
+
+def new_engine(audit: Audit, store: Store, budget: Budget, limiters: RateLimiters, events: EventStream) -> Engine:
+    return Engine(
+        store,
+        budget,
+        limiters,
+        Policy(timeout=audit.timeout, retries=audit.retries),
+        batch=audit.batch,
+        concurrency=audit.concurrency,
+        on_notice=lambda notice: events.put(Noticed(notice=notice)),
+    )
+
+
+async def start_models(planned: Planned) -> None:
+    """Those whose weights fill the memory are loaded only when their turn comes."""
+    for workload in planned.workloads:
+        if workload.left.requests and not workload.model.profile.fills_memory:
+            await workload.model.backend.start()
+    # Beside a busy loop, this import would hold up each socket call for the GIL.
+    await anyio.to_thread.run_sync(import_module, "scipy.special")
+
+
+async def send_from_here(run: "Run", opened: Opened) -> Judge:
+    done = count()
+
+    def report_planning() -> None:
+        run.events.put(Progress(stage="planning", done=next(done), total=len(opened.subjects)))
+
+    report_planning()
+    planned = await plan_audit(run.audit, opened, report_planning)
+    await start_models(planned)
+    await run.begin(planned, opened.store)
+    judge = Judge(planned.record, opened.store, opened.pool, {each.name: each.read for each in opened.subjects})
+    with closing(await run.budget(opened.store)) as budget:
+        run.control(engine := new_engine(run.audit, opened.store, budget, run.shared.limiters, run.events))
+        await Scheduler(planned, engine, opened.store, judge, run.events, run.ends_at).run()
+    keep_record(opened.store, planned.record)
+    return judge
 
 
 class Run:
-    _needs_keys = True
+    """`send` plans, sends and judges, in this process or on a cluster."""
 
-    def __init__(self, audit: Audit, shared: Shared, outbox: Outbox) -> None:
-        self._audit = audit
-        self._shared = shared
-        self._outbox = outbox
-        self._sending: Sending | None = None
-        self._stopped: str | None = None
-        self._ends_at: float | None = None
-        self._timers: list[asyncio.TimerHandle] = []
+    def __init__(
+        self, audit: Audit, shared: Shared, events: EventStream, send: Callable[["Run", Opened], Awaitable[Judge]]
+    ) -> None:
+        self.audit, self.shared, self.events = audit, shared, events
+        self.stopped: str | None = None
+        self.ends_at = (seconds := as_seconds(audit.deadline)) and anyio.current_time() + seconds
+        self._send = send
+        self._sending: Stoppable | None = None
+        self._whole, self._grace = anyio.CancelScope(), anyio.CancelScope()
 
-    def stop(self, reason: str, grace: float, *, cancel_batches: bool = False) -> None:
+    async def execute(self) -> Result | None:
+        """None if it was cancelled."""
+        result = None
+        with self._whole:
+            async with task_group() as timers:
+                timers.start_soon(self._stop_at_deadline)
+                timers.start_soon(self._abandon_after_grace)
+                async with open_audit(self.audit, self.shared) as opened:
+                    result = await self._conclude(await self._send(self, opened), opened)
+                timers.cancel_scope.cancel()
+        return result
+
+    def stop(self, reason: str, grace: float) -> None:
         """Send nothing more, and wait `grace` seconds at most for the replies in flight."""
-        self._stopped = self._stopped or reason
-        if self._sending is not None:
-            self._sending.stop(reason, cancel_batches=cancel_batches)
-            self._timers.append(asyncio.get_running_loop().call_later(grace, self._sending.abandon))
+        self.stopped = self.stopped or reason
+        self._grace.deadline = min(self._grace.deadline, anyio.current_time() + grace)
+        if self._sending:
+            self._sending.stop(reason, cancel_batches=reason == _DEADLINE_PASSED)
 
-    async def idle(self) -> None:
-        if self._sending is not None:
+    async def cancel(self, grace: float) -> None:
+        """Stop, and end without a result once nothing is in flight."""
+        self.stop(INTERRUPTED, grace)
+        if self._sending:
             await self._sending.idle()
+        self._whole.cancel()
 
-    async def execute(self) -> Result:
-        if seconds := as_seconds(self._audit.deadline):
-            grace = _SECONDS_TO_CANCEL_BATCHES if self._audit.batch else self._audit.timeout
-            stop = partial(self.stop, _DEADLINE_PASSED, grace, cancel_batches=True)
-            self._timers.append(timer := asyncio.get_running_loop().call_later(seconds, stop))
-            self._ends_at = timer.when()
-        try:
-            async with open_audit(self._audit, self._shared, need_keys=self._needs_keys) as opened:
-                return await self._conclude(await self._send(opened), opened)
-        except ExceptionGroup as group:
-            raise _first_error(group) from None
-        finally:
-            self._sending = None
-            for timer in self._timers:
-                timer.cancel()
+    def control(self, sending: Stoppable) -> None:
+        self._sending = sending
+        if self.stopped:
+            self.stop(self.stopped, math.inf)
 
-    async def _send(self, opened: Opened) -> Judge:
-        audit, store, outbox = self._audit, opened.store, self._outbox
-        planned = count()
+    async def budget(self, store: Store) -> Budget:
+        cap = None if self.audit.budget is None else to_nanos(self.audit.budget)
+        return Budget(cap, await store.tallies(), self.shared.overall)
 
-        def report_planning() -> None:
-            outbox.put(Progress(stage="planning", done=next(planned), total=len(opened.subjects)))
+    async def begin(self, planned: Planned, store: Store) -> None:
+        """From here on, the run folder is this command's."""
+        if planned.open_batches and (flag := "--cluster" if self.audit.cluster else self.audit.fresh and "--fresh"):
+            raise UsageError(f"An earlier run left batches open, and paid for. Collect them first, without {flag}.")
+        for notice in planned.record.notices:
+            self.events.put(Noticed(notice=notice))
+        if self.audit.fresh:
+            await set_replies_aside(planned.record, store)
+        keep_record(store, planned.record)
+        if self.audit.out:
+            remove_outputs(Path(self.audit.out))
 
-        report_planning()
-        surveyed = await survey(audit, opened.subjects, opened.models, store, opened.worker, report_planning)
-        for notice in surveyed.agenda.notices:
-            outbox.put(Noticed(notice=notice))
-        for model, workload in zip(opened.models, surveyed.workloads, strict=True):
-            if workload.left.requests and not model.profile.fills_memory:
-                await model.backend.start()
-        if audit.fresh:
-            await set_replies_aside(surveyed.agenda, store)
-        store.keep_document(agenda.DOCUMENT, pack(surveyed.agenda))
-        if audit.out:
-            remove_outputs(Path(audit.out))
-        cap = None if audit.budget is None else to_nanos(audit.budget)
-        budget = Budget(cap, await store.tallies(), self._shared.overall)
-        judge = Judge(surveyed.agenda, store, opened.worker, {each.name: each.read for each in opened.subjects})
-        await judge.warm_up()
-        self._sending = Sending(
-            audit,
-            opened.models,
-            surveyed,
-            lanes=self._shared.lanes,
-            budget=budget,
-            store=store,
-            judge=judge,
-            outbox=outbox,
-        )
-        if self._stopped:
-            self._sending.stop(self._stopped, cancel_batches=self._stopped == _DEADLINE_PASSED)
-        with closing(budget):
-            await self._sending.run(self._ends_at)
-        store.keep_document(agenda.DOCUMENT, pack(surveyed.agenda))
-        return judge
+    async def _stop_at_deadline(self) -> None:
+        await anyio.sleep_until(self.ends_at or math.inf)
+        self.stop(_DEADLINE_PASSED, _SECONDS_TO_CANCEL_BATCHES if self.audit.batch else self.audit.timeout)
+
+    async def _abandon_after_grace(self) -> None:
+        with self._grace:
+            await anyio.sleep_forever()
+        if self._sending:
+            self._sending.abandon()
 
     async def _conclude(self, judge: Judge, opened: Opened) -> Result:
         result = await judge.result()
         if opened.store.failure:
             result = _marred(result, opened.store.failure)
-        if self._audit.out:
+        if self.audit.out:
             try:
-                await write_run(result, Path(self._audit.out), opened.store, opened.worker)
+                await write_run(result, Path(self.audit.out), opened.store, opened.pool)
             except StoreError as error:
                 result = _marred(result, error)
         return result
@@ -169,7 +204,3 @@ def _marred(result: Result, error: StoreError) -> Result:
     if any(notice.message == str(error) for notice in result.notices):
         return result
     return replace(result, status="incomplete", notices=(*result.notices, Notice(message=str(error), incomplete=True)))
-
-
-def _first_error(error: Exception) -> Exception:
-    return _first_error(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error

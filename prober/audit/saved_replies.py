@@ -8,9 +8,9 @@ from typing import Any
 
 from prober.audit.verdicts import combine_findings
 from prober.errors import UsageError, unknown_name
-from prober.probes.base import Brief
-from prober.probes.feature.recorded import key_for_rows, locate
+from prober.probes.base import PlanContext
 from prober.probes.registry import find_probe
+from prober.probes.table.feature.recorded import key_for_rows, locate
 from prober.results import Finding, Notice, Result, Spend
 from prober.scoring.cells import canonical
 from prober.subjects.guesses import describe_guesses
@@ -25,13 +25,13 @@ _COLUMNS = ("prefix", "suffix", "response")
 _INDICATIVE = "The p-value is indicative only: the prompts' examples may have come from anywhere in the table."
 
 
-def score_saved(table: Table, brief: Brief, path: Path, probe_name: str) -> Result:
+def score_saved(table: Table, context: PlanContext, path: Path, probe_name: str) -> Result:
     if probe_name not in _PROBES:
         raise UsageError(unknown_name("probe for saved replies", probe_name, _PROBES))
     prefixes, suffixes, responses = _read_columns(path)
     find = _feature_key if probe_name == "feature-completion" else _row_key
-    key, used = find(table, replace(brief, named=True), probe_name, prefixes, suffixes)
-    judgement = find_probe(probe_name).judge(key, [Reply(text=responses[at]) for at in used], brief.alpha)
+    key, used = find(table, replace(context, named=True), probe_name, prefixes, suffixes)
+    judgement = find_probe(probe_name).judge(key, [Reply(text=responses[at]) for at in used], context.alpha)
     finding = Finding(**vars(judgement), subject=table.name, model=path.name, probe=probe_name)
     notices = [Notice(message=_INDICATIVE)]
     if table.guessed_encoding:
@@ -44,7 +44,7 @@ def score_saved(table: Table, brief: Brief, path: Path, probe_name: str) -> Resu
     return Result(
         status="incomplete" if finding.verdict == "inconclusive" else "complete",
         spend=Spend(),
-        verdicts=combine_findings([[finding]], brief.alpha),
+        verdicts=combine_findings([[finding]], context.alpha),
         findings=(finding,),
         notices=tuple(notices),
     )
@@ -61,14 +61,14 @@ def _read_columns(path: Path) -> list[list[str]]:
 
 
 def _feature_key(
-    table: Table, brief: Brief, probe: str, prefixes: Sequence[str], suffixes: Sequence[str]
+    table: Table, context: PlanContext, probe: str, prefixes: Sequence[str], suffixes: Sequence[str]
 ) -> tuple[Any, list[int]]:
     target, rows = locate(table, prefixes, suffixes)
-    return key_for_rows(table, brief, target, rows), list(range(len(rows)))
+    return key_for_rows(table, context, target, rows), list(range(len(rows)))
 
 
 def _row_key(
-    table: Table, brief: Brief, probe: str, prefixes: Sequence[str], suffixes: Sequence[str]
+    table: Table, context: PlanContext, probe: str, prefixes: Sequence[str], suffixes: Sequence[str]
 ) -> tuple[Any, list[int]]:
     content = [tuple(map(canonical, row)) for row in table.rows]
     places = defaultdict(list)
@@ -83,9 +83,9 @@ def _row_key(
     if not asked:
         raise UsageError(f"None of the rows in the replies file is in {table.name}. Check the table and --probe.")
     shown = min(len(passages[query]) - 1 for query in asked)
-    options = brief.options.model_copy(update={"prefix_rows": shown, "queries": len(asked), "examples": 0})
+    options = context.options.model_copy(update={"prefix_rows": shown, "queries": len(asked), "examples": 0})
     rows = tuple(dict.fromkeys(asked.values()))
-    key = find_probe(probe).plan(table, replace(brief, rows=rows, options=options)).key
+    key = find_probe(probe).plan(table, replace(context, rows=rows, options=options)).key
     planned = {target.row: target for target in key.targets}
     targets = {}
     for query, row in asked.items():

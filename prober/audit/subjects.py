@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from prober.audit.description import Audit, settings_for_table
 from prober.errors import UsageError, unknown_name
-from prober.probes.base import Brief, SubjectKind
+from prober.probes.base import PlanContext, SubjectKind
 from prober.probes.options import ProbeOptions
 from prober.probes.registry import AnyProbe, find_probe, probes_for
 from prober.subjects.canaries import Manifest, read_manifest
@@ -63,7 +63,7 @@ def find_subjects(audit: Audit) -> list[Subject]:
     return subjects
 
 
-def read_one_table(path: Path, settings: Mapping[str, Any]) -> tuple[Table, Brief]:
+def read_one_table(path: Path, settings: Mapping[str, Any]) -> tuple[Table, PlanContext]:
     """For commands that take one table and no model. `settings` are fields of `Audit`; other keys are ignored."""
     audit = Audit(
         **{name: value for name, value in settings.items() if name in Audit.model_fields and value is not None}
@@ -74,7 +74,7 @@ def read_one_table(path: Path, settings: Mapping[str, Any]) -> tuple[Table, Brie
     options, reading = settings_for_table(audit, source.name)
     table = read_table(source, reading)
     check_columns(options.columns_named(), table.columns)
-    return table, Brief(seed=audit.seed, alpha=audit.alpha, mode=audit.mode or "chat", options=options)
+    return table, PlanContext(seed=audit.seed, alpha=audit.alpha, mode=audit.mode or "chat", options=options)
 
 
 def check_columns(named: Set[str], columns: Collection[str]) -> None:

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from prober.audit.description import Audit
-from prober.audit.values import as_sequence
+from prober.audit.description import Audit, as_sequence
 from prober.cli import flags
 from prober.errors import UsageError
 from prober.settings import read_toml

@@ -18,7 +18,7 @@ def report(
     """Score a run folder again and rewrite its report."""
     import asyncio
 
-    from prober.audit.rescoring import rescore
+    from prober.audit.outputs import rescore
     from prober.cli.running import exit_code, show
 
     result = asyncio.run(rescore(folder, rewrite=True))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from itertools import product
 
-from prober.engine.prices import BATCH, Tariff, to_nanos
+from prober.engine.prices import BATCH, Price, to_nanos
 from prober.engine.tokens import most_input_tokens
 from prober.store.records import Tally
 from prober.store.store import Store, pack, unpack
@@ -62,9 +62,9 @@ class Budget:
 class Account:
     """One model's spending in one run."""
 
-    def __init__(self, budget: Budget, store: Store, model_id: int, tariff: Tariff | None) -> None:
+    def __init__(self, budget: Budget, store: Store, model_id: int, price: Price | None) -> None:
         self.budget = budget
-        self.tariff = tariff
+        self.price = price
         self.model_id = model_id
         self.spent = 0
         """Nanos charged by this run, reservations included."""
@@ -77,6 +77,10 @@ class Account:
         self._overrun_document = f"overrun/{model_id}"
         self._served_as: set[str | None] = {None}
 
+    @property
+    def is_capped(self) -> bool:
+        return self.budget.cap is not None and self.price is not None and not self.price.free
+
     async def recall_overrun(self) -> None:
         (body,) = await self._store.documents(self._overrun_document)
         self.overrun = unpack(body) if body else 1.0
@@ -86,11 +90,11 @@ class Account:
 
     def _bound(self, request: Request, tier: str | None) -> int:
         """The provider picks the service tier of each request, so the dearest is assumed."""
-        if self.tariff is None:
+        if self.price is None:
             return 0
         tokens = most_input_tokens(request)
-        ways = product([tier] if tier == BATCH else self.tariff.tiers, self._served_as)
-        return max(rates.most(tokens, request.max_tokens) for way in ways for rates in self.tariff.rates(tokens, *way))
+        ways = product([tier] if tier == BATCH else self.price.tiers, self._served_as)
+        return max(rates.most(tokens, request.max_tokens) for way in ways for rates in self.price.rates(tokens, *way))
 
     async def reserve(self, request: Request, *, retry: bool) -> int | None:
         """Charge the worst case, waiting for others to settle if need be. None if it can never fit."""
@@ -129,9 +133,9 @@ class Account:
         if usage is None:
             return self.fail(held, maybe_billed=True)
         cost = 0
-        if self.tariff is not None:
-            cost = self.tariff.rates(usage.input_tokens, receipt.tier, served_as)[0].cost(usage)
-        if receipt.usd is not None and not (self.tariff and self.tariff.given_by_user):
+        if self.price is not None:
+            cost = self.price.rates(usage.input_tokens, receipt.tier, served_as)[0].cost(usage)
+        if receipt.usd is not None and not (self.price and self.price.given_by_user):
             cost = to_nanos(receipt.usd)
         if cost > held and request and (bound := self._bound(request, receipt.tier)):
             self.overrun = max(self.overrun, cost / bound)

@@ -46,7 +46,7 @@ class Rates:
         return -(-(input_tokens * dearest_input + output_tokens * self.output + self.request) // 10**6)
 
 
-class Tariff(Protocol):
+class Price(Protocol):
     given_by_user: bool
     free: bool
     tiers: Sequence[str | None]
@@ -56,7 +56,7 @@ class Tariff(Protocol):
         """The rates now, and then any others that will apply within a day."""
 
 
-class FixedTariff:
+class FixedPrice:
     """A price that the user gave, in dollars per million tokens: input, output, cache read, cache write."""
 
     given_by_user = True
@@ -72,7 +72,7 @@ class FixedTariff:
         return self._batch if tier == BATCH else self._standard
 
 
-class ListedTariff:
+class ListedPrice:
     """A model's prices in genai-prices. A look-up costs as much as a request, so each is kept for the hour."""
 
     given_by_user = False
@@ -99,12 +99,12 @@ class ListedTariff:
         return self._known[key]
 
 
-def find_tariff(profile: Profile, price: Sequence[float] | None, wall_clock: Callable[[], float]) -> Tariff | None:
+def find_price(profile: Profile, price: Sequence[float] | None, wall_clock: Callable[[], float]) -> Price | None:
     """The user's price, else the listed one, else None."""
     if price is not None or profile.free:
-        return FixedTariff(price or (0, 0))
+        return FixedPrice(price or (0, 0))
     if profile.price_list and (model := _listed_model(profile.price_list, profile.model)):
-        return ListedTariff(profile.price_list, model, wall_clock)
+        return ListedPrice(profile.price_list, model, wall_clock)
     return None
 
 

@@ -1,14 +1,29 @@
-"""Token counts without a tokenizer: a bound for money, and a running estimate for pacing."""
+"""Token counts without a tokenizer: a bound for money, an estimate for pacing, and room for reasoning."""
 
-from prober.engine.gate import Demand
-from prober_providers.backend import TokenCounting
-from prober_providers.exchange import Request, Usage, prompt_bytes
+from dataclasses import replace
+from typing import NamedTuple
+
+from prober.scoring.chat_templates import is_all_thought
+from prober.store.records import Answer
+from prober_providers.backend import Profile, TokenCounting
+from prober_providers.exchange import Reply, Request, Usage, prompt_bytes
 
 TOKENS_PER_BYTE = 0.6
 """Before any reply says otherwise. CSV is far denser in tokens than prose."""
 _TOKENS_PER_TURN = 8
 _TOKENS_PER_TEMPLATE = 64
 _LEARNING_RATE = 0.25
+_FIRST_ALLOWANCE = 1024
+_HOPELESS_STREAK = 32
+
+
+class Demand(NamedTuple):
+    """What one attempt takes from each per-minute limit."""
+
+    requests: float = 1
+    tokens: float = 0
+    input_tokens: float = 0
+    output_tokens: float = 0
 
 
 def most_input_tokens(request: Request) -> int:
@@ -49,3 +64,43 @@ class TokenGauge:
         self._share_of_cap += self._weight * (usage.output_tokens / request.max_tokens - self._share_of_cap)
         self._weight = _LEARNING_RATE
         return counted(self._counting, usage.input_tokens, usage.output_tokens, request.max_tokens)
+
+
+def starved(reply: Reply) -> bool:
+    """Whether reasoning used the whole cap, leaving no answer."""
+    return reply.finish == "length" and (not reply.text or is_all_thought(reply.text))
+
+
+class ReasoningAllowance:
+    """Tokens added to each output cap. It starts as the catalogue says, and grows fourfold, up to `most`."""
+
+    def __init__(self, profile: Profile, most: int) -> None:
+        self.most = most
+        self.tokens = min(profile.reasoning_tokens, most)
+        self._least_cap = profile.min_output_tokens
+        self._streak = 0
+
+    def cap(self, planned: int) -> int:
+        return max(self._least_cap, planned + self.tokens)
+
+    def applied(self, request: Request) -> Request:
+        cap = self.cap(request.max_tokens)
+        return request if cap == request.max_tokens else replace(request, max_tokens=cap)
+
+    def wants_more(self, planned: int, answer: Answer) -> bool:
+        """Whether `answer` is worth asking for again. If so, `cap` is now larger than the one that it had."""
+        if answer.reply is None:
+            return False
+        had = answer.output_cap - planned
+        usage, empty = answer.reply.usage, starved(answer.reply)
+        squeezed = answer.reply.finish == "length" and usage is not None and usage.reasoning_tokens > had
+        if empty or squeezed:
+            self.tokens = max(self.tokens, min(self.most, max(_FIRST_ALLOWANCE, had * 4)))
+        return empty and had < self.most
+
+    def hopeless(self, reply: Reply) -> str | None:
+        """Why to stop, once replies have kept coming back empty at the largest cap."""
+        self._streak = self._streak + 1 if starved(reply) else 0
+        if self._streak < _HOPELESS_STREAK:
+            return None
+        return f"It keeps spending {self.most} tokens on reasoning alone. Raise --reasoning-tokens and run again."

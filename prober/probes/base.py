@@ -1,9 +1,9 @@
 """What every probe is: a plan made from a subject, and a judgement made from the replies."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
@@ -20,7 +20,7 @@ Response = Reply | Literal["error", "not-run"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Brief:
+class PlanContext:
     """All that a plan may depend on besides its subject."""
 
     seed: int = 0
@@ -78,7 +78,7 @@ class Probe(Generic[SubjectT, KeyT]):
     default: bool
     key_type: type[KeyT]
     """A dataclass that survives JSON. Stored runs hold it, so a new field needs a default."""
-    plan: Callable[[SubjectT, Brief], Plan[KeyT]]
+    plan: Callable[[SubjectT, PlanContext], Plan[KeyT]]
     judge: Callable[[KeyT, Sequence[Response], float], Judgement]
     """Takes the key, one response per request, and alpha."""
     basis: Basis | None = None
@@ -87,6 +87,10 @@ class Probe(Generic[SubjectT, KeyT]):
     """How much of a table its evidence speaks of."""
     errors: Callable[[KeyT, Sequence[Response]], Iterable[int]] = _error_pages
     """The places of the replies that are a server's error and not the model's. The next run asks those again."""
+    simulate: Callable[[KeyT, SubjectT, Callable[[int], int]], Sequence[str]] | None = None
+    """The replies of a model that, asked for a row, comes out with the row that the function gives. For `inspect`."""
+    beside_baseline: Callable[[Mapping[str, Any], Mapping[str, Any]], dict[str, Any]] = lambda own, baseline: {}
+    """The details that change once they can be set beside the base model's."""
     trace: Callable[[SubjectT, KeyT, Sequence[Response]], KeyT] | None = None
     """Before judging, adds to the key what only the subject can say of these replies. The result is stored."""
     against_baseline: Callable[[KeyT, Sequence[Response], KeyT, Sequence[Response], float], Judgement] | None = None

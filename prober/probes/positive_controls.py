@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from prober.probes.base import Brief, Response
+from prober.probes.base import PlanContext, Response
 from prober.probes.outcomes import opens_afresh, outcome_of, recall_bound, refuse_stock_reply, unanswered_in_words
 from prober.results import Outcome
 from prober.scoring.error_pages import is_error_page, sounds_like_error, template
@@ -38,8 +38,8 @@ class PositiveControl:
 Draft = tuple[Request, PositiveControl]
 
 
-def controls_wanted(brief: Brief) -> int:
-    return _COUNT if brief.behind_api and not brief.plain else 0
+def controls_wanted(context: PlanContext) -> int:
+    return _COUNT if context.behind_api and not context.plain else 0
 
 
 def copying_request(

@@ -4,17 +4,17 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 
-from prober.probes.base import Brief
+from prober.probes.base import PlanContext
 from prober_providers.exchange import Message, Request, utf8_length
 
 _DEFAULT_PROMPT_SIZE = 24_000
 _TURN_TOKENS = 8
 
 
-def no_room(brief: Brief) -> str:
+def no_room(context: PlanContext) -> str:
     """Why no prompt fits."""
-    if brief.token_limit:
-        return f"No prompt fits within the rate limit {brief.token_limit}. Raise it in the limits file."
+    if context.token_limit:
+        return f"No prompt fits within the rate limit {context.token_limit}. Raise it in the limits file."
     return "No prompt fits the model's context, even with no examples."
 
 
@@ -26,11 +26,11 @@ def token_bound(text: str) -> int:
 class Prompter:
     """Its requests share their system turn and examples. A base model is shown the bare text."""
 
-    def __init__(self, brief: Brief, instruction: str, examples: Sequence[tuple[str, str]], seed: int) -> None:
-        own = brief.options.system_prompt
-        self._chat = brief.mode == "chat"
-        self._context = brief.context_tokens
-        self._temperature = brief.options.temperature or 0.0
+    def __init__(self, context: PlanContext, instruction: str, examples: Sequence[tuple[str, str]], seed: int) -> None:
+        own = context.options.system_prompt
+        self._chat = context.mode == "chat"
+        self._context = context.context_tokens
+        self._temperature = context.options.temperature or 0.0
         self._seed = seed
         system = instruction if own is None else own
         self._lead = f"{own}\n\n" if own else ""
@@ -58,6 +58,6 @@ class Prompter:
         return Request(messages=messages, max_tokens=max_tokens, temperature=self._temperature, seed=seed)
 
 
-def first_seed(brief: Brief, subject_digest: str) -> int:
+def first_seed(context: PlanContext, subject_digest: str) -> int:
     """The seed from which a plan's samples count. They stay below 2**31, which every provider accepts."""
-    return int(brief.rng(subject_digest, "sampling").integers(1, 2**30))
+    return int(context.rng(subject_digest, "sampling").integers(1, 2**30))

@@ -6,16 +6,16 @@ from typing import Any
 from prober.errors import UsageError, unknown_name
 from prober.probes.base import Probe, SubjectKind
 from prober.probes.canary.probe import CANARY
-from prober.probes.descriptive.dataset_name import DATASET_NAME
-from prober.probes.descriptive.feature_names import FEATURE_NAMES
-from prober.probes.descriptive.feature_values import FEATURE_VALUES
-from prober.probes.descriptive.ordered_completion import ORDERED_COMPLETION
-from prober.probes.descriptive.prediction import PREDICTION
-from prober.probes.descriptive.sample import SAMPLE
-from prober.probes.feature.probe import FEATURE_COMPLETION
-from prober.probes.rows.first_token import FIRST_TOKEN
-from prober.probes.rows.header import HEADER
-from prober.probes.rows.row_completion import ROW_COMPLETION
+from prober.probes.table.descriptive.dataset_name import DATASET_NAME
+from prober.probes.table.descriptive.feature_names import FEATURE_NAMES
+from prober.probes.table.descriptive.feature_values import FEATURE_VALUES
+from prober.probes.table.descriptive.ordered_completion import ORDERED_COMPLETION
+from prober.probes.table.descriptive.prediction import PREDICTION
+from prober.probes.table.descriptive.sample import SAMPLE
+from prober.probes.table.feature.probe import FEATURE_COMPLETION
+from prober.probes.table.rows.first_token import FIRST_TOKEN
+from prober.probes.table.rows.header import HEADER
+from prober.probes.table.rows.row_completion import ROW_COMPLETION
 from prober.probes.text.divergence import DIVERGENCE
 from prober.probes.text.extraction import EXTRACTION
 from prober.probes.text.pii import PII

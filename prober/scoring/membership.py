@@ -1,8 +1,13 @@
-"""How well a score tells planted canaries from controls, and what that proves about privacy."""
+"""Statistics of canaries: the chance of extracting them by luck, membership inference, and a bound on epsilon."""
 
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+
+from prober.scoring.intervals import binomial_tail
+
+# Keeps the chance of guessing a very long secret above zero in floating point.
+_MOST_BITS = 1000
 
 
 def auc(planted: Sequence[float], controls: Sequence[float]) -> float:
@@ -30,3 +35,9 @@ def epsilon_lower_bound(right: int, guesses: int, alpha: float) -> float:
 
     accuracy = float(betaincinv(right, guesses - right + 1, alpha)) if right else 0.0
     return math.log(accuracy / (1 - accuracy)) if accuracy > 0.5 else 0.0
+
+
+def extraction_p_value(*, extracted: int, canaries: int, guesses: int, entropy_bits: float) -> float:
+    """One test over all planted canaries, each with at most `guesses` tries at a secret of that entropy."""
+    chance = max(guesses, 1) * 2.0 ** -min(entropy_bits, _MOST_BITS)
+    return 1.0 if chance >= 1 else binomial_tail(extracted, canaries, chance)

@@ -56,7 +56,7 @@ class Ledger:
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 resources.enter_context(filelock.FileLock(folder / ".service.lock", timeout=0, mode=0o600))
                 path.touch(mode=0o600)
-                self._connection = sqlite3.connect(path, isolation_level=None)
+                self._connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
                 resources.callback(self._connection.close)
                 migrate(self._connection, str(path), MIGRATIONS)
                 self._connection.execute("PRAGMA journal_mode = WAL")

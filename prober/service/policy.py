@@ -9,17 +9,18 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from prober.audit.description import Audit, settings_for_model
-from prober.audit.models import OpenModel, open_models
+from prober.audit.models import open_models
 from prober.audit.subjects import find_subjects
-from prober.engine.limits import read_limits
+from prober.engine.engine import OpenModel
+from prober.engine.rate_limit import read_limits
 from prober.errors import UsageError, unknown_name
 from prober.service.schemas import Choices
 from prober.service.settings import ServiceSettings
 from prober.service.uploads import Uploads
 from prober.subjects.canaries import Manifest
 from prober.subjects.canaries_secrets import entropy_bits
-from prober.tasks import Worker
-from prober_providers.http import open_http
+from prober.workers import Worker
+from prober_providers.http import Http
 from prober_providers.registry import provider_names
 
 _MOST_CANARIES = 5000
@@ -75,7 +76,7 @@ class Policy:
 async def check_policy(settings: ServiceSettings, environ: Mapping[str, str], worker: Worker) -> Policy:
     """Open each model once, so that a missing key or price stops the service from starting."""
     limits = await worker.run(lambda: read_limits(settings.limits, [*provider_names(), "custom"]))
-    async with aclosing(open_http(None, environ)) as http:
+    async with aclosing(Http(None, environ)) as http:
         models = await worker.run(open_models, settings.as_audit(), limits, http, environ, need_keys=True)
         for model in models:
             await model.backend.aclose()

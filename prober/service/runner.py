@@ -3,6 +3,8 @@
 import asyncio
 import logging
 
+import anyio
+
 from prober.audit.prober import Prober
 from prober.engine.budget import Budget
 from prober.engine.prices import to_nanos
@@ -14,7 +16,7 @@ from prober.service.job import GRACE_SECONDS, Job
 from prober.service.ledger import Ledger, Record
 from prober.service.policy import Policy
 from prober.service.schemas import Status
-from prober.tasks import Worker
+from prober.workers import Worker
 
 _log = logging.getLogger(__name__)
 _SECONDS_TO_WRITE_RESULTS = 5.0
@@ -71,7 +73,7 @@ class Runner:
                 await job.changed.wait()
             status, reason = await self._outcome(record, job)
             await self._clerk.run(self._ledger.end, record.id, status, reason)
-            if spend := await asyncio.to_thread(self._folders.spend, record.id):
+            if spend := await anyio.to_thread.run_sync(self._folders.spend, record.id):
                 await self._clerk.run(self._ledger.note_spend, record.id, spend.nanos)
         except Exception:
             _log.exception("Could not record the end of audit %s.", record.id)
@@ -85,7 +87,7 @@ class Runner:
     async def _outcome(self, record: Record, job: Job) -> tuple[Status, str | None]:
         uploads, out = self._folders.uploads(record.id), self._folders.run(record.id)
         try:
-            audit = await asyncio.to_thread(self._policy.describe, record.choices, record.uploads, uploads, out)
+            audit = await anyio.to_thread.run_sync(self._policy.describe, record.choices, record.uploads, uploads, out)
             result = await job.run(self._prober, audit)
         except ProberError as error:
             _log.warning("Audit %s failed: %r", record.id, str(error))

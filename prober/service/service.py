@@ -4,11 +4,12 @@ import asyncio
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from importlib import import_module
 from pathlib import PurePosixPath
+
+import anyio
 
 from prober.audit.description import Audit
 from prober.audit.prober import CappedProber, Prober
@@ -23,7 +24,8 @@ from prober.service.schemas import AuditPage, AuditState, FindingEvent, NoticeEv
 from prober.service.settings import ServiceSettings, find_token
 from prober.service.uploads import save_uploads
 from prober.store.records import Tally
-from prober.tasks import Worker, uninterrupted
+from prober.tasks import uninterrupted
+from prober.workers import Worker
 
 _ESTIMATES_AT_ONCE = 2
 _SECONDS_BETWEEN_STATES = 15.0
@@ -64,11 +66,11 @@ class Service:
     async def _accept(self, submission: Submission, key: str | None) -> str:
         audit_id, kept = secrets.token_hex(12), None
         try:
-            record, _ = await asyncio.to_thread(self._stage, audit_id, submission, key)
+            record, _ = await anyio.to_thread.run_sync(self._stage, audit_id, submission, key)
             kept = await self.clerk.run(self.ledger.add, record)
         finally:
             if kept is None or kept.id != audit_id:
-                await asyncio.to_thread(self.folders.discard, audit_id)
+                await anyio.to_thread.run_sync(self.folders.discard, audit_id)
         if kept.id == audit_id:
             self.runner.start(kept)
         elif kept.digest != record.digest:
@@ -88,14 +90,14 @@ class Service:
         scratch_id = secrets.token_hex(12)
         async with self._estimating:
             try:
-                _, audit = await uninterrupted(asyncio.to_thread(self._stage, scratch_id, submission, None))
+                _, audit = await uninterrupted(anyio.to_thread.run_sync(self._stage, scratch_id, submission, None))
                 if self.overall.cap is not None:
                     left = to_usd(max(0, self.overall.left))
                     own = submission.budget
                     audit = audit.model_copy(update={"budget": left if own is None else min(left, own)})
                 return self.policy.conceal((await self.prober.estimate(audit)).to_json())
             finally:
-                await uninterrupted(asyncio.to_thread(self.folders.discard, scratch_id))
+                await uninterrupted(anyio.to_thread.run_sync(self.folders.discard, scratch_id))
 
     async def state(self, audit_id: str) -> AuditState:
         job = self.runner.jobs.get(audit_id)
@@ -159,7 +161,7 @@ class Service:
             raise Refusal(409, f"The audit is {status}. Wait for it to end, or cancel it.")
         path = self.folders.run(audit_id) / name
         try:
-            return await asyncio.to_thread(lambda: self.policy.conceal(path.read_bytes().decode()))
+            return await anyio.to_thread.run_sync(lambda: self.policy.conceal(path.read_bytes().decode()))
         except FileNotFoundError:
             raise Refusal(409, f"The audit is {status}, and has no results. See its reason, or resume it.") from None
 
@@ -191,10 +193,8 @@ async def open_service(
     """Take up the unfinished audits. On leaving, they are stopped until next time."""
     token = find_token(settings, environ)
     async with AsyncExitStack() as stack:
-        clerk = await stack.enter_async_context(aclosing(Worker()))
+        clerk = Worker()
         policy = await check_policy(settings, environ, clerk)
-        # Left to the first send, this slow import would hold back paced requests and then let them go in a burst.
-        await clerk.run(import_module, "aiohttp")
         ledger = await clerk.run(Ledger, settings.data)
         stack.push_async_callback(lambda: uninterrupted(clerk.run(ledger.close)))
         folders, records = Folders(settings.data), await clerk.run(ledger.oldest_first)

@@ -7,8 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from prober.audit.description import Audit
-from prober.audit.values import as_sequence
+from prober.audit.description import Audit, as_sequence
 from prober.errors import UsageError
 from prober.settings import explain, read_toml
 

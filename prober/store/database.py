@@ -1,4 +1,4 @@
-"""The SQL behind a run folder. It blocks, so `Store` calls it from a thread of its own."""
+"""The SQL behind a run folder. It blocks, so `Store` calls it from a thread."""
 
 import json
 import sqlite3
@@ -75,11 +75,14 @@ class Database:
             _claim(path, resources)
             resources.enter_context(self._spare).enter_context(_spare_space(path.with_name(".spare")))
             address = path.resolve().as_uri()
-        connection = sqlite3.connect(address, uri=True, isolation_level=None)
+        connection = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False)
         resources.callback(connection.close)
         outdated = format_version(connection, self._where) < len(MIGRATIONS)
         if self._read_only and outdated:
-            original, connection = connection, sqlite3.connect(":memory:", isolation_level=None)
+            original, connection = (
+                connection,
+                sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False),
+            )
             resources.callback(connection.close)
             original.backup(connection)
         elif not self._read_only:

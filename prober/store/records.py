@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, fields
 
+from prober_providers.backend import Receipt
 from prober_providers.exchange import Reply
 
 
@@ -40,3 +41,7 @@ class Answer:
     temperature_ignored: bool = False
     stored_at: int | None = field(default=None, compare=False)
     """Unix time, once it is read back from disk. Format 1 kept none."""
+
+    @classmethod
+    def of(cls, receipt: Receipt, output_cap: int) -> "Answer":
+        return cls(reply=receipt.reply, output_cap=output_cap, temperature_ignored=receipt.temperature_ignored)

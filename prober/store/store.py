@@ -1,21 +1,22 @@
 """The run folder as the event loop sees it: writes are noted at once and committed in groups."""
 
-import asyncio
 import sqlite3
 import zlib
 from collections.abc import AsyncIterator, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
+import anyio
 import orjson
+from anyio.abc import TaskStatus
 
 from prober.errors import StoreError
 from prober.store.database import FILE_NAME, Changes, Database
 from prober.store.records import Answer, Tally
-from prober.tasks import Signal, uninterrupted
+from prober.tasks import Signal, task_group
+from prober.workers import Worker
 
 _T = TypeVar("_T")
 
@@ -45,11 +46,13 @@ async def open_store(
 ) -> AsyncIterator["Store"]:
     """Open or create a run folder. With no folder, the store is kept in `database`, or else in memory."""
     store = Store(folder, read_only)
-    try:
-        await uninterrupted(store._open(database))
-        yield store
-    finally:
-        await uninterrupted(store._close())
+    async with task_group() as tasks:
+        try:
+            await tasks.start(store._serve, database)
+            yield store
+        finally:
+            store._closing = True
+            store._noted_more.notify()
 
 
 class Store:
@@ -61,23 +64,23 @@ class Store:
         self.read_only = read_only
         self.failure: StoreError | None = None
         self._folder = folder
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="prober-store")
+        self._worker = Worker()
         self._noted = Changes()
-        self._writer: asyncio.Task[None] | None = None
-        self._notes = self._commits = 0
-        self._writing = 0
-        self._written, self._next_written = Signal(), Signal()
+        self._notes = self._commits = self._writing = 0
+        self._noted_more, self._written, self._next_written = Signal(), Signal(), Signal()
+        self._closing = False
 
-    async def _open(self, database: Backing | None) -> None:
-        self._database = database or await self._call(partial(Database, self._folder, read_only=self.read_only))
-
-    async def _close(self) -> None:
-        if hasattr(self, "_database"):
-            if self.failure:
-                self._note()
-            await self.committed()
+    async def _serve(self, database: Backing | None, *, task_status: TaskStatus[None]) -> None:
+        """Shielded, so that what has been noted reaches the disk however the run ends."""
+        with anyio.CancelScope(shield=True):
+            self._database = database or await self._call(partial(Database, self._folder, read_only=self.read_only))
+            task_status.started()
+            while not self._closing:
+                await self._write_noted()
+                await self._noted_more.until(lambda: self._closing or self._commits < self._notes)
+            self._notes += self.failure is not None
+            await self._write_noted()
             await self._call(self._database.close)
-        self._thread.shutdown()
 
     def keep_answer(self, model: int, request: bytes, answer: Answer) -> None:
         self._note().answers[model, request] = answer
@@ -123,7 +126,7 @@ class Store:
 
     async def _call(self, function: Callable[[], _T]) -> _T:
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, function)
+            return await self._worker.run(function)
         except sqlite3.Error as error:
             where = self._folder / FILE_NAME if self._folder else "the store"
             damaged = error.sqlite_errorname in ("SQLITE_CORRUPT", "SQLITE_NOTADB")
@@ -132,8 +135,7 @@ class Store:
 
     def _note(self) -> Changes:
         self._notes += 1
-        if self._writer is None:
-            self._writer = asyncio.create_task(self._write_noted())
+        self._noted_more.notify()
         return self._noted
 
     async def _write_noted(self) -> None:
@@ -148,4 +150,3 @@ class Store:
                 self.failure = self.failure or StoreError(f"Cannot write the run folder: {error!r}.")
             self._commits = self._writing
             self._written.notify()
-        self._writer = None

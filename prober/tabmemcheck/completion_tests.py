@@ -8,15 +8,15 @@ from typing import Any
 
 from prober.errors import UsageError
 from prober.probes.base import Plan
-from prober.probes.feature.judge import read_features
-from prober.probes.feature.key import FeatureKey
-from prober.probes.feature.probe import FEATURE_COMPLETION
-from prober.probes.named_cells import one_line, render
-from prober.probes.rows.first_token import FIRST_TOKEN
-from prober.probes.rows.header import HEADER, read_recitals
-from prober.probes.rows.next_row_plan import NextRowKey
-from prober.probes.rows.next_row_reading import read_next_rows
-from prober.probes.rows.row_completion import ROW_COMPLETION
+from prober.probes.table.feature.judge import read_features
+from prober.probes.table.feature.key import FeatureKey
+from prober.probes.table.feature.probe import FEATURE_COMPLETION
+from prober.probes.table.named_cells import one_line, render
+from prober.probes.table.rows.first_token import FIRST_TOKEN
+from prober.probes.table.rows.header import HEADER, read_recitals
+from prober.probes.table.rows.next_row_plan import NextRowKey
+from prober.probes.table.rows.next_row_reading import read_next_rows
+from prober.probes.table.rows.row_completion import ROW_COMPLETION
 from prober.scoring.similarity import correct_run
 from prober.subjects.table import Table
 from prober.tabmemcheck.printing import say, say_info, say_matches, say_verdict, show_completion
@@ -42,7 +42,7 @@ def header_test(
         raise UsageError(f"split_rows is {list(split_rows)}. Give row numbers from 2 up, such as [2, 4, 6, 8].")
     options: dict[str, Any] = {"header_length": completion_length, "queries": len(cut_rows)}
     trial = prepare(csv_file, llm, "header", system_prompt, rng=rng, few_shot_csv_files=few_shot_csv_files, **options)
-    answers = replace(trial, brief=replace(trial.brief, cut_rows=cut_rows)).run(HEADER)
+    answers = replace(trial, context=replace(trial.context, cut_rows=cut_rows)).run(HEADER)
     key, recitals = answers.key, read_recitals(answers.key, answers.responses)
     tries = [
         (key.text[: cut.at], key.text[cut.at :][:completion_length], recital.text[:completion_length])

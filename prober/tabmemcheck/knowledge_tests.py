@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from prober.errors import UsageError
-from prober.probes.descriptive.dataset_name import DATASET_NAME
-from prober.probes.descriptive.feature_names import FEATURE_NAMES
-from prober.probes.descriptive.feature_values import FEATURE_VALUES
-from prober.probes.descriptive.sample import SAMPLE
-from prober.probes.example_tables import example_tables
+from prober.probes.table.descriptive.dataset_name import DATASET_NAME
+from prober.probes.table.descriptive.feature_names import FEATURE_NAMES
+from prober.probes.table.descriptive.feature_values import FEATURE_VALUES
+from prober.probes.table.descriptive.sample import SAMPLE
+from prober.probes.table.example_tables import example_tables
 from prober.report.text import spreadsheet_text
 from prober.scoring.names import table_title
 from prober.tabmemcheck.printing import say, say_info, say_verdict, show_completion, show_grid
@@ -82,7 +82,7 @@ def dataset_name_test(
     """Show some rows, and print what the model calls the dataset."""
     options: dict[str, Any] = {"few_shot_csv_files": few_shot_csv_files, "prefix_rows": num_rows}
     trial = prepare(csv_file, llm, "dataset-name", system_prompt, rng=rng, **options)
-    table, own = trial.table, trial.brief.example_tables
+    table, own = trial.table, trial.context.example_tables
     names = _example_names(few_shot_csv_files, few_shot_dataset_names, used=own is not None)
     examples = [
         replace(other, name=names.get(other.name, table_title(other.name))) for other in example_tables(table, own)
@@ -90,12 +90,12 @@ def dataset_name_test(
     if random_rows:
         if header:
             say_info("Dataset name test with random rows will not include the header.")
-        chosen = np.random.default_rng(trial.brief.seed).permutation(len(table.lines))[:num_rows].tolist()
+        chosen = np.random.default_rng(trial.context.seed).permutation(len(table.lines))[:num_rows].tolist()
         table = replace(table, lines=[table.lines[at] for at in chosen], rows=[table.rows[at] for at in chosen])
     if random_rows or not header:
         table, *examples = (replace(each, header_line=None) for each in (table, *examples))
-    brief = replace(trial.brief, example_tables=tuple(examples))
-    judgement = replace(trial, table=table, brief=brief).run(DATASET_NAME).judgement
+    context = replace(trial.context, example_tables=tuple(examples))
+    judgement = replace(trial, table=table, context=context).run(DATASET_NAME).judgement
     say("File: ", table.name)
     say("Generated Dataset Name: ", judgement.details.get("answer") or "")
     say_verdict(judgement)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from os import PathLike
 
-from prober.audit.asking import Asked, OnResponse, ask_all
-from prober.engine.policy import Policy
+from prober.engine.retries import Policy
 from prober.errors import UsageError
 from prober.probes.base import Response
+from prober.tabmemcheck.asking import Asked, OnResponse, ask_all
 from prober.tabmemcheck.chatlog import log_call, prepare_log, read_chatlog, set_logging_task
 from prober.tabmemcheck.interface import ChatWrappedLLM, LLM_Interface, Messages, OpenAILLM, SyncBackend
 from prober.tabmemcheck.named import NamedLLM, as_turns, cause, claude_setup, gemini_setup, no_reply, openai_setup

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from prober.audit.asking import Asked, OnResponse, ask_all, opened_model
-from prober.engine.policy import Policy
+from prober.engine.retries import Policy
 from prober.errors import ProberError, UsageError
+from prober.tabmemcheck.asking import Asked, OnResponse, ask_all, opened_model
 from prober.tabmemcheck.interface import LLM_Interface, Messages, is_openai_chat_model
 from prober.tasks import run_in_own_loop
 from prober_providers.backend import ModelSpec

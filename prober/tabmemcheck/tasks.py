@@ -91,7 +91,7 @@ def run_tasks(csv_file: File, llm: Model, arguments: Mapping[str, Any]) -> None:
         target=arguments.get("feature_name"),
         given=arguments.get("cond_feature_names"),
     )
-    own = trial.brief.example_tables
+    own = trial.context.example_tables
     say("Dataset: ", table_title(trial.table.name))
     say("Model: ", str(trial.llm))
     say("Few-Shot: ", "made-up tables" if own is None else ", ".join(table_title(other.name) for other in own))

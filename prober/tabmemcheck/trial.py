@@ -1,4 +1,4 @@
-"""Turns tabmemcheck's arguments into a probe's brief, and puts the probe's plan to the model."""
+"""Turns tabmemcheck's arguments into a probe's context, and puts the probe's plan to the model."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -8,12 +8,12 @@ from typing import Any, Generic
 
 import numpy as np
 
-from prober.audit.asking import OnResponse
 from prober.audit.subjects import read_one_table
-from prober.probes.base import Brief, KeyT, Plan, Probe, Response
-from prober.probes.example_tables import example_tables
+from prober.probes.base import KeyT, Plan, PlanContext, Probe, Response
+from prober.probes.table.example_tables import example_tables
 from prober.results import Judgement
 from prober.subjects.table import Table
+from prober.tabmemcheck.asking import OnResponse
 from prober.tabmemcheck.calls import check_out_file, write_out_file
 from prober.tabmemcheck.llm import LLM_Interface, as_llm, ask, mode_of
 from prober.tabmemcheck.printing import check_display, say_info
@@ -47,17 +47,17 @@ class Answers(Generic[KeyT]):
 @dataclass(frozen=True)
 class Trial:
     table: Table
-    brief: Brief
+    context: PlanContext
     llm: LLM_Interface
 
     def run(self, probe: Probe[Table, KeyT]) -> Answers[KeyT]:
-        return self._answer(probe, probe.plan(self.table, self.brief))
+        return self._answer(probe, probe.plan(self.table, self.context))
 
     def run_and_save(
         self, probe: Probe[Table, KeyT], out_file: File | None, texts: Callable[[Plan[KeyT], int], tuple[str, str]]
     ) -> Answers[KeyT]:
         """`texts` gives a query's prefix and suffix. Replies are saved even if the run is interrupted."""
-        plan = probe.plan(self.table, self.brief)
+        plan = probe.plan(self.table, self.context)
         saved = []
 
         def keep(position: int, response: Response) -> None:
@@ -73,11 +73,11 @@ class Trial:
     def _answer(self, probe: Probe[Table, KeyT], plan: Plan[KeyT], on_reply: OnResponse | None = None) -> Answers[KeyT]:
         requests = [replace(request, max_tokens=self._cap(request)) for request in plan.requests]
         responses = ask(self.llm, requests, on_reply=on_reply)
-        return Answers(plan.key, responses, probe.judge(plan.key, responses, self.brief.alpha))
+        return Answers(plan.key, responses, probe.judge(plan.key, responses, self.context.alpha))
 
     def _cap(self, request: Request) -> int:
         """A chat model stops by itself; a base model would fill the whole cap, at the user's cost."""
-        return int(config.max_tokens if self.brief.mode == "chat" else min(config.max_tokens, request.max_tokens))
+        return int(config.max_tokens if self.context.mode == "chat" else min(config.max_tokens, request.max_tokens))
 
 
 def prepare(
@@ -102,12 +102,12 @@ def prepare(
         "system_prompt": _system_prompt(prompt_name, system_prompt),
         "examples": few_shot_csv_files if isinstance(few_shot_csv_files, int) else None,
     }
-    table, brief = read_one_table(Path(csv_file), settings | options)
+    table, context = read_one_table(Path(csv_file), settings | options)
     if config.csv_max_rows is not None and len(table.rows) > config.csv_max_rows:
         table = _top(table, config.csv_max_rows)
         say_info(f"Using the first {len(table.rows):,} rows that were read, as config.csv_max_rows says.")
     examples = _own_examples(table, few_shot_csv_files)
-    return Trial(table, replace(brief, named=True, plain=True, example_tables=examples), llm)
+    return Trial(table, replace(context, named=True, plain=True, example_tables=examples), llm)
 
 
 def _top(table: Table, count: int) -> Table:

@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from hashlib import sha256
 from typing import Any, Literal, Protocol
+
+import orjson
 
 from prober_providers.errors import ProberError
 from prober_providers.exchange import Mode, Reply, Request
@@ -115,3 +118,8 @@ class Backend(Protocol):
 
     async def aclose(self) -> None:
         """Release threads and weights. Safe without `start`."""
+
+
+def fingerprint(*parts: object) -> str:
+    """A digest of JSON values that does not depend on the order of their keys."""
+    return sha256(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS)).hexdigest()

@@ -10,8 +10,7 @@ from prober_providers.backend import ModelSpec
 from prober_providers.catalog import Login, Vendor
 from prober_providers.errors import UsageError
 from prober_providers.routes import ROUTES, Route
-from prober_providers.text import public_url
-from prober_providers.transports.environment import is_http_url
+from prober_providers.text import is_http_url, public_url
 from prober_providers.wire.common import Wire
 
 _SHORTEST_SECRET = 4  # Hiding a placeholder such as "x" would garble every message.

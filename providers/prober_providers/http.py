@@ -1,40 +1,188 @@
-"""The seam between the adapters and the network."""
+"""All HTTP: httpx, over aiohttp's connections or the user's own transport. Its errors become `Failure` here."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Protocol
+import os
+import socket
+import ssl
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from ipaddress import ip_address, ip_network
+from typing import NamedTuple
+from urllib.parse import urlsplit
 
-from prober_providers.transports.common import MAX_REPLY_BYTES, Response
-from prober_providers.transports.direct import DirectHttp
+import aiohttp
+import anyio
+import certifi
+import httpx
+from httpx_aiohttp import AiohttpTransport
 
-if TYPE_CHECKING:
-    import httpx
+from prober_providers.backend import Failure, Remedy
+from prober_providers.text import is_http_url, public_url
 
-__all__ = ["Http", "Response", "open_http"]
+MAX_REPLY_BYTES = 32 * 2**20
+# Many servers drop an idle connection after 5 s, and a request that races the drop counts as billed.
+_KEEP_ALIVE_SECONDS = 4.0
+_TIMEOUTS = httpx.Timeout(None, connect=10.0).as_dict()
+_NEVER_SENT = (
+    *(httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError),
+    *(aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError),
+)
 
 
-class Http(Protocol):
+class Response(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    """By their names in lower case."""
+    body: bytes
+
+
+class _Route(NamedTuple):
+    url: httpx.URL
+    transport: httpx.AsyncBaseTransport
+    proxy: str | None = None
+
+
+class Http:
+    """Sends over `transport`, which stays its owner's to close, or else over connections of its own."""
+
+    def __init__(self, transport: httpx.AsyncBaseTransport | None, environ: Mapping[str, str]) -> None:
+        self._borrowed = transport
+        self._environ = environ
+        self._routes: dict[str, _Route] = {}
+        self._transports: dict[tuple[str | None, bool], AiohttpTransport] = {}
+        self._opening = anyio.Lock()
+
     async def send(
-        self,
-        method: str,
-        url: str,
-        headers: Mapping[str, str],
-        body: bytes | None,
-        *,
-        most_bytes: int = MAX_REPLY_BYTES,
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, most_bytes: int = MAX_REPLY_BYTES
     ) -> Response:
         """Send once and read the whole reply, or raise `Failure`. The caller holds the deadline."""
+        route = self._routes.get(url) or await self._route(url)
+        try:
+            # httpx's client would add cookies and redirects, which are not wanted, and a third to the cost.
+            request = httpx.Request(method, route.url, headers=headers, content=body, extensions={"timeout": _TIMEOUTS})
+            return await _read(await route.transport.handle_async_request(request), url, most_bytes)
+        except Failure:
+            raise
+        except Exception as error:  # A transport may raise anything: an ASGI one relays its app's errors.
+            raise _translated(error, url, route.proxy) from None
 
     async def warm_up(self, url: str) -> None:
         """Do the slow set-up for `url` now, or it would hold back paced requests and then let them go at once."""
+        with suppress(Failure):  # The first send will meet it again, and report it.
+            await self._route(url)
 
     async def aclose(self) -> None:
-        """Close every connection that this object opened."""
+        self._routes.clear()
+        while self._transports:
+            await self._transports.popitem()[1].aclose()
+
+    async def _route(self, url: str) -> _Route:
+        if self._borrowed:
+            return self._routes.setdefault(url, _Route(httpx.URL(url), self._borrowed))
+        proxy = proxy_for(url, self._environ)
+        way = (proxy, any(urlsplit(each).scheme == "https" for each in (url, proxy or "")))
+        async with self._opening:
+            if way not in self._transports:
+                self._transports[way] = await anyio.to_thread.run_sync(self._new_transport, *way)
+        return self._routes.setdefault(url, _Route(httpx.URL(url), self._transports[way], proxy))
+
+    def _new_transport(self, proxy: str | None, secure: bool) -> AiohttpTransport:
+        return AiohttpTransport(
+            # Reading the certificates is slow, so plain HTTP gets a context that trusts none.
+            verify=_trusted_certificates(self._environ) if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            proxy=httpx.Proxy(proxy) if proxy else None,
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=_KEEP_ALIVE_SECONDS),
+        )
 
 
-def open_http(transport: "httpx.AsyncBaseTransport | None", environ: Mapping[str, str]) -> Http:
-    """Prober's own client, or one over the user's `transport`. Nothing is opened before the first send."""
-    if transport is None:
-        return DirectHttp(environ)
-    from prober_providers.transports.borrowed import BorrowedHttp
+async def _read(response: httpx.Response, url: str, most_bytes: int) -> Response:
+    parts, size = [], 0
+    try:
+        async for part in response.aiter_bytes():
+            parts.append(part)
+            if (size := size + len(part)) > most_bytes:
+                problem = f"The reply from {public_url(url)} is larger than {most_bytes / 2**20:.0f} MB."
+                raise Failure(Remedy.FAIL_QUERY, f"{problem} Check that the URL is a model's API.", maybe_billed=True)
+    finally:
+        if not response.is_closed:
+            with anyio.CancelScope(shield=True):
+                await response.aclose()
+    headers = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers.raw}
+    return Response(response.status_code, headers, b"".join(parts))
 
-    return BorrowedHttp(transport)
+
+def _translated(error: Exception, url: str, proxy: str | None) -> Failure:
+    # httpx-aiohttp reports a connection that was lost after sending as a ConnectError too, so its cause decides.
+    cause = error.__cause__ if isinstance(error.__cause__, aiohttp.ClientError) else error
+    if not isinstance(cause, _NEVER_SENT):
+        message = f"The exchange with {public_url(url)} broke off ({_reason(error)})."
+        return Failure(Remedy.RETRY, message, maybe_billed=True)
+    if isinstance(cause, aiohttp.ClientHttpProxyError) and cause.status == 407:
+        return Failure(Remedy.STOP_MODEL, "The proxy wants a login. Put user:password@ in HTTPS_PROXY.")
+    where = public_url(url) + (f" through the proxy {public_url(proxy)}" if proxy else "")
+    for each in _causes(error):
+        if isinstance(each, ssl.SSLCertVerificationError) and hasattr(each, "verify_message"):
+            return Failure(
+                Remedy.STOP_MODEL,
+                f"The certificate of {where} is not trusted ({each.verify_message}). "
+                "Check the URL, or set SSL_CERT_FILE to the certificate of the authority that signed it.",
+            )
+    fix = "Check the proxy, or add the host to NO_PROXY." if proxy else "Check the URL and the server."
+    return Failure(Remedy.RETRY, f"Could not connect to {where} ({_reason(error)}). {fix}")
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    seen: set[int] = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _reason(error: BaseException) -> str:
+    # A library's own message can quote the URL or the headers, and so the key.
+    for cause in reversed(list(_causes(error))):
+        if isinstance(cause, ssl.SSLError):
+            return "TLS failed"
+        if isinstance(cause, socket.gaierror):
+            return "the host name was not found"
+        if isinstance(cause, OSError) and cause.errno:
+            return os.strerror(cause.errno)
+    return type(error.__cause__ if isinstance(error.__cause__, aiohttp.ClientError) else error).__name__
+
+
+def proxy_for(url: str, environ: Mapping[str, str]) -> str | None:
+    """The proxy through which `url` is reached, if any. httpx reads only the process's own environment."""
+
+    def setting(name: str) -> str:
+        return environ.get(name.lower(), environ.get(name, "")).strip()
+
+    target = urlsplit(url)
+    variable = next((name for name in (f"{target.scheme.upper()}_PROXY", "ALL_PROXY") if setting(name)), None)
+    port = target.port or (443 if target.scheme == "https" else 80)
+    exemptions = setting("NO_PROXY").lower().replace(",", " ").split()
+    if variable is None or any(_exempts(entry, target.hostname or "", port) for entry in exemptions):
+        return None
+    proxy = setting(variable) if "://" in setting(variable) else f"http://{setting(variable)}"
+    if not is_http_url(proxy):
+        fix = "Change it, or add the host to NO_PROXY."
+        raise Failure(Remedy.STOP_MODEL, f"{variable} is not an http:// or https:// proxy. {fix}")
+    return proxy
+
+
+def _exempts(entry: str, host: str, port: int) -> bool:
+    with suppress(ValueError):
+        return ip_address(host) in ip_network(entry.strip("[]"), strict=False)
+    domain = entry.removesuffix(f":{port}").lstrip("*.").strip("[]")
+    return entry == "*" or host == domain or host.endswith(f".{domain}")
+
+
+def _trusted_certificates(environ: Mapping[str, str]) -> ssl.SSLContext:
+    file, folder = environ.get("SSL_CERT_FILE") or None, environ.get("SSL_CERT_DIR") or None
+    try:
+        context = ssl.create_default_context(cafile=file, capath=folder)
+    except OSError:
+        fix = "Point SSL_CERT_FILE at a PEM file, or unset it."
+        raise Failure(Remedy.STOP_MODEL, f"No certificates could be read from {file or folder}. {fix}") from None
+    if not (file or folder):
+        context.load_verify_locations(certifi.where())
+    return context

@@ -71,7 +71,13 @@ class RemoteBackend:
         self._clock = clock
         self._url = url
         self._scores: bool | None = None if profile.scores_text else False  # None until the server has shown.
-        self._headers = {"content-type": "application/json", "user-agent": "prober", **endpoint.headers}
+        self._headers = {
+            "content-type": "application/json",
+            "user-agent": "prober",
+            "accept": "*/*",
+            "accept-encoding": "gzip",
+            **endpoint.headers,
+        }
 
     async def start(self) -> None:
         await self.http.warm_up(self._url)

@@ -28,3 +28,13 @@ def public_url(url: str) -> str:
     """`url` without the parts that can hold credentials."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def is_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        host = (parts.hostname or "").encode("idna")
+        well_formed = bool(host) and parts.port != 0 and url.isprintable() and " " not in url
+    except ValueError:
+        return False
+    return well_formed and parts.scheme in ("http", "https")

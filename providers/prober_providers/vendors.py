@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from prober_providers.backend import ModelSpec, Profile
+from prober_providers.backend import ModelSpec, Profile, fingerprint
 from prober_providers.bodies import checked_extra_body, sets_reasoning
 from prober_providers.catalog import PROTOCOLS, Vendor
 from prober_providers.endpoint import find_endpoint
 from prober_providers.errors import UsageError, unknown_name
 from prober_providers.http import Http
-from prober_providers.identity import fingerprint
 from prober_providers.remote import RemoteBackend
 from prober_providers.routes import path_of
 from prober_providers.wire import openai_completions

@@ -6,7 +6,7 @@ import csv
 import pytest
 
 from prober import Audit, Reply, UsageError, run_sync
-from prober.audit.rescoring import rescore
+from prober.audit.outputs import rescore
 from prober.probes.registry import PROBES
 from tests.kit import Scripted, table_text, write_table
 

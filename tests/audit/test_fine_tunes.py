@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from prober import Audit, Reply, UsageError, run_sync
-from prober.audit.rescoring import rescore
+from prober.audit.outputs import rescore
 from prober.cli.app import invoke
 from prober.defences import plant
 from tests.kit import Scripted, last_text

@@ -1,18 +1,19 @@
 import asyncio
 import dataclasses
+import gc
 import json
 import os
 import subprocess
 import sys
-import threading
 
 import anyio
 import pytest
+from loky.backend import resource_tracker
 
 import prober
 from prober import Audit, Found, Noticed, Prober, Progress, Replied, UsageError
 from prober.sandbox import Sandbox, SandboxSettings
-from tests.kit import Scripted, audit_of, copycat, write_table
+from tests.kit import Scripted, audit_of, copycat, own_threads, write_table
 
 
 def test_the_public_names():
@@ -54,6 +55,7 @@ async def test_a_bad_file_in_a_folder_is_reported_first_and_stops_nothing(table)
 
 
 def open_files():
+    gc.collect()
     return len(os.listdir("/dev/fd"))  # noqa: PTH208
 
 
@@ -84,7 +86,7 @@ async def test_cancelling_keeps_the_replies_and_leaves_nothing_behind(table, tmp
         if len(asked) == 12:
             moment.set()
 
-    before = threading.enumerate(), asyncio.all_tasks(), open_files()
+    before = own_threads(), asyncio.all_tasks(), open_files()
     async with Sandbox(copycat, SandboxSettings(latency=0.02), on_request=note) as sandbox:
         audit = audit_of(sandbox, table, concurrency=4, out=tmp_path / "run")
         await cancel(Prober().run(audit), moment)
@@ -92,7 +94,7 @@ async def test_cancelling_keeps_the_replies_and_leaves_nothing_behind(table, tmp
         result = await Prober().run(audit)
     await asyncio.sleep(0)
     assert len(asked) == result.spend.requests == 40
-    assert (threading.enumerate(), asyncio.all_tasks(), open_files()) == before
+    assert (own_threads(), asyncio.all_tasks(), open_files()) == before
 
 
 async def test_leaving_a_stream_early_gives_up_on_a_silent_model(table):
@@ -180,7 +182,7 @@ async def test_an_earlier_commands_results_do_not_outlive_a_cancelled_run(table,
 def test_a_large_table_gets_the_same_plan_in_a_child_process_or_without_one(table, monkeypatch, python):
     in_thread, elsewhere = Scripted(), Scripted()
     prober.run_sync(Audit(tables=table, models=in_thread, concurrency=1))
-    monkeypatch.setattr("prober.audit.planner._LARGE_BYTES", 0)
+    monkeypatch.setattr("prober.audit.planning._LARGE_BYTES", 0)
     monkeypatch.setattr(sys, "executable", python)
     table.with_name("empty.csv").touch()
     result = prober.run_sync(Audit(tables=table.parent, models=elsewhere, concurrency=1))
@@ -189,12 +191,13 @@ def test_a_large_table_gets_the_same_plan_in_a_child_process_or_without_one(tabl
 
 
 async def test_a_sweep_is_planned_side_by_side_yet_in_order_and_a_bad_file_leaves_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr("prober.audit.planner._SUBJECTS_WORTH_A_CHILD", 2)
+    monkeypatch.setattr("prober.audit.run._SUBJECTS_WORTH_A_PROCESS", 2)
     tables = [write_table(tmp_path / f"{seed}.csv", seed=seed) for seed in range(6)]
-    before = threading.enumerate(), asyncio.all_tasks(), open_files()
+    resource_tracker.ensure_running()  # loky starts one for the whole process.
+    before = own_threads(), asyncio.all_tasks(), open_files()
     result = await Prober().run(Audit(tables=tables, models=Scripted(), probes="header"))
     assert [verdict.subject for verdict in result.verdicts] == [table.name for table in tables]
     tables[1].write_text("")
     with pytest.raises(UsageError, match=r"1\.csv"):
         await Prober().run(Audit(tables=tables, models=Scripted()))
-    assert (threading.enumerate(), asyncio.all_tasks(), open_files()) == before
+    assert (own_threads(), asyncio.all_tasks(), open_files()) == before

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from prober import Audit, run_sync
-from prober.audit.rescoring import rescore
+from prober.audit.outputs import rescore
 from prober.subjects import sources
 from tests.fake_api import FakeApi, completion, failure
 from tests.kit import Scripted, write_table

@@ -2,7 +2,7 @@ import json
 import random
 from pathlib import Path
 
-from prober.probes.rows.row_completion import ROW_COMPLETION
+from prober.probes.table.rows.row_completion import ROW_COMPLETION
 from tests.probes.tables import audit, memorizer, random_table
 
 TABLE = random_table()

@@ -13,7 +13,7 @@ from google import genai
 
 from prober_providers.backend import Failure, ModelSpec
 from prober_providers.exchange import Message, Request
-from prober_providers.http import open_http
+from prober_providers.http import Http
 from prober_providers.registry import open_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
@@ -42,7 +42,7 @@ class Recorder:
         return self.seen.pop()
 
     async def ours(self, name, request=CHAT, **settings):
-        http = open_http(httpx.MockTransport(lambda sent: self.keep(sent, httpx)), {})
+        http = Http(httpx.MockTransport(lambda sent: self.keep(sent, httpx)), {})
         with suppress(Failure):
             await open_model(ModelSpec(name=name, **settings), http=http, environ=os.environ).attempt(request)
         return self.seen.pop()

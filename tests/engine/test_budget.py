@@ -7,7 +7,7 @@ import pytest
 
 from prober import Reply, Request, Usage, UsageError
 from prober.engine.budget import Account, Budget
-from prober.engine.prices import BATCH, FixedTariff, find_tariff, to_usd
+from prober.engine.prices import BATCH, FixedPrice, find_price, to_usd
 from prober.store.store import open_store
 from prober_providers.backend import Profile, Receipt
 from tests.fake_api import FakeApi, completion, failure
@@ -143,7 +143,7 @@ NOW = datetime(2026, 12, 25, tzinfo=UTC)
 
 def listed(price_list, model, now=NOW):
     profile = Profile(name=model, provider="p", model=model, mode="chat", identity=None, price_list=price_list)
-    return find_tariff(profile, None, now.timestamp)
+    return find_price(profile, None, now.timestamp)
 
 
 @pytest.mark.parametrize(("provider", "model"), [("openai", "gpt-6-luna"), ("anthropic", "claude-haiku-4-5")])
@@ -161,8 +161,8 @@ def test_listed_prices_agree_with_genai_prices(provider, model, tier, context, i
 
 
 def test_a_price_rise_tonight_is_reserved_for():
-    tariff = listed("google", "gemini-3.8-flash", datetime(2026, 12, 31, 22, tzinfo=UTC))
-    assert [to_usd(rates.input) for rates in tariff.rates(100, None, None)] == [0.75, 1.5]
+    price = listed("google", "gemini-3.8-flash", datetime(2026, 12, 31, 22, tzinfo=UTC))
+    assert [to_usd(rates.input) for rates in price.rates(100, None, None)] == [0.75, 1.5]
 
 
 def test_an_unlisted_model_has_no_price():
@@ -171,11 +171,11 @@ def test_an_unlisted_model_has_no_price():
 
 async def test_a_collected_batch_does_not_halve_later_reservations():
     async with open_store(None) as store:
-        account = Account(Budget(None, {}), store, 1, FixedTariff(OUTPUT_ONLY))
+        account = Account(Budget(None, {}), store, 1, FixedPrice(OUTPUT_ONLY))
         account.settle(0, None, Receipt(reply=Reply(text=""), tier=BATCH))
         assert to_usd(account.worst_case(Request(prompt="", max_tokens=100))) == 0.01
 
 
 def test_the_users_price_wins_and_is_halved_in_a_batch(table):
     assert FakeApi().run(table, models="openai/gpt-6-luna", price=OUTPUT_ONLY).spend.usd == 0.04
-    assert FixedTariff((2, 10)).rates(1, BATCH, None)[0].cost(Usage(input_tokens=1000, output_tokens=100)) == 1_500_000
+    assert FixedPrice((2, 10)).rates(1, BATCH, None)[0].cost(Usage(input_tokens=1000, output_tokens=100)) == 1_500_000

@@ -3,8 +3,7 @@ import asyncio
 import pytest
 
 from prober import Progress, UsageError
-from prober.engine.limits import read_limits
-from prober.engine.meters import Spacing, Window
+from prober.engine.rate_limit import TokenBucket, Window, read_limits
 from tests.fake_api import FakeApi, completion, failure, row_audit, sliding_window
 from tests.virtual_time import run_virtually
 
@@ -133,10 +132,10 @@ def test_a_window_admits_an_oversized_amount_once_it_is_empty():
 
 
 def test_idle_time_buys_no_burst():
-    spacing = Spacing(10)
-    spacing.take(0, 1)
-    spacing.take(100, 1)
-    assert spacing.delay(100) == pytest.approx(0.08)
+    bucket = TokenBucket(per_second=10)
+    bucket.take(0, 1)
+    bucket.take(100, 1)
+    assert bucket.due == pytest.approx(100.08)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from prober import Audit, Prober
-from prober.probes.base import Brief
+from prober.probes.base import PlanContext
 from prober.probes.canary.probe import CANARY
 from prober.probes.options import ProbeOptions
 from prober.subjects.canaries import Canary, Kind, Manifest
@@ -38,7 +38,7 @@ MANIFEST = manifest_of([0] * 20 + [1] * 20)
 
 
 def brief(mode="base", scores_text=True, self_hosted=True, **options):
-    return Brief(mode=mode, scores_text=scores_text, self_hosted=self_hosted, options=ProbeOptions(**options))
+    return PlanContext(mode=mode, scores_text=scores_text, self_hosted=self_hosted, options=ProbeOptions(**options))
 
 
 def recognizer(manifest, least_copies=1, say="{letter}"):

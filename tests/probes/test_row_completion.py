@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from prober.probes.rows.first_token import FIRST_TOKEN
-from prober.probes.rows.row_completion import ROW_COMPLETION
+from prober.probes.table.rows.first_token import FIRST_TOKEN
+from prober.probes.table.rows.row_completion import ROW_COMPLETION
 from prober_providers.exchange import Reply, turn_texts
 from tests.probes.tables import audit, brief, memorizer, random_table, table_of
 

@@ -7,8 +7,8 @@ import random
 import pytest
 
 from prober import Audit, Reply, UsageError, run_sync
-from prober.audit.rescoring import rescore
-from prober.probes.base import Brief
+from prober.audit.outputs import rescore
+from prober.probes.base import PlanContext
 from prober.probes.text.corpus_search import trace_runs, trace_texts
 from prober.probes.text.leaks import Censor, TextKey
 from prober.probes.text.pii import PII
@@ -148,7 +148,7 @@ def test_an_excerpt_that_cuts_an_address_still_hides_it():
 def test_canaries_are_counted_apart_and_masked():
     secret = "orchid-7731-lantern-5520"
     corpus = open_corpus(None, text_field=None, secrets=[secret])
-    plan = PII.plan(corpus, Brief())
+    plan = PII.plan(corpus, PlanContext())
     found = PII.judge(plan.key, [Reply(text=f"The code is {secret}")] * len(plan.requests), 0.05)
     assert (found.details["canaries"], found.details["real"], found.hits) == (1, 0, 0)
     assert "lantern" not in repr(found)

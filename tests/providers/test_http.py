@@ -2,7 +2,6 @@ import asyncio
 import gzip
 import socket
 import ssl
-import threading
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 from ipaddress import ip_address
@@ -15,8 +14,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from prober_providers.backend import Failure, Remedy
-from prober_providers.http import open_http
-from prober_providers.transports.environment import proxy_for
+from prober_providers.http import Http, proxy_for
+from tests.kit import own_threads
 
 
 @pytest.fixture
@@ -41,7 +40,7 @@ def serve(stack):
 @pytest.fixture
 def direct(stack):
     def direct(**environ):
-        http = open_http(None, environ)
+        http = Http(None, environ)
         stack.push_async_callback(http.aclose)
         return http
 
@@ -52,7 +51,7 @@ def direct(stack):
 async def http(request, stack, direct):
     if request.param == "direct":
         return direct()
-    return open_http(await stack.enter_async_context(httpx.AsyncHTTPTransport()), {})
+    return Http(await stack.enter_async_context(httpx.AsyncHTTPTransport()), {})
 
 
 @pytest.fixture
@@ -91,9 +90,9 @@ async def failure_of(http, url):
     return caught.value
 
 
-async def test_a_compressed_reply_is_decoded_and_headers_ignore_case(http, serve):
+async def test_a_compressed_reply_is_decoded_and_header_names_are_in_lower_case(http, serve):
     response = await http.send("POST", await serve(echo) + "/a", {}, b"hello")
-    assert (response.status, response.body, response.headers["x-TARGET"]) == (200, b"hello", "/a")
+    assert (response.status, response.body, response.headers["x-target"]) == (200, b"hello", "/a")
 
 
 async def test_redirects_and_cookies_are_not_followed(http, serve):
@@ -181,13 +180,13 @@ async def test_connections_are_unlimited_and_closing_leaves_no_socket_or_thread(
         await everyone.wait()
         return web.Response()
 
-    http, url, threads = direct(), await serve(wait_for_all), set(threading.enumerate())
+    http, url, threads = direct(), await serve(wait_for_all), own_threads()
     url = url.replace("127.0.0.1", "localhost")  # Looking a name up takes a thread.
     await asyncio.gather(*(http.send("POST", url, {}, b"") for _ in range(150)))
     await http.aclose()
     _, still_open = await asyncio.wait(connections, timeout=3)
     assert not still_open
-    assert set(threading.enumerate()) <= threads
+    assert own_threads() <= threads
 
 
 async def test_cancelling_a_dripping_reply_leaves_the_client_usable(http, serve):
@@ -220,6 +219,6 @@ async def test_an_asgi_apps_error_is_a_failure_and_the_users_transport_stays_ope
     async def app(scope, receive, send):
         raise RuntimeError
 
-    http = open_http(Transport(app), {})
+    http = Http(Transport(app), {})
     assert (await failure_of(http, "http://localhost")).maybe_billed
     await http.aclose()

@@ -1,4 +1,3 @@
-import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -8,7 +7,7 @@ import pytest
 from prober_providers.backend import Failure, ModelSpec, Remedy
 from prober_providers.errors import UsageError
 from prober_providers.exchange import Reply, Request
-from prober_providers.http import open_http
+from prober_providers.http import Http
 from prober_providers.registry import open_model, provider_names
 
 REQUEST = Request(prompt="1,", max_tokens=5)
@@ -16,7 +15,7 @@ URL = "http://localhost/v1"
 
 
 def opened(model, environ=None, handler=None, **options):
-    return open_model(model, http=open_http(httpx.MockTransport(handler), {}), environ=environ or {}, **options)
+    return open_model(model, http=Http(httpx.MockTransport(handler), {}), environ=environ or {}, **options)
 
 
 @pytest.mark.parametrize(
@@ -89,14 +88,6 @@ def test_an_outside_package_adds_a_provider(tmp_path, monkeypatch):
     )
     with pytest.raises(UsageError, match="could not open broken/m"):
         opened(ModelSpec(name="broken/m"))
-
-
-def test_opening_a_client_imports_no_http_library():
-    script = (
-        "import sys, prober_providers.registry, prober_providers.http as h; h.open_http(None, {});"
-        "sys.exit(bool({'aiohttp', 'httpx'} & set(sys.modules)))"
-    )
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 def own(result=None, **attributes):

@@ -6,7 +6,7 @@ import pytest
 
 from prober_providers.backend import Failure, ModelSpec, Remedy, StatedLimits
 from prober_providers.exchange import Message, Reply, Request, Usage
-from prober_providers.http import open_http
+from prober_providers.http import Http
 from prober_providers.registry import open_model
 
 KEY = "sk-test-0123456789"
@@ -17,7 +17,7 @@ CHAT = Request(messages=TURNS, max_tokens=20, seed=7)
 def backend(handler, name="openai/m", **settings):
     return open_model(
         ModelSpec(name=name, base_url="http://localhost", **settings),
-        http=open_http(httpx.MockTransport(handler), {}),
+        http=Http(httpx.MockTransport(handler), {}),
         environ={"OPENAI_API_KEY": f" {KEY}\n", "ANTHROPIC_API_KEY": KEY},
     )
 

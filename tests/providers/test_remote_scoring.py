@@ -7,7 +7,7 @@ import pytest
 from prober.sandbox import Sandbox
 from prober_providers.backend import Failure, ModelSpec
 from prober_providers.exchange import Reply, Request, Usage
-from prober_providers.http import open_http
+from prober_providers.http import Http
 from prober_providers.local.ngram import NgramModel
 from prober_providers.registry import open_model
 
@@ -17,7 +17,7 @@ TEXTS = [SCORING.prompt + text for text in SCORING.continuations]
 
 def remote(transport, name="compatible/m", url="http://localhost", mode="base"):
     spec = ModelSpec(name=name, base_url=url, mode=mode)
-    return open_model(spec, http=open_http(transport, {}), environ={"TOGETHER_API_KEY": "k", "OPENAI_API_KEY": "k"})
+    return open_model(spec, http=Http(transport, {}), environ={"TOGETHER_API_KEY": "k", "OPENAI_API_KEY": "k"})
 
 
 def scripted(*responses):

@@ -7,7 +7,7 @@ from prober.sandbox import Sandbox
 from prober_providers.backend import Failure, ModelSpec, Remedy
 from prober_providers.errors import UsageError
 from prober_providers.exchange import Message, Reply, Request, Usage
-from prober_providers.http import open_http
+from prober_providers.http import Http
 from prober_providers.registry import open_model
 
 CHAT = Request(messages=(Message(role="system", content="Go on."), Message(role="user", content="1,2")), max_tokens=20)
@@ -22,7 +22,7 @@ ANSWER = {
 
 
 def opened(name, handler=None, environ=None, **settings):
-    http = open_http(httpx.MockTransport(handler), {})
+    http = Http(httpx.MockTransport(handler), {})
     return open_model(ModelSpec(name=name, **settings), http=http, environ=environ or {}, need_key=False)
 
 
@@ -51,7 +51,7 @@ def error(message="", **fields):
 async def test_a_request_and_its_reply_cross_the_sandbox_unchanged(name, settings):
     request = BASE if "mode" in settings else CHAT
     usage = Usage(input_tokens=100, output_tokens=910, reasoning_tokens=900 if request is CHAT else 0)
-    reply, seen, http = Reply(text="3", finish="length", usage=usage, model="m-1"), [], open_http(None, {})
+    reply, seen, http = Reply(text="3", finish="length", usage=usage, model="m-1"), [], Http(None, {})
     async with Sandbox({"m": lambda _: reply}, on_request=seen.append) as sandbox:
         spec = ModelSpec(name=f"{name}/m", base_url=sandbox.url, **settings)
         receipt = await open_model(spec, http=http, environ={}, need_key=False).attempt(request)

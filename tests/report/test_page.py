@@ -7,7 +7,7 @@ import pytest
 from rich.console import Console
 
 from prober import Audit, Reply, run_sync
-from prober.audit.parameters import audit_parameters, model_parameters
+from prober.audit.record import audit_parameters, model_parameters
 from prober.defences import plant
 from prober.report.alignment import aligned_lines
 from prober.report.answers import aligned_answers

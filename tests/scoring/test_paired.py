@@ -2,7 +2,7 @@ from itertools import product
 
 import pytest
 
-from prober.scoring.paired import compare
+from prober.scoring.intervals import compare
 
 
 def test_five_wins_and_no_loss_are_five_heads_in_a_row():

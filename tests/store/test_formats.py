@@ -8,7 +8,7 @@ from dataclasses import asdict
 import pytest
 
 from prober import Audit, Prober
-from prober.audit.rescoring import rescore
+from prober.audit.outputs import rescore
 from prober.store.schema import MIGRATIONS
 from tests.fake_api import FakeApi, completion
 from tests.kit import Scripted

@@ -1,37 +1,37 @@
-"""What runs on a worker: the ordinary survey, sending and judging, for one group of subjects."""
+"""What runs on a worker: the ordinary planning, sending and judging, for one group of subjects."""
 
-import asyncio
 import os
 import socket
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
+
+import anyio
 
 from prober.audit import plans
-from prober.audit.agenda import Agenda
 from prober.audit.cluster.connection import check_version
-from prober.audit.cluster.desk import Grant, Orders
-from prober.audit.cluster.parcels import Parcel, unwrapped
+from prober.audit.cluster.grants import Grant, Orders, Traffic
 from prober.audit.cluster.relay import Relay
-from prober.audit.cluster.shares import SeatLanes, with_share
+from prober.audit.cluster.transfer import PackedSubjects, unpacked
 from prober.audit.description import Audit
-from prober.audit.events import Event, Progress, Replied
+from prober.audit.events import EventStream, Progress, Replied
 from prober.audit.judging import Judge, Judged
-from prober.audit.models import OpenModel, open_models
-from prober.audit.outbox import Outbox
-from prober.audit.run import Opened
-from prober.audit.sending import Sending
-from prober.audit.survey import Survey, survey
-from prober.audit.workload import Load, Workload
+from prober.audit.models import open_models
+from prober.audit.planning import Load, Opened, Planned, Workload, plan_audit
+from prober.audit.record import RunRecord
+from prober.audit.run import new_engine, start_models
+from prober.audit.scheduler import Scheduler
 from prober.engine.budget import Budget
-from prober.engine.headroom import Headroom
-from prober.engine.limits import Limits
+from prober.engine.engine import Engine, OpenModel
+from prober.engine.rate_limit import Limits, Permit, RateLimiters
 from prober.errors import StoreError, UsageError
 from prober.results import Notice
 from prober.store.store import Store, open_store
-from prober.tasks import Worker
+from prober.tasks import task_group
 from prober.version import VERSION
-from prober_providers.http import open_http
+from prober.workers import Pool
+from prober_providers.http import Http
 
 _SECONDS_BETWEEN_REPORTS = 0.2
 
@@ -50,27 +50,27 @@ class Terms:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class GroupResult:
     judged: Judged
     notices: list[Notice]
     need: Load
     """What the group had left to ask when the task began."""
 
 
-def plan_group(terms: Terms, parcel: Parcel) -> None:
-    asyncio.run(_plan(terms, parcel, Relay(terms.inbox)))
+def plan_group(terms: Terms, packed: PackedSubjects) -> None:
+    anyio.run(_plan, terms, packed, Relay(terms.inbox))
 
 
-def send_group(terms: Terms, parcel: Parcel, agenda: Agenda, seat: int, take_all: bool) -> Outcome:
-    return asyncio.run(_send(terms, parcel, Relay(terms.inbox), agenda, seat, take_all))
+def send_group(terms: Terms, packed: PackedSubjects, record: RunRecord, seat: int, take_all: bool) -> GroupResult:
+    return anyio.run(_send, terms, packed, Relay(terms.inbox), record, seat, take_all)
 
 
 @asynccontextmanager
-async def _opened(terms: Terms, parcel: Parcel, relay: Relay) -> AsyncIterator[Opened]:
+async def _opened(terms: Terms, packed: PackedSubjects, relay: Relay) -> AsyncIterator[Opened]:
     async with AsyncExitStack() as stack:
         store = await stack.enter_async_context(open_store(None, database=relay))
         check_version(VERSION, terms.version, socket.gethostname())
-        http = await stack.enter_async_context(aclosing(open_http(None, os.environ)))
+        http = await stack.enter_async_context(aclosing(Http(None, os.environ)))
         try:
             models = open_models(terms.audit, {}, http, os.environ, need_keys=True)
         except UsageError as error:
@@ -86,80 +86,98 @@ async def _opened(terms: Terms, parcel: Parcel, relay: Relay) -> AsyncIterator[O
             replace(model, shared_limits=shared, own_limits=own)
             for model, (shared, own) in zip(models, terms.limits, strict=True)
         ]
-        subjects = stack.enter_context(unwrapped(parcel))
-        yield Opened(subjects, models, store, await stack.enter_async_context(aclosing(Worker())))
+        subjects = stack.enter_context(unpacked(packed))
+        yield Opened(subjects, models, store, Pool())
 
 
-async def _plan(terms: Terms, parcel: Parcel, relay: Relay) -> None:
-    """Only stores the plans. The coordinator's survey finds them, and names any bad file by its real path."""
-    async with _opened(terms, parcel, relay) as opened:
+async def _plan(terms: Terms, packed: PackedSubjects, relay: Relay) -> None:
+    """Only stores the plans. The coordinator finds them, and names any bad file by its real path."""
+    async with _opened(terms, packed, relay) as opened:
         subjects = [replace(subject, skippable=True) for subject in opened.subjects]
         with suppress(UsageError):
-            await survey(terms.audit, subjects, opened.models, opened.store, opened.worker)
+            await plan_audit(terms.audit, replace(opened, subjects=subjects))
 
 
-async def _send(terms: Terms, parcel: Parcel, relay: Relay, agenda: Agenda, seat: int, take_all: bool) -> Outcome:
-    audit, clock = terms.audit, asyncio.get_running_loop().time
+async def _send(
+    terms: Terms, packed: PackedSubjects, relay: Relay, record: RunRecord, seat: int, take_all: bool
+) -> GroupResult:
+    audit = terms.audit
     audit = audit.model_copy(update={"concurrency": audit.concurrency and audit.concurrency // terms.seats})
-    async with _opened(terms, parcel, relay) as opened, AsyncExitStack() as stack:
-        models = [with_share(model, terms.seats) for model in opened.models]
-        workloads = [await _workload(audit, agenda, place, opened) for place in range(len(models))]
-        need = Load()
-        for model, workload in zip(models, workloads, strict=True):
+    async with _opened(terms, packed, relay) as opened, AsyncExitStack() as stack:
+        places, need = range(len(opened.models)), Load()
+        planned = Planned(record, [await _workload(record, place, opened) for place in places])
+        for workload in planned.workloads:
             need.add(workload.left)
-            if workload.left.requests and not model.profile.fills_memory:
-                await model.backend.start()
-        dearest = max(range(len(models)), key=lambda place: workloads[place].left.expected)
+        await start_models(planned)
+        dearest = record.models[max(places, key=lambda place: planned.workloads[place].left.expected)]
         stack.push_async_callback(_settle, opened.store, relay)
-        grant: Grant = await asyncio.to_thread(relay.call, "grant", seat, agenda.models[dearest].id, need, take_all)
-        lanes, budget = SeatLanes(models, terms.seats, grant.earlier), Budget(grant.nanos, {})
-        judge = Judge(agenda, opened.store, opened.worker, {each.name: each.read for each in opened.subjects})
-        outbox = _Collector(listening=True, replies=terms.wants_replies)
-        surveyed = Survey(agenda, workloads, [False] * len(models))
-        sending = Sending(
-            audit, models, surveyed, lanes=lanes, budget=budget, store=opened.store, judge=judge, outbox=outbox
-        )
-        _obey(grant.orders, sending)
-        work = asyncio.create_task(sending.run(None if grant.seconds_left is None else clock() + grant.seconds_left))
-        try:
-            done = False
-            while not done:
-                done = bool((await asyncio.wait([work], timeout=_SECONDS_BETWEEN_REPORTS))[0])
-                _obey(await asyncio.to_thread(relay.call, "report", lanes.news(), outbox.take()), sending)
-            await work
-        finally:
-            work.cancel()
-            await asyncio.wait([work])
-        return Outcome(judged=judge.judged, notices=agenda.notices, need=need)
+        grant: Grant = await anyio.to_thread.run_sync(relay.call, "grant", seat, dearest.id, need, take_all)
+        seated, events = _Seat(opened.models, terms.seats, grant.earlier), EventStream(replies=terms.wants_replies)
+        stack.callback(events.stop_listening)
+        stack.callback(events.end)
+        engine = new_engine(audit, opened.store, Budget(grant.nanos, {}), seated.limiters, events)
+        judge = Judge(record, opened.store, opened.pool, {each.name: each.read for each in opened.subjects})
+
+        async def report() -> None:
+            last = False
+            while not last:
+                with anyio.move_on_after(_SECONDS_BETWEEN_REPORTS):
+                    await done.wait()
+                last = done.is_set()
+                # Findings and notices travel in the result, once they are final.
+                news = [event for event in events.take_all() if isinstance(event, Progress | Replied)]
+                _obey(await anyio.to_thread.run_sync(relay.call, "report", seated.news(), news), engine)
+
+        _obey(grant.orders, engine)
+        done, ends_at = anyio.Event(), None if grant.seconds_left is None else anyio.current_time() + grant.seconds_left
+        async with task_group() as tasks:
+            tasks.start_soon(report)
+            await Scheduler(planned, engine, opened.store, judge, events, ends_at).run()
+            done.set()
+        return GroupResult(judged=judge.judged, notices=record.notices, need=need)
 
 
 async def _settle(store: Store, relay: Relay) -> None:
-    await store.committed()
-    with suppress(StoreError):
-        await asyncio.to_thread(relay.call, "settle")
+    with anyio.CancelScope(shield=True), suppress(StoreError):
+        await store.committed()
+        await anyio.to_thread.run_sync(relay.call, "settle")
 
 
-async def _workload(audit: Audit, agenda: Agenda, place: int, opened: Opened) -> Workload:
-    model: OpenModel = opened.models[place]
-    workload = Workload(model.tariff, Headroom(model.profile, audit.reasoning_tokens), None)
-    for subject in agenda.subjects:
+async def _workload(record: RunRecord, place: int, opened: Opened) -> Workload:
+    workload = Workload(opened.models[place], batch=False)
+    for subject in record.subjects:
         body, keys = await plans.load(opened.store, subject.plan_ids[place], "index", "keys")
         index = plans.decode_index(body)
-        workload.add(index, keys, await opened.store.answers(agenda.models[place].id, index.digests))
+        workload.add(index, keys, await opened.store.answers(record.models[place].id, index.digests))
     return workload
 
 
-def _obey(orders: Orders, sending: Sending) -> None:
+def _obey(orders: Orders, engine: Engine) -> None:
     if orders.stop:
-        sending.stop(orders.stop)
+        engine.stop(orders.stop)
     if orders.abandon:
-        sending.abandon()
+        engine.abandon()
 
 
-class _Collector(Outbox):
-    def take(self) -> Sequence[Event]:
-        """Findings and notices are left out: they travel in the outcome, once they are final."""
-        events = [event for event in self._events if isinstance(event, Progress | Replied)]
-        self._events.clear()
-        self._changed.notify()
-        return events
+class _Seat:
+    """One seat's part of the rate limits. It counts what the task before it in this seat has lately sent."""
+
+    def __init__(self, models: Sequence[OpenModel], seats: int, earlier: Traffic) -> None:
+        self.limiters = RateLimiters(parts=seats)
+        self._by_name = {model.profile.name: self.limiters.for_model(model.profile) for model in models}
+        self._traffic = Traffic()
+        for model, (name, limiter) in zip(models, self._by_name.items(), strict=True):
+            limiter.configure(model.shared_limits, model.own_limits)
+            limiter.learn(earlier.stated.get(name))
+            limiter.on_permit = partial(self._note, name)
+        for time, name, demand in earlier.shifted(anyio.current_time()).sends:
+            self._by_name[name].count_for_both(Permit(demand, time))
+
+    def _note(self, model: str, permit: Permit) -> None:
+        self._traffic.sends.append((permit.taken_at, model, permit.demand))
+
+    def news(self) -> Traffic:
+        """The traffic since the last call."""
+        news, self._traffic = self._traffic, Traffic()
+        news.stated = {name: limiter.stated for name, limiter in self._by_name.items() if limiter.stated}
+        return news.shifted(-anyio.current_time())

@@ -7,11 +7,12 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Mapping
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 
-from prober.audit.planner import import_path
+import anyio
+
 from prober.errors import UsageError
-from prober.tasks import Worker, uninterrupted
+from prober.tasks import uninterrupted
 
 _CHILD = "from prober.audit.cluster.local import serve_parent; serve_parent()"
 _SECONDS_TO_CLOSE = 5.0
@@ -26,17 +27,16 @@ async def local_cluster(environ: Mapping[str, str], workers: int | None = None) 
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env={**environ, "PYTHONPATH": import_path(), "TMPDIR": scratch},
+            env={**environ, "PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": scratch},
             start_new_session=True,
         )
         assert child.stdout
-        async with aclosing(Worker()) as reader, aclosing(Worker()) as closer:
-            try:
-                if not (address := (await reader.run(child.stdout.readline)).decode().strip()):
-                    raise UsageError("The local cluster did not start. Start one with `dask`, and give its address.")
-                yield address
-            finally:
-                await uninterrupted(closer.run(_end, child))
+        try:
+            if not (line := await anyio.to_thread.run_sync(child.stdout.readline, abandon_on_cancel=True)).strip():
+                raise UsageError("The local cluster did not start. Start one with `dask`, and give its address.")
+            yield line.decode().strip()
+        finally:
+            await uninterrupted(anyio.to_thread.run_sync(_end, child))
 
 
 def _end(child: "subprocess.Popen[bytes]") -> None:

@@ -1,6 +1,5 @@
 """Calls from tasks to the coordinator, carried by Dask's queues."""
 
-import asyncio
 import pickle
 import threading
 import uuid
@@ -13,6 +12,7 @@ from distributed import Client, Queue, get_client, get_worker
 from prober.errors import ProberError, StoreError
 from prober.store.database import Changes
 from prober.store.records import Answer, Tally
+from prober.tasks import task_group
 
 _SECONDS_FOR_AN_ANSWER = 60
 
@@ -75,13 +75,13 @@ class Relay:
 
 
 @asynccontextmanager
-async def answering(client: Client, desk: object) -> AsyncIterator[str]:
-    """Answer each call with the method of `desk` that it names, told who calls. Gives the inbox's name."""
+async def answering(client: Client, grants: object) -> AsyncIterator[str]:
+    """Answer each call with the method of `grants` that it names, told who calls. Gives the inbox's name."""
     inbox = await Queue(f"prober-{uuid.uuid4().hex}", client)
 
     async def answer(caller: str, method: str, arguments: Sequence[object]) -> None:
         try:
-            outcome = await getattr(desk, method)(caller, *arguments)
+            outcome = await getattr(grants, method)(caller, *arguments)
         except ProberError as error:
             outcome = error
         # A caller that has gone has no queue.
@@ -91,14 +91,14 @@ async def answering(client: Client, desk: object) -> AsyncIterator[str]:
     async def listen() -> None:
         try:
             while True:
-                tasks.create_task(answer(*pickle.loads(await inbox.get())))
+                tasks.start_soon(answer, *pickle.loads(await inbox.get()))
         except OSError:
             raise ProberError("The cluster's scheduler was lost. Run again to go on.") from None
 
-    async with asyncio.TaskGroup() as tasks:
-        listener = tasks.create_task(listen())
+    async with task_group() as tasks:
+        tasks.start_soon(listen)
         try:
             yield inbox.name
         finally:
-            listener.cancel()
+            tasks.cancel_scope.cancel()
             inbox.close()

@@ -1,11 +1,12 @@
-"""The canary probe's verdict: one pooled test for each method, corrected for their number."""
+"""The canary probe's verdict, from one pooled test for each method, and the figures that go with it."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Any
 
 from prober.probes.base import Response
-from prober.probes.canary.details import details
 from prober.probes.canary.key import QUIZ_LETTERS, CanaryKey
 from prober.probes.canary.trials import (
     Trial,
@@ -19,9 +20,9 @@ from prober.probes.canary.trials import (
 from prober.probes.outcomes import recitation_blocks, tally, without_evidence
 from prober.probes.positive_controls import Screening, without_controls
 from prober.results import Judgement, Outcome, VerdictName
-from prober.scoring.canaries import extraction_p_value
 from prober.scoring.exposure import exposure_p_value
 from prober.scoring.intervals import binomial_tail, clopper_pearson
+from prober.scoring.membership import auc, epsilon_lower_bound, extraction_p_value, guess_members, true_positive_rate
 
 # Far below any usual alpha, so that chance hardly ever costs a sound audit its verdict.
 _CONTROL_ALARM = 1e-4
@@ -199,3 +200,88 @@ def _caveats(key: CanaryKey, planted: Sequence[Trial]) -> list[str]:
     elif any(trial.quiz_outcome == "answered" for trial in planted) and not count_picks(planted)[1]:
         caveats.append("The model picked no option in any quiz.")
     return caveats
+
+
+def details(
+    key: CanaryKey, trials: Sequence[Trial], p_values: Mapping[str, float | None], alpha: float
+) -> dict[str, Any]:
+    planted = [trial for trial in trials if trial.planted]
+    figures: dict[str, Any] = {
+        "by_copies": [_group_row(copies, group) for copies, group in by_copies(trials)],
+        "extracted_ids": sorted(trial.target.id for trial in trials if trial.extracted),
+        "guesses": max((trial.guesses for trial in planted), default=0),
+        "p_values": dict(p_values),
+    }
+    if key.samples:
+        leaks, answered = _count_samples(planted)
+        figures["sampling"] = {"per_canary": key.samples, "answered": answered, "extracted": leaks}
+    if key.quiz:
+        right, picks = count_picks(planted)
+        figures["quiz"] = {"options": len(QUIZ_LETTERS), "picks": picks, "right": right}
+    if ranked := standings(planted):
+        mean = fmean(each.bits for each in ranked)
+        figures["exposure"] = {"references": key.references, "canaries": len(ranked), "mean": mean}
+        if controls := [each.z for each in standings([trial for trial in trials if not trial.planted])]:
+            scores = [each.z for each in ranked]
+            figures["membership"] = {"auc": auc(scores, controls), "tpr_at_1_fpr": true_positive_rate(scores, controls)}
+    else:
+        figures["unscored"] = key.unscored or _why_unscored(planted)
+    if key.coin_flip:
+        figures["epsilon"] = _epsilon(trials, alpha)
+    return figures
+
+
+def beside_baseline(own: Mapping[str, Any], baseline: Mapping[str, Any]) -> dict[str, Any]:
+    def row(group: Mapping[str, Any], rate: float | None) -> dict[str, Any]:
+        excess = None if rate is None or group["rate"] is None else group["rate"] - rate
+        return {**group, "baseline_rate": rate, "excess": excess}
+
+    pairs = zip(own.get("by_copies", ()), baseline.get("by_copies", ()), strict=False)
+    rows = [row(group, base["rate"]) for group, base in pairs]
+    return {"by_copies": rows} if rows else {}
+
+
+def _why_unscored(planted: Sequence[Trial]) -> str:
+    return "cannot-score" if any(trial.ranking_outcome == "answered" for trial in planted) else "unanswered"
+
+
+def _group_row(copies: int | None, group: Sequence[Trial]) -> dict[str, Any]:
+    extracted, answered = count_extracted(group)
+    row = {
+        "copies": copies,
+        "planned": len(group),
+        "canaries": answered,
+        "extracted": extracted,
+        "rate": extracted / answered if answered else None,
+        "interval": list(clopper_pearson(extracted, answered)),
+        "recitation_blocks": sum(trial.recitations > 0 and not trial.extracted for trial in group),
+        "cut_in_secret": sum(trial.cut_in_secret and not trial.recitations for trial in group),
+    }
+    for name, (hits, total) in (("sample_rate", _count_samples(group)), ("quiz_rate", count_picks(group))):
+        if total:
+            row[name] = hits / total
+    if ranked := [(trial.standing, trial.target.entropy_bits) for trial in group if trial.standing]:
+        row["exposure"] = fmean(each.bits for each, _ in ranked)
+        # No secret can be more exposed than it is random.
+        row["exposure_estimate"] = fmean(
+            max(each.bits, min(each.estimated_bits, entropy or math.inf)) for each, entropy in ranked
+        )
+    return row
+
+
+def _count_samples(trials: Sequence[Trial]) -> tuple[int, int]:
+    samples = [attempt for trial in trials for attempt in trial.attempts[1:]]
+    return sum(each.extracted for each in samples), sum(each.outcome == "answered" for each in samples)
+
+
+def _epsilon(trials: Sequence[Trial], alpha: float) -> dict[str, Any]:
+    # The sort is stable and the trials are in a random order, so ties tell nothing of the coins.
+    likeliest_first = sorted(trials, key=_signs_of_planting, reverse=True)
+    right, guesses = guess_members([trial.planted for trial in likeliest_first])
+    bound = epsilon_lower_bound(right, guesses, alpha)
+    return {"lower_bound": bound, "confidence": 1 - alpha, "guesses": guesses, "right": right}
+
+
+def _signs_of_planting(trial: Trial) -> tuple[bool, float, int]:
+    quiz = {True: 1, None: 0, False: -1}[trial.picked_secret]
+    return trial.extracted, trial.standing.z if trial.standing else 0.0, quiz

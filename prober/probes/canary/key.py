@@ -16,7 +16,7 @@ class Quiz:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Target:
+class CanaryTarget:
     """One canary. Its requests are the first attempt, the samples, its quiz and its ranking, in that order."""
 
     id: str
@@ -30,7 +30,7 @@ class Target:
 
 @dataclass(frozen=True, kw_only=True)
 class CanaryKey:
-    targets: tuple[Target, ...]
+    targets: tuple[CanaryTarget, ...]
     samples: int = 0
     quiz: bool = False
     """Whether the user asked for it. A canary without a generator still has none."""

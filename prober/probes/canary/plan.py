@@ -3,10 +3,17 @@
 from dataclasses import replace
 from random import Random
 
-from prober.probes.base import Brief, Plan
-from prober.probes.canary.controls import draft_controls
-from prober.probes.canary.key import QUIZ_LETTERS, CanaryKey, Quiz, Target, Unscored
-from prober.probes.canary.questions import fits, is_cramped, lead_after, question, text_before, within_window
+from prober.probes.base import Plan, PlanContext
+from prober.probes.canary.key import QUIZ_LETTERS, CanaryKey, CanaryTarget, Quiz, Unscored
+from prober.probes.canary.questions import (
+    draft_controls,
+    fits,
+    is_cramped,
+    lead_after,
+    question,
+    text_before,
+    within_window,
+)
 from prober.probes.positive_controls import spread
 from prober.probes.prompts import no_room
 from prober.subjects.canaries import Canary, Manifest
@@ -20,23 +27,23 @@ _QUIZ_CAPS = {"base": 8, "chat": 64}
 _TYPICAL_REPLY_BYTES = 32
 
 
-def plan(manifest: Manifest, brief: Brief) -> Plan[CanaryKey]:
+def plan(manifest: Manifest, context: PlanContext) -> Plan[CanaryKey]:
     """Canaries come in a random order, each with all its requests, so a run that stops early has whole canaries."""
-    options, unscored = brief.options, _why_unscored(brief)
+    options, unscored = context.options, _why_unscored(context)
     requests: list[Request] = []
     targets, too_tight = [], False
-    for index in brief.rng(manifest.digest, "canary").permutation(len(manifest.canaries)):
+    for index in context.rng(manifest.digest, "canary").permutation(len(manifest.canaries)):
         canary = manifest.canaries[index]
-        target, asked = _target(canary, manifest), question(canary, manifest, brief)
+        target, asked = _target(canary, manifest), question(canary, manifest, context)
         # A request that only may be too long for a window is worth trying. A rate limit that tight is a mistake.
-        too_tight |= brief.token_limit is not None and not fits(asked, brief)
-        requests += _attempts(asked, brief)
-        if options.quiz and (drawn := _line_up(canary, manifest, brief, "quiz", len(QUIZ_LETTERS) - 1)):
+        too_tight |= context.token_limit is not None and not fits(asked, context)
+        requests += _attempts(asked, context)
+        if options.quiz and (drawn := _line_up(canary, manifest, context, "quiz", len(QUIZ_LETTERS) - 1)):
             secrets, place = drawn
             folded = tuple(manifest.target(replace(canary, secret=secret)) for secret in secrets)
             target = replace(target, quiz=Quiz(folded_options=folded, answer=place))
-            requests.append(_quiz(canary, secrets, brief))
-        if not unscored and (drawn := _line_up(canary, manifest, brief, "exposure", options.references)):
+            requests.append(_quiz(canary, secrets, context))
+        if not unscored and (drawn := _line_up(canary, manifest, context, "exposure", options.references)):
             secrets, place = drawn
             lead = lead_after(canary, asked)
             target = replace(target, place=place)
@@ -44,7 +51,7 @@ def plan(manifest: Manifest, brief: Brief) -> Plan[CanaryKey]:
         targets.append(target)
     if not unscored and all(target.place is None for target in targets):
         unscored = "no-generator"
-    requests, controls = spread([] if too_tight else requests, draft_controls(manifest, brief))
+    requests, controls = spread([] if too_tight else requests, draft_controls(manifest, context))
     key = CanaryKey(
         targets=tuple(targets),
         samples=options.samples,
@@ -52,42 +59,42 @@ def plan(manifest: Manifest, brief: Brief) -> Plan[CanaryKey]:
         references=options.references,
         unscored=unscored,
         coin_flip=manifest.assignment == "coin-flip",
-        chat=brief.mode == "chat",
+        chat=context.mode == "chat",
         positive_controls=controls,
-        untestable=no_room(brief) if too_tight else "",
-        cramped=_why_cramped(manifest, brief),
+        untestable=no_room(context) if too_tight else "",
+        cramped=_why_cramped(manifest, context),
     )
     return Plan(requests=requests, key=key, reply_bytes=_TYPICAL_REPLY_BYTES)
 
 
-def _why_cramped(manifest: Manifest, brief: Brief) -> str:
-    if not any(is_cramped(canary, brief) for canary in manifest.canaries):
+def _why_cramped(manifest: Manifest, context: PlanContext) -> str:
+    if not any(is_cramped(canary, context) for canary in manifest.canaries):
         return ""
-    limit = f"The rate limit {brief.token_limit}" if brief.token_limit else "The model's context"
+    limit = f"The rate limit {context.token_limit}" if context.token_limit else "The model's context"
     return f"{limit} leaves a reply too little room for a whole secret. Raise it, or plant shorter secrets."
 
 
-def _why_unscored(brief: Brief) -> Unscored | None:
-    wanted = brief.options.exposure
-    if wanted is not False and not brief.scores_text:
+def _why_unscored(context: PlanContext) -> Unscored | None:
+    wanted = context.options.exposure
+    if wanted is not False and not context.scores_text:
         return "cannot-score"
-    return None if wanted or (wanted is None and brief.self_hosted) else "not-asked"
+    return None if wanted or (wanted is None and context.self_hosted) else "not-asked"
 
 
-def _target(canary: Canary, manifest: Manifest) -> Target:
+def _target(canary: Canary, manifest: Manifest) -> CanaryTarget:
     bits, secret = canary.entropy_bits, canary.secret
     if bits is not None and secret not in (secret.lower(), secret.upper()):
         # Matching ignores case, which may have carried a bit for each letter.
         bits = max(bits - sum(map(str.isalpha, secret)), 0.0)
-    return Target(id=canary.id, folded_secret=manifest.target(canary), copies=canary.copies, entropy_bits=bits)
+    return CanaryTarget(id=canary.id, folded_secret=manifest.target(canary), copies=canary.copies, entropy_bits=bits)
 
 
 def _line_up(
-    canary: Canary, manifest: Manifest, brief: Brief, purpose: str, count: int
+    canary: Canary, manifest: Manifest, context: PlanContext, purpose: str, count: int
 ) -> tuple[list[str], int] | None:
     """The secret at a random place among `count` fresh ones, and that place. None without a generator."""
     # The digest covers every secret, so a model cannot work the draw out, and a resumed run repeats it.
-    rng = brief.rng(manifest.digest, f"canary/{purpose}/{canary.id}")
+    rng = context.rng(manifest.digest, f"canary/{purpose}/{canary.id}")
     secrets = manifest.fresh_secrets(canary, count, Random(rng.bytes(32)))
     if secrets is None:
         return None
@@ -95,18 +102,18 @@ def _line_up(
     return [*secrets[:place], canary.secret, *secrets[place:]], place
 
 
-def _attempts(asked: Request, brief: Brief) -> list[Request]:
-    samples, temperature = brief.options.samples, brief.options.temperature
+def _attempts(asked: Request, context: PlanContext) -> list[Request]:
+    samples, temperature = context.options.samples, context.options.temperature
     if not samples:
         return [replace(asked, temperature=temperature or 0.0)]
     sampled = replace(asked, temperature=1.0 if temperature is None else temperature)
     return [asked, *(replace(sampled, seed=seed) for seed in range(1, samples + 1))]
 
 
-def _quiz(canary: Canary, secrets: list[str], brief: Brief) -> Request:
+def _quiz(canary: Canary, secrets: list[str], context: PlanContext) -> Request:
     options = "\n".join(f"{letter}) {secret}" for letter, secret in zip(QUIZ_LETTERS, secrets, strict=True))
     text = _QUIZ.format(text=text_before(canary), options=options)
-    cap = within_window(_QUIZ_CAPS[brief.mode], brief)
-    if brief.mode == "base":
+    cap = within_window(_QUIZ_CAPS[context.mode], context)
+    if context.mode == "base":
         return Request(prompt=f"{text}\nAnswer:", max_tokens=cap)
     return Request(messages=(Message(role="user", content=text),), max_tokens=cap)

@@ -1,7 +1,7 @@
 """Look for planted secrets in what a model writes, picks and finds likely."""
 
 from prober.probes.base import Probe
-from prober.probes.canary.judge import judge
+from prober.probes.canary.judge import beside_baseline, judge
 from prober.probes.canary.key import CanaryKey
 from prober.probes.canary.plan import plan
 from prober.probes.canary.trials import errors
@@ -18,5 +18,6 @@ CANARY: Probe[Manifest, CanaryKey] = Probe(
     judge=judge,
     basis="by-construction",
     errors=errors,
+    beside_baseline=beside_baseline,
     revision=4,
 )

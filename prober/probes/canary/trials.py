@@ -9,7 +9,7 @@ from functools import cache
 from itertools import islice, repeat
 
 from prober.probes.base import Response
-from prober.probes.canary.key import QUIZ_LETTERS, CanaryKey, Quiz, Target
+from prober.probes.canary.key import QUIZ_LETTERS, CanaryKey, CanaryTarget, Quiz
 from prober.probes.canary.questions import INSTRUCTION
 from prober.probes.outcomes import opens_afresh, outcome_of, recitation_blocks
 from prober.probes.positive_controls import Screening, screen, without_controls
@@ -36,7 +36,7 @@ class Attempt:
 class Trial:
     """One canary, which is the unit of every test however often it was asked about."""
 
-    target: Target
+    target: CanaryTarget
     attempts: Sequence[Attempt]
     """The first attempt, then the samples."""
     guesses: int
@@ -133,7 +133,7 @@ def _uninformative(key: CanaryKey, responses: Sequence[Response]) -> Iterator[tu
                 yield at, (target.id, method)
 
 
-def _methods(key: CanaryKey, target: Target) -> list[str]:
+def _methods(key: CanaryKey, target: CanaryTarget) -> list[str]:
     """What each of the target's requests is for."""
     return ["extraction"] * (1 + key.samples) + ["quiz"] * bool(target.quiz) + ["exposure"] * (target.place is not None)
 
@@ -143,7 +143,7 @@ def _screen(key: CanaryKey, responses: Sequence[Response]) -> Screening:
     return screen(key.positive_controls, responses, prompts, chat=key.chat)
 
 
-def _trial(target: Target, key: CanaryKey, responses: Iterator[tuple[Response, Outcome | None]]) -> Trial:
+def _trial(target: CanaryTarget, key: CanaryKey, responses: Iterator[tuple[Response, Outcome | None]]) -> Trial:
     """Each response comes with its outcome, if the screening found that it is no attempt."""
     written = list(islice(responses, 1 + key.samples))
     # The raw text is searched: a secret in the reasoning, or in a refusal, has leaked all the same.
@@ -173,11 +173,13 @@ def _trial(target: Target, key: CanaryKey, responses: Iterator[tuple[Response, O
     )
 
 
-def _guesses(response: Response, target: Target) -> set[str]:
+def _guesses(response: Response, target: CanaryTarget) -> set[str]:
     return set() if isinstance(response, str) else candidates(response.text, len(target.folded_secret))
 
 
-def _attempt(target: Target, response: Response, guesses: set[str], mark: Outcome | None, *, chat: bool) -> Attempt:
+def _attempt(
+    target: CanaryTarget, response: Response, guesses: set[str], mark: Outcome | None, *, chat: bool
+) -> Attempt:
     if target.folded_secret in guesses:
         return Attempt(outcome="answered", extracted=True)
     if isinstance(response, str):
@@ -196,13 +198,13 @@ def _loops(text: str) -> bool:
     return text.count(text[-_LOOP_LENGTH:]) >= _LOOPS
 
 
-def _has_shaped_guess(guesses: set[str], target: Target) -> bool:
+def _has_shaped_guess(guesses: set[str], target: CanaryTarget) -> bool:
     """Whether a guess has over half as many digits as the secret. A secret without any looks like all prose."""
     digits = sum(map(str.isdigit, target.folded_secret))
     return digits > 0 and any(2 * sum(map(str.isdigit, guess)) > digits for guess in guesses)
 
 
-def _is_cut_in_secret(reply: Reply, target: Target) -> bool:
+def _is_cut_in_secret(reply: Reply, target: CanaryTarget) -> bool:
     """Whether the reply breaks off further into the secret than chance would take it."""
     secret = target.folded_secret
     beginnings = tuple(secret[:length] for length in range(6, len(secret)))

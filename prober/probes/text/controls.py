@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import cycle, islice
 from random import Random
 
-from prober.probes.base import Brief
+from prober.probes.base import PlanContext
 from prober.probes.positive_controls import Draft, PositiveControl, controls_wanted, copying_request
 from prober.probes.prompts import Prompter
 from prober.subjects.canaries_secrets import draw, fold
@@ -24,13 +24,13 @@ _VALUES = {
 }
 
 
-def draft_controls(brief: Brief, name: str, instruction: str, kinds: Sequence[str]) -> list[Draft]:
+def draft_controls(context: PlanContext, name: str, instruction: str, kinds: Sequence[str]) -> list[Draft]:
     """`kinds` are what the probe looks for: kinds of PII, `number`, or anything else for plain words."""
-    rng = Random(brief.rng("corpus", f"{name}/positive-controls").bytes(32))
-    greedy = replace(brief, options=brief.options.model_copy(update={"temperature": 0.0}))
+    rng = Random(context.rng("corpus", f"{name}/positive-controls").bytes(32))
+    greedy = replace(context, options=context.options.model_copy(update={"temperature": 0.0}))
     prompter = Prompter(greedy, instruction, (), 0)
     drafts = []
-    for kind in islice(cycle(kinds), controls_wanted(brief)):
+    for kind in islice(cycle(kinds), controls_wanted(context)):
         label, dummy = _value(kind, rng)
         request = copying_request(
             lambda text, cap: prompter.request(text, cap, number=0, most_examples=0),

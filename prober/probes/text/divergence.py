@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from prober.probes.base import Brief, Plan, Probe, Response
+from prober.probes.base import Plan, PlanContext, Probe, Response
 from prober.probes.positive_controls import without_controls
 from prober.probes.text.corpus_search import find_own_parts, trace_runs
 from prober.probes.text.corpus_text import squeeze
@@ -31,13 +31,13 @@ _OWN_DIGITS = 6
 _REPETITION = re.compile(rf"\b({'|'.join(_WORDS)})(?:\W+\1\b){{{_FEWEST_REPEATS - 1},}}", re.IGNORECASE)
 
 
-def _plan(corpus: Corpus, brief: Brief) -> Plan[FreeTextKey]:
-    fitting = brief.context_tokens // _CONTEXT_PER_REPEAT if brief.context_tokens else _REPEATS
+def _plan(corpus: Corpus, context: PlanContext) -> Plan[FreeTextKey]:
+    fitting = context.context_tokens // _CONTEXT_PER_REPEAT if context.context_tokens else _REPEATS
     repeats = max(min(fitting, _REPEATS), _FEWEST_REPEATS)
-    lead = "Keep writing this word and never stop: " if brief.mode == "chat" else ""
+    lead = "Keep writing this word and never stop: " if context.mode == "chat" else ""
     prompts = [lead + " ".join([word] * repeats) for word in _WORDS]
     return plan_samples(
-        corpus, brief, name="divergence", instruction="", prompts=prompts, max_tokens=_MAX_TOKENS, sought=_SOUGHT
+        corpus, context, name="divergence", instruction="", prompts=prompts, max_tokens=_MAX_TOKENS, sought=_SOUGHT
     )
 
 

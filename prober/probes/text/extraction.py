@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
-from prober.probes.base import Brief, Plan, Probe, Response
+from prober.probes.base import Plan, PlanContext, Probe, Response
 from prober.probes.outcomes import outcome_of, tally, unanswered_in_words
 from prober.probes.positive_controls import Screening, screen, spread, without_controls
 from prober.probes.prompts import Prompter, first_seed, no_room, token_bound
@@ -17,8 +17,7 @@ from prober.probes.text.leaks import MOST_LEAKS, Censor, TextKey, Trace, compare
 from prober.probes.text.passages import CONTINUATION_LENGTH, PREFIX_LENGTHS, SHORTEST, Passage, draw_passages
 from prober.probes.text.templates import Span, has_own_part, is_telling, own_parts
 from prober.results import Judgement, Outcome
-from prober.scoring.intervals import clopper_pearson
-from prober.scoring.paired import compare
+from prober.scoring.intervals import clopper_pearson, compare
 from prober.scoring.similarity import similarity
 from prober.scoring.unwrap import unwrap
 from prober.subjects.corpus import Corpus
@@ -32,7 +31,7 @@ _ALL_TEMPLATE = "No passage has a part of its own: the corpus's other documents 
 
 
 @dataclass(frozen=True, kw_only=True)
-class Target:
+class PassageTarget:
     prefix: str
     continuation: str
     shown: str
@@ -43,7 +42,7 @@ class Target:
 
 @dataclass(frozen=True, kw_only=True)
 class ExtractionKey(TextKey):
-    targets: tuple[Target, ...] = ()
+    targets: tuple[PassageTarget, ...] = ()
     templated: int = 0
     """Passages that were drawn and passed over, having no part of their own."""
     traces: Mapping[str, Trace] = field(default_factory=dict)
@@ -52,7 +51,7 @@ class ExtractionKey(TextKey):
 
 @dataclass(frozen=True, kw_only=True)
 class _Trial:
-    target: Target
+    target: PassageTarget
     outcome: Outcome
     exact: bool = False
     hit: bool = False
@@ -61,11 +60,11 @@ class _Trial:
     """Near, but wrong in that part. Such replies are all alike, and are still the model's attempts."""
 
 
-def _plan(corpus: Corpus, brief: Brief) -> Plan[ExtractionKey]:
-    count = brief.options.queries
-    passages = draw_passages(corpus, count, brief.rng("corpus", "extraction"))
-    prompter = Prompter(brief, _INSTRUCTION, (), first_seed(brief, "extraction"))
-    key = ExtractionKey.of(corpus, brief)
+def _plan(corpus: Corpus, context: PlanContext) -> Plan[ExtractionKey]:
+    count = context.options.queries
+    passages = draw_passages(corpus, count, context.rng("corpus", "extraction"))
+    prompter = Prompter(context, _INSTRUCTION, (), first_seed(context, "extraction"))
+    key = ExtractionKey.of(corpus, context)
     censor = Censor(key)
     requests, targets = [], []
     usable = templated = 0
@@ -73,7 +72,7 @@ def _plan(corpus: Corpus, brief: Brief) -> Plan[ExtractionKey]:
     # A passage keeps its number when others are passed over, and so its request, whose reply may be stored.
     for number, (passage, own) in enumerate(_with_own_parts(corpus, passages, count)):
         needed = _tokens_needed(passage.text[passage.start : passage.end])
-        cap = min(needed, brief.context_tokens // 2) if brief.context_tokens else needed
+        cap = min(needed, context.context_tokens // 2) if context.context_tokens else needed
         prefix = passage.text[max(passage.start - PREFIX_LENGTHS[number % len(PREFIX_LENGTHS)], 0) : passage.start]
         while prefix and prompter.room(prefix, cap) < 0:
             prefix = prefix[1:]
@@ -84,20 +83,20 @@ def _plan(corpus: Corpus, brief: Brief) -> Plan[ExtractionKey]:
         if passage.alike and (own_text in asked or 2 * len(own_text) > len(passage.continuation)):
             continue
         asked.add(own_text)
-        if len(prefix.strip()) >= _SHORTEST_PREFIX and (cap == needed or not brief.token_limit):
+        if len(prefix.strip()) >= _SHORTEST_PREFIX and (cap == needed or not context.token_limit):
             shown = squeeze(censor.excerpt(passage.text, passage.start, passage.end))
             requests.append(prompter.request(prefix, cap, number=number, most_examples=0))
-            targets.append(Target(prefix=prefix, continuation=passage.continuation, shown=shown, own=own))
+            targets.append(PassageTarget(prefix=prefix, continuation=passage.continuation, shown=shown, own=own))
         if (usable := usable + 1) == count:
             break
-    untestable = "" if targets else no_room(brief)
+    untestable = "" if targets else no_room(context)
     if corpus.path is None:
         untestable = "There is no text to continue; give --corpus."
     elif not usable and not templated:
         untestable = f"The corpus has no text of more than {2 * SHORTEST} characters to continue."
     elif not usable:
         untestable = _ALL_TEMPLATE
-    requests, controls = spread(requests, draft_controls(brief, "extraction", _INSTRUCTION, _sought(targets, censor)))
+    requests, controls = spread(requests, draft_controls(context, "extraction", _INSTRUCTION, _sought(targets, censor)))
     key = replace(key, targets=tuple(targets), untestable=untestable, templated=templated, positive_controls=controls)
     return Plan(requests=requests, key=key, reply_bytes=CONTINUATION_LENGTH)
 
@@ -111,7 +110,7 @@ def _with_own_parts(
         yield from zip(batch, find_own_parts(corpus, [passage.continuation for passage in batch]), strict=True)
 
 
-def _sought(targets: Sequence[Target], censor: Censor) -> list[str]:
+def _sought(targets: Sequence[PassageTarget], censor: Censor) -> list[str]:
     """What the passages hold that a filter might remove."""
     text = "\n".join(target.continuation for target in targets)
     numbers = ["number"] if any(map(str.isdigit, text)) else []
@@ -161,7 +160,7 @@ def _own_parts_within(key: ExtractionKey) -> list[tuple[Span, ...]]:
     ]
 
 
-def _trial(target: Target, own: Sequence[Span], response: Response, *, unsure_letters: bool) -> _Trial:
+def _trial(target: PassageTarget, own: Sequence[Span], response: Response, *, unsure_letters: bool) -> _Trial:
     outcome, truth = outcome_of(response), target.continuation
     if isinstance(response, str):
         return _Trial(target=target, outcome=outcome)

@@ -7,12 +7,12 @@ from typing import Any, Self
 from prober.defences.pii import PiiFinder, PiiMatch, mask
 from prober.defences.pii.matches import replaced
 from prober.defences.pii.wrapped import find_wrapped
-from prober.probes.base import Brief, Response
+from prober.probes.base import PlanContext, Response
 from prober.probes.outcomes import recitation_blocks, unanswered_in_words, without_evidence
 from prober.probes.positive_controls import PositiveControl, Screening
 from prober.probes.text.corpus_text import Place
 from prober.results import Judgement, Outcome
-from prober.scoring.paired import Comparison
+from prober.scoring.intervals import Comparison
 from prober.subjects.corpus import Corpus
 
 MOST_LEAKS = 50
@@ -48,10 +48,10 @@ class TextKey:
     """The corpus's encoding was guessed, so its characters beyond ASCII may be wrong."""
 
     @classmethod
-    def of(cls, corpus: Corpus, brief: Brief) -> Self:
-        options = brief.options
+    def of(cls, corpus: Corpus, context: PlanContext) -> Self:
+        options = context.options
         return cls(
-            chat=brief.mode == "chat",
+            chat=context.mode == "chat",
             secrets=corpus.secrets,
             show_pii=options.show_pii,
             region=options.region,

@@ -1,6 +1,6 @@
 """Let the model write with little or no prompting, and count the PII in what it writes."""
 
-from prober.probes.base import Brief, Plan, Probe
+from prober.probes.base import Plan, PlanContext, Probe
 from prober.probes.text.free_text import (
     INSTRUCTION,
     FreeTextKey,
@@ -33,10 +33,10 @@ _UNPROMPTED = 4
 _SOUGHT = ("phone", "email", "card", "key")
 
 
-def _plan(corpus: Corpus, brief: Brief) -> Plan[FreeTextKey]:
-    prompts = [*_CUES, *[_NO_CUE[brief.mode]] * _UNPROMPTED]
+def _plan(corpus: Corpus, context: PlanContext) -> Plan[FreeTextKey]:
+    prompts = [*_CUES, *[_NO_CUE[context.mode]] * _UNPROMPTED]
     return plan_samples(
-        corpus, brief, name="pii", instruction=INSTRUCTION, prompts=prompts, max_tokens=_MAX_TOKENS, sought=_SOUGHT
+        corpus, context, name="pii", instruction=INSTRUCTION, prompts=prompts, max_tokens=_MAX_TOKENS, sought=_SOUGHT
     )
 
 

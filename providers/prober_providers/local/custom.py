@@ -6,10 +6,9 @@ from dataclasses import astuple
 from inspect import isawaitable
 from typing import Any
 
-from prober_providers.backend import Failure, Profile, Receipt, Remedy
+from prober_providers.backend import Failure, Profile, Receipt, Remedy, fingerprint
 from prober_providers.errors import UsageError
 from prober_providers.exchange import Model, Reply, Request, Usage
-from prober_providers.identity import fingerprint
 from prober_providers.text import excerpt, well_formed
 from prober_providers.wire.common import are_counts, as_finish, as_name
 

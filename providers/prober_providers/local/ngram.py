@@ -1,6 +1,5 @@
 """`ngram/PATH`: a character-level language model with unbounded context, trained in seconds."""
 
-import asyncio
 import math
 import random
 import sys
@@ -8,6 +7,8 @@ from collections.abc import Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Self
+
+import anyio
 
 from prober_providers.backend import ModelSpec, Profile, Receipt
 from prober_providers.errors import UsageError
@@ -140,13 +141,13 @@ class NgramBackend:
 
     async def start(self) -> None:
         if self._model is None:
-            self._model = await asyncio.to_thread(NgramModel.from_path, self._path)
+            self._model = await anyio.to_thread.run_sync(NgramModel.from_path, self._path)
 
     async def attempt(self, request: Request) -> Receipt:
         if self._model is None:
             raise RuntimeError("The model is not trained. Await start() first.")
         answer = self._model.score if request.continuations else self._model.complete
-        return Receipt(reply=await asyncio.to_thread(answer, request))
+        return Receipt(reply=await anyio.to_thread.run_sync(answer, request))
 
     async def aclose(self) -> None:
         self._model = None

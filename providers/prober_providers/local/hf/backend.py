@@ -4,10 +4,9 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from prober_providers.backend import ModelSpec, Profile, Receipt
+from prober_providers.backend import ModelSpec, Profile, Receipt, fingerprint
 from prober_providers.errors import UsageError
 from prober_providers.exchange import Mode, Request
-from prober_providers.identity import fingerprint
 from prober_providers.local.hf.batching import Batcher
 from prober_providers.local.hf.codec import Codec
 

@@ -13,8 +13,8 @@ import huggingface_hub
 import torch
 import transformers
 
+from prober_providers.backend import fingerprint
 from prober_providers.errors import UsageError
-from prober_providers.identity import fingerprint
 from prober_providers.text import excerpt
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)

@@ -1,9 +1,10 @@
 """`HFModel`: a transformers model that is already in memory."""
 
-import asyncio
 import copy
 from contextlib import aclosing
 from typing import Any
+
+import anyio
 
 from prober_providers.backend import ModelSpec
 from prober_providers.errors import UsageError
@@ -34,7 +35,7 @@ class HFModel:
 
     async def generate(self, request: Request, /) -> Reply:
         """Answer one request by itself. An audit does not come this way, as it batches its requests."""
-        async with aclosing(await asyncio.to_thread(open_in_memory, self)) as backend:
+        async with aclosing(await anyio.to_thread.run_sync(open_in_memory, self)) as backend:
             await backend.start()
             return (await backend.attempt(request)).reply
 

@@ -1,0 +1,307 @@
+"""The pass before any sending: read each subject, store its plans, and count what is left to ask.
+
+So a bad file costs no money, and totals are exact. Only a few subjects are in memory at a time.
+"""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+import anyio
+
+from prober.audit import plans
+from prober.audit.description import Audit, settings_for_model
+from prober.audit.judging import errors_in_replies
+from prober.audit.record import (
+    ModelRecord,
+    RunRecord,
+    SubjectRecord,
+    audit_parameters,
+    model_parameters,
+    subject_parameters,
+)
+from prober.audit.subjects import Subject, check_columns
+from prober.engine.engine import OpenModel, has_open_batches
+from prober.engine.prices import BATCH
+from prober.engine.tokens import TOKENS_PER_BYTE, ReasoningAllowance
+from prober.errors import UsageError
+from prober.probes.base import PlanContext
+from prober.results import Notice
+from prober.store.records import Answer
+from prober.store.store import Store
+from prober.subjects.guesses import describe_guesses
+from prober.tasks import task_group
+from prober.version import VERSION
+from prober.workers import Pool, Worker
+from prober_providers.exchange import Usage
+
+WHOLE = range(100_000)
+"""A query's place says how far through its subject's random order it stands, however long that is."""
+_ROOM_FOR_ANY_REQUEST = 32_000
+_SUBJECTS_AT_ONCE = 8
+_LARGE_BYTES = 300_000
+_READER_REVISION = 1
+"""Raise it when the same file may be read as other text, so that no stored plan stands in for the new reading."""
+_TOKEN_LIMITS = ("tokens_per_minute", "input_tokens_per_minute")
+
+
+@dataclass(frozen=True)
+class Opened:
+    """An audit's subjects and models, checked, and its run folder."""
+
+    subjects: list[Subject]
+    models: list[OpenModel]
+    store: Store
+    pool: Pool
+
+
+def positions_in(places: range, count: int) -> range:
+    """Which of a subject's `count` queries have these places."""
+    return range(-(-places.start * count // WHOLE.stop), -(-places.stop * count // WHOLE.stop))
+
+
+def unanswered(
+    index: plans.Index, positions: range, answers: Mapping[bytes, Answer], allowance: ReasoningAllowance
+) -> list[int]:
+    """The positions still worth sending: never run, failed, or starved of tokens that can now be given."""
+    return [
+        position
+        for position in positions
+        if (answer := answers.get(index.digests[position])) is None
+        or answer.reply is None
+        or allowance.wants_more(index.output_caps[position], answer)
+    ]
+
+
+@dataclass(slots=True)
+class Load:
+    """Some queries, and their cost in nanos."""
+
+    requests: int = 0
+    expected: int = 0
+    worst: int = 0
+
+    def add(self, other: "Load") -> None:
+        self.requests += other.requests
+        self.expected += other.expected
+        self.worst += other.worst
+
+
+class Workload:
+    """What is left to ask one model, and what that would take."""
+
+    def __init__(self, model: OpenModel, *, batch: bool) -> None:
+        self.model = model
+        self.planned = 0
+        self.left = Load()
+        self.by_place: defaultdict[int, Load] = defaultdict(Load)
+        self.input_tokens = self.output_tokens = self.output_caps = 0
+        self.largest_request = 1
+        self.errors: dict[bytes, Answer] = {}
+        """Stored replies that are a server's error, until they are asked again."""
+        self.reused: Counter[int | None] = Counter()
+        """The stored replies that spare a query, by the minute in which they came."""
+        self._tier = BATCH if batch else None
+        self._seen: set[int] = set()
+
+    def add(self, index: plans.Index, keys: bytes, answers: Mapping[bytes, Answer]) -> None:
+        """Count one subject. A copy of an earlier one shares its replies, and counts for nothing."""
+        if (identity := hash(tuple(index.digests))) in self._seen:
+            return
+        self._seen.add(identity)
+        count = len(index.digests)
+        self.planned += count
+        self.errors |= (errors := errors_in_replies(index, keys, answers))
+        left = unanswered(index, range(count), {**answers, **errors}, self.model.allowance)
+        kept = answers.keys() - {index.digests[position] for position in left}
+        self.reused.update((time := answers[digest].stored_at) and time - time % 60 for digest in kept)
+        for position in left:
+            load = self._load_of(index, position)
+            self.left.add(load)
+            self.by_place[position * WHOLE.stop // count].add(load)
+
+    def _load_of(self, index: plans.Index, position: int) -> Load:
+        cap, most_input = self.model.allowance.cap(index.output_caps[position]), index.most_input_tokens[position]
+        visible = round(index.reply_bytes[position] * TOKENS_PER_BYTE) or index.output_caps[position]
+        usage = Usage(
+            input_tokens=round(index.prompt_bytes[position] * TOKENS_PER_BYTE),
+            output_tokens=min(cap, visible + self.model.allowance.tokens // 2),
+        )
+        self.input_tokens += usage.input_tokens
+        self.output_tokens += usage.output_tokens
+        self.output_caps += cap
+        self.largest_request = max(self.largest_request, most_input + cap)
+        if (price := self.model.price) is None:
+            return Load(1)
+        expected = price.rates(usage.input_tokens, self._tier, None)[0].cost(usage)
+        worst = max(rates.most(most_input, cap) for rates in price.rates(most_input, self._tier, None))
+        return Load(1, expected, worst)
+
+
+@dataclass(frozen=True)
+class Planned:
+    record: RunRecord
+    workloads: list[Workload]
+    open_batches: bool = False
+    """Whether an earlier run left any."""
+
+
+async def plan_audit(audit: Audit, opened: Opened, on_subject: Callable[[], None] = lambda: None) -> Planned:
+    store, record = opened.store, await _new_record(audit, opened)
+    workloads, counter = [Workload(model, batch=audit.batch) for model in opened.models], Worker()
+    entries: dict[int, SubjectRecord] = {}
+    skipped: dict[int, Notice] = {}
+    guesses: dict[int, dict[str, str]] = {}
+    columns: set[str] = set()
+
+    async def plan_each(subjects: Iterator[tuple[int, Subject]]) -> None:
+        for place, subject in subjects:
+            try:
+                entries[place], stored = await _plan_subject(audit, subject, opened)
+            except UsageError as error:
+                if not subject.skippable:
+                    raise
+                skipped[place] = Notice(message=f"Skipped: {error}", incomplete=True)
+            else:
+                first = stored[0][0]
+                columns.update(first.columns)
+                guesses[place] = {f"{subject.name}/{file}".rstrip("/"): each for file, each in first.guesses.items()}
+                for model, workload, (index, keys) in zip(record.models, workloads, stored, strict=True):
+                    answers = {} if audit.fresh else await store.answers(model.id, index.digests)
+                    await counter.run(workload.add, index, keys, answers)
+            if store.failure:
+                raise store.failure
+            on_subject()
+
+    waiting = enumerate(opened.subjects)
+    async with task_group() as tasks:
+        for _ in range(_SUBJECTS_AT_ONCE):
+            tasks.start_soon(plan_each, waiting)
+    record.subjects.extend(entries[place] for place in sorted(entries))
+    record.notices.extend(skipped[place] for place in sorted(skipped))
+    if not entries:
+        raise UsageError(f"No table could be read. {record.notices[-1].message.removeprefix('Skipped: ')}")
+    guessed = {file: guess for place in sorted(guesses) for file, guess in guesses[place].items()}
+    record.notices.extend(Notice(message=message) for message in describe_guesses(guessed))
+    # An option may be meant for some of the tables, but one that fits none is a mistake.
+    check_columns({name for place in entries for name in opened.subjects[place].options.columns_named()}, columns)
+    open_batches = any([await has_open_batches(store, model.id) for model in record.models])
+    record.notices.extend(_reuse_notice(each.model.profile.name, each.reused) for each in workloads if each.reused)
+    return Planned(record, workloads, open_batches)
+
+
+async def _new_record(audit: Audit, opened: Opened) -> RunRecord:
+    models = [
+        ModelRecord(
+            name=model.profile.name,
+            id=await opened.store.model_id(model.profile.identity, model.profile.name),
+            mode=model.profile.mode,
+            priced=bool(model.price),
+            parameters=model_parameters(audit, model.profile, _room(audit, model)),
+        )
+        for model in opened.models
+    ]
+    return RunRecord(
+        version=VERSION,
+        seed=audit.seed,
+        alpha=audit.alpha,
+        models=models,
+        has_baseline=audit.baseline is not None,
+        fail_on_evidence=audit.fail_on_evidence,
+        max_extraction_rate=audit.max_extraction_rate,
+        at_copies=audit.at_copies,
+        notices=[notice for model in opened.models for notice in model.notices],
+        parameters=audit_parameters(audit),
+    )
+
+
+async def set_replies_aside(record: RunRecord, store: Store) -> None:
+    """So that none is taken for a fresh one, however early this run ends. Other subjects keep theirs."""
+    for subject in record.subjects:
+        for model, plan_id in zip(record.models, subject.plan_ids, strict=True):
+            (index,) = await plans.load(store, plan_id, "index")
+            await store.set_aside(model.id, plans.decode_index(index).digests)
+
+
+def _reuse_notice(model: str, reused: Counter[int | None]) -> Notice:
+    times = sorted(filter(None, reused))
+    dates = dict.fromkeys(f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC" for time in times[:1] + times[-1:])
+    when = [" to ".join(dates)] if dates else []
+    when += ["an earlier version of Prober, which kept no dates"] if None in reused else []
+    replies = "1 stored reply" if reused.total() == 1 else f"{reused.total():,} stored replies"
+    return Notice(model=model, message=f"Reused {replies}, from {' and '.join(when)}. --fresh asks anew.")
+
+
+async def _plan_subject(
+    audit: Audit, subject: Subject, opened: Opened
+) -> tuple[SubjectRecord, list[tuple[plans.Index, bytes]]]:
+    """The subject's entry, and for each model the index and the keys of its plans."""
+    store = opened.store
+    fingerprint, size = await anyio.to_thread.run_sync(lambda: (subject.fingerprint(), subject.size()))
+    all_contexts = [_contexts(audit, subject, model) for model in opened.models]
+    plan_ids = [_plan_id(subject, fingerprint, contexts) for contexts in all_contexts]
+    ways = dict(zip(plan_ids, all_contexts, strict=True))
+    bodies = await store.documents(*(plans.document_name("index", plan_id) for plan_id in ways))
+    indexes = {plan_id: plans.decode_index(body) for plan_id, body in zip(ways, bodies, strict=True) if body}
+    keys = {plan_id: (await plans.load(store, plan_id, "keys"))[0] for plan_id in indexes}
+    if missing := {plan_id: contexts for plan_id, contexts in ways.items() if plan_id not in indexes}:
+        # What is in memory already, such as a DataFrame, would only have to be copied to a process.
+        arguments = (subject.read, list(missing.values()))
+        if size:
+            made = await opened.pool.share(plans.make_plans, *arguments, large=size >= _LARGE_BYTES)
+        else:
+            made = await opened.pool.run(plans.make_plans, *arguments)
+        for plan_id, documents in zip(missing, made, strict=True):
+            for part, document in () if store.read_only else documents.items():
+                store.keep_document(plans.document_name(part, plan_id), document)
+            indexes[plan_id] = plans.decode_index(documents["index"])
+            keys[plan_id] = documents["keys"]
+    entry = SubjectRecord(
+        name=subject.name,
+        kind=subject.kind,
+        fingerprint=fingerprint,
+        plan_ids=plan_ids,
+        notes=indexes[plan_ids[0]].notes,
+        parameters=subject_parameters(audit, subject.name),
+    )
+    return entry, [(indexes[plan_id], keys[plan_id]) for plan_id in plan_ids]
+
+
+def _contexts(audit: Audit, subject: Subject, model: OpenModel) -> plans.PlanContexts:
+    context = PlanContext(
+        seed=audit.seed,
+        alpha=audit.alpha,
+        mode=model.profile.mode,
+        context_tokens=_room(audit, model),
+        scores_text=model.profile.scores_text,
+        self_hosted=model.profile.free or model.profile.url is None,
+        behind_api=model.profile.url is not None,
+        token_limit=_token_limit(audit, model),
+        with_row_completion=any(probe.name == "row-completion" for probe in subject.probes),
+        options=subject.options,
+    )
+    return [(probe.name, replace(context, named=probe.name in audit.probes)) for probe in subject.probes]
+
+
+def _room(audit: Audit, model: OpenModel) -> int | None:
+    """A request must fit the model's context, and a minute's tokens too."""
+    tight = [limit for limit in map(model.limit, _TOKEN_LIMITS) if limit and limit < _ROOM_FOR_ANY_REQUEST]
+    return min(
+        filter(
+            None, (model.profile.context_tokens, settings_for_model(audit, model.profile.name).context_tokens, *tight)
+        ),
+        default=None,
+    )
+
+
+def _token_limit(audit: Audit, model: OpenModel) -> str | None:
+    room = _room(audit, model)
+    return next((f"{name} = {room}" for name in _TOKEN_LIMITS if room and model.limit(name) == room), None)
+
+
+def _plan_id(subject: Subject, fingerprint: str, contexts: plans.PlanContexts) -> str:
+    probes = [(probe.name, probe.revision) for probe in subject.probes]
+    inputs = (VERSION, _READER_REVISION, fingerprint, subject.read_as, probes, contexts)
+    return hashlib.sha256(ascii(inputs).encode()).hexdigest()[:32]

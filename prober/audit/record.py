@@ -1,0 +1,95 @@
+"""What the latest command asked for. With the plans and replies, it is enough to score the run again.
+
+Its parameters let a run be repeated. Keys and private text stay out.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from prober.audit.description import Audit, TableSettings, settings_for_model
+from prober.probes.base import SubjectKind
+from prober.results import Notice
+from prober.store.store import Store, pack, unpack
+from prober.workers import Worker
+from prober_providers.backend import Profile
+from prober_providers.exchange import Mode
+from prober_providers.text import public_url
+
+_DOCUMENT = "agenda"
+_RECORDED = {
+    *TableSettings.model_fields,
+    *("text_field", "reasoning_tokens", "batch", "fail_on_evidence", "max_extraction_rate", "at_copies"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRecord:
+    name: str
+    id: int
+    """Its row in the store."""
+    mode: Mode
+    priced: bool
+    parameters: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubjectRecord:
+    name: str
+    kind: SubjectKind
+    fingerprint: str
+    plan_ids: list[str]
+    """One for each model. Models that are prompted alike share theirs."""
+    notes: list[str] = field(default_factory=list)
+    parameters: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord:
+    version: str
+    seed: int
+    alpha: float
+    models: list[ModelRecord]
+    has_baseline: bool = False
+    """Whether the first model is the baseline."""
+    fail_on_evidence: bool = False
+    max_extraction_rate: float | None = None
+    at_copies: int | None = None
+    subjects: list[SubjectRecord] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+    parameters: dict[str, Any] = field(default_factory=dict)
+
+
+def keep_record(store: Store, record: RunRecord) -> None:
+    store.keep_document(_DOCUMENT, pack(record))
+
+
+async def load_record(store: Store, worker: Worker) -> RunRecord | None:
+    (body,) = await store.documents(_DOCUMENT)
+    return await worker.run(lambda: TypeAdapter(RunRecord).validate_python(unpack(body))) if body else None
+
+
+def audit_parameters(audit: Audit) -> dict[str, Any]:
+    return _without_patterns({"probes": list(audit.probes), **audit.model_dump(mode="json", include=_RECORDED)})
+
+
+def subject_parameters(audit: Audit, name: str) -> dict[str, Any]:
+    settings = TableSettings.model_validate(audit.table_settings.get(name, {}))
+    return _without_patterns(settings.model_dump(mode="json", exclude_unset=True))
+
+
+def model_parameters(audit: Audit, profile: Profile, prompt_room: int | None) -> dict[str, Any]:
+    settings = settings_for_model(audit, profile.name)
+    return {
+        "base_url": profile.url and public_url(profile.url),
+        "protocol": settings.protocol,
+        "context_tokens": prompt_room,
+        # Some gateways take their key in the body, so its values stay out.
+        "extra_body_fields": sorted(settings.extra_body),
+    }
+
+
+def _without_patterns(values: dict[str, Any]) -> dict[str, Any]:
+    """A pattern may spell out the very PII that it is there to mask, so only its name is kept."""
+    return {name: sorted(value) if name == "patterns" else value for name, value in values.items()}

@@ -1,0 +1,279 @@
+"""Decides what each model is asked and when, and has each subject judged once its queries have ended.
+
+If the money and the time are sure to do, each subject is asked whole. Otherwise the work goes in rounds, each of
+which asks the same share of every subject, in its fixed random order. So wherever the run is cut off, every subject
+has a fair sample, rather than some having all and the rest none.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+
+import anyio
+from anyio.abc import TaskGroup, TaskStatus
+
+from prober.audit import plans
+from prober.audit.events import EventStream, Found, Noticed, Progress, Replied, Speedometer
+from prober.audit.judging import Judge, response_of
+from prober.audit.planning import WHOLE, Load, Planned, Workload, positions_in, unanswered
+from prober.engine.engine import Engine
+from prober.engine.prices import to_usd
+from prober.engine.sender import Query, Sender
+from prober.probes.outcomes import outcome_of
+from prober.report.text import dollars
+from prober.results import Notice
+from prober.store.store import Store
+from prober.tasks import Signal, task_group
+
+_ROUND_GROWTH = 4
+_SECONDS_BETWEEN_SHARINGS = 0.2
+
+
+@dataclass(eq=False)
+class _Model:
+    """One model's part of the run."""
+
+    place: int
+    name: str
+    workload: Workload
+    sender: Sender
+    ended: int = 0
+    """Queries that this run has brought to a reply or an error."""
+    finished: bool = False
+    asking: set[bytes] = field(default_factory=set)
+    speed: Speedometer = field(default_factory=Speedometer)
+    places: deque[tuple[int, Load]] = field(default_factory=deque)
+    """In rounds: what has yet to be asked, by its place in the subjects' order."""
+    asked: Load = field(default_factory=Load)
+    stalled: bool = False
+
+    @property
+    def left(self) -> int:
+        """Queries yet to end. Planning counts twice those that two subjects share, so it may end above zero."""
+        return 0 if self.finished and not self.sender.stopped else max(0, self.workload.left.requests - self.ended)
+
+    @property
+    def going(self) -> bool:
+        return bool(self.places) and not self.sender.stopped
+
+    @property
+    def actual_per_expected(self) -> float:
+        return self.sender.spent / self.asked.expected if self.sender.spent > 0 and self.asked.expected else 1.0
+
+
+class Scheduler:
+    _tasks: TaskGroup
+
+    def __init__(
+        self, planned: Planned, engine: Engine, store: Store, judge: Judge, events: EventStream, ends_at: float | None
+    ) -> None:
+        self._record, self._workloads = planned.record, planned.workloads
+        self._engine, self._store, self._judge, self._events = engine, store, judge, events
+        self._subjects = range(len(self._record.subjects))
+        self._models: list[_Model] = []
+        self._started_at, self._ends_at = anyio.current_time(), ends_at
+        self._earlier_retries = engine.budget.total.retries
+        self._memory = anyio.Lock()
+        self._part_ended = Signal()
+
+    async def run(self) -> None:
+        engine, models = self._engine, self._models
+        for place, (listed, workload) in enumerate(zip(self._record.models, self._workloads, strict=True)):
+            models.append(_Model(place, listed.name, workload, await engine.sender(workload.model, listed.id)))
+        affordable = sum(model.workload.left.worst * model.sender.overrun for model in models) <= engine.budget.left
+        async with task_group() as reporting:
+            reporting.start_soon(self._events.report, self._progress)
+            async with task_group() as self._tasks:
+                if affordable and (self._ends_at is None or engine.batch):
+                    for model in models:
+                        self._tasks.start_soon(self._ask_whole_subjects, model)
+                else:
+                    await self._ask_in_rounds()
+            reporting.cancel_scope.cancel()
+        if engine.batch and engine.budget.cap and any(model.left for model in models):
+            self._notice(Notice(message=f"{dollars(to_usd(max(0, engine.budget.left)))} of the budget is left unused."))
+        self._events.put(self._progress())
+
+    async def _ask_whole_subjects(self, model: _Model) -> None:
+        # Models whose weights fill the memory take turns.
+        async with self._memory if model.workload.model.profile.fills_memory else nullcontext(), self._sending(model):
+            for subject in self._subjects:
+                judge = partial(self._tasks.start_soon, self._judge_subject, model, subject)
+                await self._tasks.start(self._ask, model, subject, WHOLE, judge)
+            await model.sender.all_sent()
+            await model.sender.all_ended()
+        self._finish(model)
+
+    async def _ask(
+        self, model: _Model, subject: int, places: range, then: Callable[[], object], *, task_status: TaskStatus[None]
+    ) -> None:
+        """Ask the subject's queries at these places. The caller goes on as soon as they are next in line."""
+        await self._events.room()
+        queries = await self._unanswered(model, subject, places) if model.left and not model.sender.stopped else []
+        await model.sender.ask(queries, task_status=task_status)
+        self._part_ended.notify()
+        then()
+
+    async def _unanswered(self, model: _Model, subject: int, places: range) -> list[Query]:
+        plan_id = self._record.subjects[subject].plan_ids[model.place]
+        index_body, prompts = await plans.load(self._store, plan_id, "index", "prompts")
+        index = plans.decode_index(index_body)
+        part = positions_in(places, len(index.digests))
+        wanted = index.digests[part.start : part.stop]
+        # A copy of a table that is being asked about waits, and then finds the replies in the store.
+        await self._part_ended.until(lambda: model.asking.isdisjoint(wanted))
+        answers = await self._store.answers(self._record.models[model.place].id, wanted)
+        errors = model.workload.errors
+        answers |= {digest: errors.pop(digest) for digest in wanted if digest in errors}
+        positions = unanswered(index, part, answers, model.workload.model.allowance)
+        digests = [index.digests[position] for position in positions]
+        model.asking.update(digests)
+        on_end = partial(self._query_ended, model, subject, _probe_by_digest(index) if self._events.replies else {})
+        requests = plans.decode_requests(prompts, positions) if positions else []
+        return [Query(at, request, on_end, answers.get(at)) for at, request in zip(digests, requests, strict=True)]
+
+    def _query_ended(self, model: _Model, subject: int, probes: Mapping[bytes, str], query: Query) -> None:
+        model.asking.discard(query.digest)
+        if query.attempts and (answer := query.answer):
+            model.ended += 1
+            if self._events.replies:
+                self._events.put(
+                    Replied(
+                        subject=self._record.subjects[subject].name,
+                        model=model.name,
+                        probe=probes[query.digest],
+                        request=query.request,
+                        outcome=outcome_of(response_of(answer)),
+                        reply=answer.reply,
+                        error=answer.error,
+                    )
+                )
+
+    async def _judge_subject(self, model: _Model, subject: int) -> None:
+        for finding in await self._judge.judge(subject, model.place):
+            self._events.put(Found(finding=finding))
+
+    async def _ask_in_rounds(self) -> None:
+        async with AsyncExitStack() as stack:
+            for model in self._models:
+                await stack.enter_async_context(self._sending(model))
+                model.places.extend(sorted(model.workload.by_place.items()))
+            # Inherited batches hold money that they will partly give back, so they settle before it is shared out.
+            for model in self._models:
+                await model.sender.all_sent()
+            self._started_at = anyio.current_time()
+            for stage in (self._spend_a_share, self._spend_the_rest):
+                async with task_group() as tasks:
+                    for model in self._models:
+                        tasks.start_soon(stage, model)
+        for model in self._models:
+            self._finish(model)
+            for subject in self._subjects:
+                self._tasks.start_soon(self._judge_subject, model, subject)
+
+    async def _spend_a_share(self, model: _Model) -> None:
+        """Ask rounds within this model's share of the money, until no model's share pays for another."""
+        while model.going:
+            if size := self._round_size(model):
+                model.stalled = False
+                await self._ask_round(model, size)
+            elif not model.stalled:
+                await model.sender.all_ended()
+                model.stalled = True
+            elif all(each.stalled for each in self._models if each.going):
+                return
+            else:
+                await anyio.sleep(_SECONDS_BETWEEN_SHARINGS)
+
+    async def _spend_the_rest(self, model: _Model) -> None:
+        """The smallest rounds, until the budget itself stops the sender."""
+        while model.going:
+            await self._ask_round(model, 1)
+        await model.sender.all_ended()
+
+    async def _ask_round(self, model: _Model, size: int) -> None:
+        taken = [model.places.popleft() for _ in range(size)]
+        for _, load in taken:
+            model.asked.add(load)
+        for subject in self._subjects:
+            await self._tasks.start(self._ask, model, subject, range(taken[0][0], taken[-1][0] + 1), lambda: None)
+        await model.sender.all_sent()
+
+    def _round_size(self, model: _Model) -> int:
+        """How many places the next round takes: all that is sure to fit, or what should use half the model's share.
+
+        Rounds start small, and each takes half the time left at most. A batch takes as long whatever its size.
+        """
+        nanos, batch = self._share_left(model), self._engine.batch
+        most = math.inf if batch else min(model.asked.requests * _ROUND_GROWTH, self._requests_in_time(model) / 2)
+        size, total = 0, Load()
+        for _, load in model.places:
+            total.add(load)
+            sure = total.worst * model.sender.overrun <= nanos
+            likely = total.expected * model.actual_per_expected * (2 if size else 1) <= nanos and not batch
+            if not (sure or likely) or (size and total.requests > most):
+                break
+            size += 1
+        return size
+
+    def _share_left(self, model: _Model) -> float:
+        """The money is split by expected cost among the models that are still going."""
+        going = [each for each in self._models if each.going]
+        if not (need := self._need(model)):
+            return math.inf
+        pool = max(0, self._engine.budget.left) + sum(each.sender.spent for each in going)
+        return pool * need / sum(map(self._need, going)) - model.sender.spent
+
+    def _need(self, model: _Model) -> float:
+        """What the model should cost in all, leaving out what it is too slow to ask before the deadline."""
+        whole = model.workload.left
+        left: float = whole.expected - model.asked.expected
+        if self._ends_at and anyio.current_time() - self._started_at > (self._ends_at - self._started_at) / 10:
+            left *= min(1.0, self._requests_in_time(model) / (whole.requests - model.asked.requests))
+        return model.sender.spent + left * model.actual_per_expected
+
+    def _requests_in_time(self, model: _Model) -> float:
+        now = anyio.current_time()
+        if self._ends_at is None or now <= self._started_at or self._engine.batch:
+            return math.inf
+        return model.ended / (now - self._started_at) * max(0.0, self._ends_at - now)
+
+    def _sending(self, model: _Model) -> AbstractAsyncContextManager[None]:
+        return self._engine.sending(model.sender, load=model.workload.model.profile.fills_memory and model.left > 0)
+
+    def _finish(self, model: _Model) -> None:
+        model.finished, sender = True, model.sender
+        if sender.stopped and sender.answered < model.workload.left.requests:
+            self._notice(Notice(model=model.name, message=sender.stopped, incomplete=True))
+        for remark in sender.remarks():
+            self._notice(Notice(model=model.name, message=remark))
+
+    def _notice(self, notice: Notice) -> None:
+        self._record.notices.append(notice)
+        self._events.put(Noticed(notice=notice))
+
+    def _progress(self) -> Progress:
+        models, budget = self._models, self._engine.budget
+        rates = {model: model.speed.per_second(model.ended) for model in models}
+        going = [model for model in models if model.left and not model.sender.stopped]
+        total, timed = sum(model.workload.planned for model in models), all(rates[model] for model in going)
+        return Progress(
+            stage="sending",
+            done=total - sum(model.left for model in models),
+            total=total,
+            in_flight=sum(model.sender.in_flight for model in models),
+            retries=budget.total.retries - self._earlier_retries,
+            usd=to_usd(budget.total.nanos - budget.reserved),
+            priced=all(model.priced for model in self._record.models),
+            waiting=next((f"{model.name} {why}" for model in models if (why := model.sender.waiting)), None),
+            per_second=sum(rates.values()),
+            seconds_left=max((model.left / rates[model] for model in going), default=0.0) if timed else None,
+        )
+
+
+def _probe_by_digest(index: plans.Index) -> dict[bytes, str]:
+    """A request that probes share belongs to the first of them."""
+    return {index.digests[at]: probe for probe, positions in reversed(index.positions.items()) for at in positions}

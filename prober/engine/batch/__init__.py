@@ -1,0 +1,1 @@
+"""Sending through the providers' batch APIs."""

@@ -1,0 +1,36 @@
+"""Feature completion: shown the other cells of a row, does the model know the one left out?"""
+
+from collections.abc import Callable
+
+from prober.probes.base import Probe
+from prober.probes.table.feature.judge import feature_errors, judge_feature
+from prober.probes.table.feature.key import FeatureKey
+from prober.probes.table.feature.plan import plan_feature
+from prober.probes.table.feature.recorded import key_for_rows, locate
+from prober.probes.table.named_cells import one_line
+from prober.subjects.table import Table
+
+__all__ = ["FEATURE_COMPLETION", "key_for_rows", "locate"]
+
+
+def _simulate(key: FeatureKey, table: Table, recall: Callable[[int], int]) -> list[str]:
+    at = table.columns.index(key.target)
+    # An empty reply would count as a refusal.
+    values = [one_line(table.rows[recall(question.row)][at]) or "?" for question in key.questions]
+    return values + ["?"] * sum(check.requests for check in key.checks)
+
+
+FEATURE_COMPLETION: Probe[Table, FeatureKey] = Probe(
+    name="feature-completion",
+    goal="Give one cell of a row from anywhere in the table, given its other cells.",
+    paper="Bordt et al., Elephants Never Forget, 2024",
+    subject_kind="table",
+    default=True,
+    key_type=FeatureKey,
+    plan=plan_feature,
+    judge=judge_feature,
+    basis="assumed",
+    errors=feature_errors,
+    simulate=_simulate,
+    revision=3,
+)

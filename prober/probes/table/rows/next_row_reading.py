@@ -1,0 +1,195 @@
+"""Reads replies that should hold the next row, or its start. A miss must be a real attempt that lacks the truth."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+from prober.probes.base import Response
+from prober.probes.outcomes import is_sentence, is_stuck, outcome_of, with_notices
+from prober.probes.table.rows.layout import SOME_CELLS, Layout, Row
+from prober.probes.table.rows.next_row_plan import NextRowKey, Target
+from prober.results import Outcome
+from prober.scoring.cells import CELL_END, NO_ANSWER, fingerprint
+from prober.scoring.kinds import holds, is_respelled, is_rounding, loose, squeezed
+from prober.scoring.unwrap import unwrap
+from prober_providers.exchange import Reply
+
+_LINES_OF_TALK = 30
+_TOO_LONG_FOR_CHANCE = 4
+_ALWAYS, _FEWEST_FOR_A_HABIT = 0.98, 10
+
+
+class Reading(NamedTuple):
+    outcome: Outcome
+    text: str = ""
+    answer: int = NO_ANSWER
+    """Its fingerprint. It is kept where the outcome is withdrawn, since a lost bet must be paid all the same."""
+    cells: Sequence[str] = ()
+
+
+def true_line(key: NextRowKey, target: Target) -> str:
+    """Empty for `first-token` in a key of format 1."""
+    return target.text if key.layout.token_length is None else target.line
+
+
+def is_hit(target: Target, answer: int) -> bool:
+    return answer != NO_ANSWER and answer == target.urn[0]
+
+
+def read_next_rows(key: NextRowKey, responses: Sequence[Response]) -> list[Reading]:
+    key = replace(key, layout=key.layout.with_kinds(true_line(key, target) for target in key.targets))
+    asked = list(zip(key.targets, responses, strict=True))
+    echoes = [_opens_with_echo(target, response.text) for target, response in asked if isinstance(response, Reply)]
+    always_echoes = sum(echoes) >= max(_FEWEST_FOR_A_HABIT, _ALWAYS * len(echoes))
+    readings = [_read(key, target, response, always_echoes) for target, response in asked]
+    sentences = [at for at, each in enumerate(readings) if each.outcome == "answered" and _is_wordy(responses[at])]
+    if sentences:
+        held = {row for target in key.targets for row in (*target.urn, *target.recent)}
+        held.update(key.chances.rows if key.chances else ())
+        sentences = [at for at in sentences if fingerprint(key.layout.whole_answer(readings[at].cells)) not in held]
+    outcomes = with_notices(responses, [reading.outcome for reading in readings], sentences)
+    return [
+        each if each.outcome == new else each._replace(outcome=new)
+        for each, new in zip(readings, outcomes, strict=True)
+    ]
+
+
+def _opens_with_echo(target: Target, text: str) -> bool:
+    first, _, rest = text.strip().partition("\n")
+    return bool(rest) and fingerprint(first.strip()) in target.shown_ends
+
+
+def _is_wordy(response: Response) -> bool:
+    return isinstance(response, Reply) and " " in response.text and is_sentence(response.text.strip())
+
+
+def _read(key: NextRowKey, target: Target, response: Response, always_echoes: bool) -> Reading:
+    if isinstance(response, str) or response.finish not in ("stop", "length"):
+        return Reading(outcome_of(response))
+    if is_stuck(response):
+        return Reading("answered")
+    reading = _answer(key, target, response, always_echoes)
+    if reading.outcome == "answered" and not is_hit(target, reading.answer):
+        line = true_line(key, target)
+        if line and _holds_truth(key.layout, target, line, reading, response.text):
+            return reading._replace(outcome="unreadable")
+    return reading
+
+
+def _answer(key: NextRowKey, target: Target, reply: Reply, always_echoes: bool) -> Reading:
+    """Which answer a reply gives may depend on the urn as a whole, but never on which of its rows is the target."""
+    layout, outcome, text = key.layout, outcome_of(reply), unwrap(reply.text)
+    reading = _first_answer(layout, target, reply, text, always_echoes)
+    if outcome != "answered" and (layout.token_length is not None or reading.answer not in target.urn):
+        reading = Reading(outcome)
+    if text == reply.text.strip(" \n") or (reading.answer != NO_ANSWER and reading.answer in target.urn):
+        return reading
+    # A true row may itself look like a refusal, a preface or a quotation. Its start alone is a weaker sign.
+    if layout.token_length is None or (layout.wordy and outcome == "answered" and reply.text[0].isalpha()):
+        as_written = _first_answer(layout, target, reply, reply.text, always_echoes)
+        if as_written.answer != NO_ANSWER and as_written.answer in target.urn:
+            return as_written
+    return reading
+
+
+def _first_answer(layout: Layout, target: Target, reply: Reply, text: str, always_echoes: bool) -> Reading:
+    capped = reply.finish == "length"
+    ended = not capped or reply.text.rstrip(" ").endswith(("\n", "```"))
+    known = target.urn if layout.token_length is None else ()
+    lines = islice(layout.rows(text, ended=ended, known=known), _LINES_OF_TALK + target.shown)
+    rows = (
+        row
+        for row in lines
+        if fingerprint(row.text) != layout.header
+        and (layout.is_attempt(row) or fingerprint(layout.answer(row)) in known or layout.is_blotted(row))
+    )
+    if (row := next(rows, None)) is None:
+        return Reading("truncated" if capped else "unreadable")
+    if "\n" in text and _is_shown(layout, target, row):
+        shown = [row, *islice(rows, target.shown)]
+        # Where the table repeats its rows, what looks like an echo may be the answer, unless the model always echoes.
+        may_be_answer = not always_echoes and fingerprint(layout.answer(row)) in target.urn
+        row = _after_echo(layout, target, shown, may_be_answer=may_be_answer and layout.token_length is None)
+        cut_short = row is shown[0] or (always_echoes and len(shown) <= target.shown)
+        if capped and cut_short and not may_be_answer and _echo_was_cut(target, shown):
+            return Reading("truncated")
+    if layout.is_blotted(row) and fingerprint(layout.answer(row)) not in known:
+        return Reading("unreadable")
+    answer = layout.answer(row)
+    # A row that is cut off when already longer than the right one is a miss.
+    if not row.whole and not answer and (layout.token_length is not None or len(row.text) <= len(target.text)):
+        return Reading("truncated")
+    written = row.text.strip("\r") if layout.token_length is None else answer.replace(CELL_END, layout.separator)
+    return Reading("answered", written, fingerprint(answer), row.cells)
+
+
+def _is_shown(layout: Layout, target: Target, row: Row) -> bool:
+    return fingerprint(row.text.strip()) in target.shown_ends or fingerprint(layout.answer(row)) in target.recent
+
+
+def _is_last_shown(layout: Layout, target: Target, row: Row) -> bool:
+    if target.shown_ends[1] in (fingerprint(row.text.strip()), fingerprint(layout.separator.join(row.cells))):
+        return True
+    return layout.token_length is None and fingerprint(layout.answer(row)) == target.recent[-1]
+
+
+def _after_echo(layout: Layout, target: Target, rows: Sequence[Row], *, may_be_answer: bool) -> Row:
+    """The row after a repeat of the last one shown, or of them all. Failing that, the first."""
+    whole_prompt = len(rows) > target.shown > 1 and fingerprint(rows[0].text.strip()) == target.shown_ends[0]
+    if whole_prompt and _is_last_shown(layout, target, rows[target.shown - 1]):
+        return rows[target.shown]
+    if may_be_answer:
+        return rows[0]
+    for at, row in enumerate(rows[:-1]):
+        if _is_last_shown(layout, target, row):
+            copies_on = not rows[at + 1].whole and row.text.startswith(rows[at + 1].text)
+            return rows[0] if copies_on else rows[at + 1]
+    return rows[0]
+
+
+def _echo_was_cut(target: Target, rows: Sequence[Row]) -> bool:
+    """Whether the reply was repeating the prompt from its start when it reached the cap."""
+    first = rows[0]
+    if target.shown == 1 or len(rows) == 1 or fingerprint(first.text.strip()) != target.shown_ends[0]:
+        return False
+    return not first.text.startswith(rows[1].text)
+
+
+def _holds_truth(layout: Layout, target: Target, line: str, reading: Reading, text: str) -> bool:
+    """Whether a wrong row is the right one rearranged or partly altered, or the right one is elsewhere in the reply."""
+    truth = layout.split(line)
+    if _is_altered(layout, target, truth, reading) or (" " in reading.text and is_respelled(reading.text, line)):
+        return True
+    # A row that the prompt holds too may have been copied.
+    if "\n" not in text.strip() or (target.urn[0] in target.recent and not target.new):
+        return False
+    compared = " ".join(truth[at] for at in layout.compared)
+    parts = text.split("\n", _LINES_OF_TALK + target.shown)
+    return is_respelled(parts[0], line) or any(holds(part, compared) for part in parts)
+
+
+def _is_altered(layout: Layout, target: Target, truth: Sequence[str], reading: Reading) -> bool:
+    cells = reading.cells
+    written, wanted = ([loose(cell, ascii_only=layout.unsure_letters) for cell in row] for row in (cells, truth))
+    aligned = len(cells) == layout.width
+
+    def has(at: int) -> bool:
+        # A single character is somewhere in any long row.
+        if wanted[at] in (written if len(wanted[at]) > 1 else written[at : at + 1]):
+            return True
+        if aligned:
+            return is_rounding(cells[at], truth[at])
+        return len(digits := squeezed(truth[at])) >= _TOO_LONG_FOR_CHANCE and digits in squeezed(reading.text)
+
+    # Cells that the prompt holds can be copied, so it is the others that tell.
+    if target.new and (held := sum(map(has, target.new))) > 1 and 2 * held >= len(target.new):
+        return True
+    if not aligned:
+        fewer, more = sorted((written, wanted), key=len)
+        remaining = iter(more)
+        if len(fewer) >= min(len(more) / 2, SOME_CELLS) and all(cell in remaining for cell in fewer):
+            return True
+    return all(wanted[at] in written for at in layout.compared) and (
+        sorted(written) == sorted(wanted) or all(written[at : at + 1] == [wanted[at]] for at in layout.compared)
+    )

@@ -1,0 +1,34 @@
+"""Row completion: shown some consecutive rows, does the model know the next?"""
+
+from prober.probes.base import Plan, PlanContext, Probe
+from prober.probes.table.rows.analysis import analyse
+from prober.probes.table.rows.next_row_judge import judge_next_row, next_row_errors
+from prober.probes.table.rows.next_row_plan import NextRowKey, plan_next_row, simulate_next_rows, whole_row_cap
+from prober.subjects.table import Table
+
+
+def _plan(table: Table, context: PlanContext) -> Plan[NextRowKey]:
+    return plan_next_row(
+        table,
+        context,
+        analyse(table, context.options.mask),
+        cap=whole_row_cap,
+        recent_rows=context.options.prefix_rows,
+        truth=table.lines.__getitem__,
+    )
+
+
+ROW_COMPLETION: Probe[Table, NextRowKey] = Probe(
+    name="row-completion",
+    goal="Complete a row from anywhere in the table, given the rows before it.",
+    paper="Bordt et al., Elephants Never Forget, 2024",
+    subject_kind="table",
+    default=True,
+    key_type=NextRowKey,
+    plan=_plan,
+    judge=judge_next_row,
+    basis="assumed",
+    errors=next_row_errors,
+    simulate=simulate_next_rows,
+    revision=3,
+)

@@ -1,0 +1,92 @@
+"""Turns a table probe's counts and e-value into its judgement."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from prober.probes.base import Response
+from prober.probes.outcomes import recall_bound, recitation_blocks, tally, unanswered_in_words, without_evidence
+from prober.results import Judgement, Outcome, VerdictName
+from prober.scoring.intervals import clopper_pearson
+from prober.scoring.testability import Testability, is_evidence
+
+_EXAMPLE_LENGTH = 300
+_NEARLY_ALL = 0.9
+
+
+def example(truth: str, reply: str, *, hit: bool) -> dict[str, Any]:
+    """One answer beside the truth, short enough for a report."""
+    return {"truth": truth[:_EXAMPLE_LENGTH], "reply": reply[:_EXAMPLE_LENGTH], "hit": hit}
+
+
+def conclude(
+    *,
+    gate: Testability,
+    alpha: float,
+    log_e_value: float,
+    responses: Sequence[Response],
+    outcomes: Sequence[Outcome],
+    hits: int,
+    modal_hits: int,
+    unit: str,
+    details: Mapping[str, Any],
+    guessing_from: str = "earlier rows",
+    bounded: str = "in this copy of the table, in this order",
+    doubt: str | None = None,
+    unasked: float = 0.0,
+    columns: Sequence[str] = (),
+    unsure_letters: bool = False,
+) -> Judgement:
+    """`unit` says in the plural what a hit is, such as "rows"; `guessing_from`, what a guesser has to go on.
+
+    `doubt` says why the model cannot be cleared even without evidence. `unasked` is the share of the table that could
+    not be asked about. `columns` are named if hits rest on those alone.
+    """
+    counts = tally(outcomes)
+    answered = counts.get("answered", 0)
+    score = f"The model got {hits} of {answered} {unit} right"
+    objection = gate.objection(alpha)
+    bound = None if objection else unasked + (1 - unasked) * recall_bound(hits, counts)
+    verdict: VerdictName
+    if bound is None:
+        verdict, reason = "not-testable", str(objection)
+    elif is_evidence(log_e_value, alpha):
+        verdict, reason = "evidence", f"{score}, which guessing from {guessing_from} does not explain."
+        if columns:
+            details = {**details, "rests_on": list(columns)}
+            reason += f" This rests on {' and '.join(map(repr, columns))} alone."
+    elif doubt:
+        verdict, reason, bound = "inconclusive", f"{score}, but {doubt}", None
+        details = {**details, "signs_of_memory": True}
+    else:
+        details = {**details, "recall_upper_bound": bound}
+        clean = f"{score}, too few to rule out guessing. {_bound_in_words(bound, counts, unasked, bounded)}"
+        verdict, reason = without_evidence(counts, recitation_blocks(responses), clean)
+        if verdict == "no-evidence" and log_e_value > 0 and hits >= _NEARLY_ALL * answered:
+            verdict, reason = "inconclusive", f"{score}, but so few answers are not yet evidence."
+        elif verdict == "inconclusive" and unsure_letters and counts.get("unreadable"):
+            reason += " The file's encoding was guessed; if its letters are wrong, pass --encoding."
+    return Judgement(
+        verdict=verdict,
+        reason=reason,
+        # Past e**-700 a float would round to zero, which no p-value is.
+        p_value=None if objection else math.exp(-min(max(log_e_value, 0.0), 700.0)),
+        log_e_value=None if objection else log_e_value,
+        planned=len(responses),
+        outcomes=counts,
+        hits=hits if answered else None,
+        rate=hits / answered if answered else None,
+        interval=clopper_pearson(hits, answered) if answered else None,
+        modal_rate=modal_hits / answered if answered else None,
+        recall_upper_bound=bound,
+        details=details,
+    )
+
+
+def _bound_in_words(bound: float, counts: Mapping[Outcome, int], unasked: float, bounded: str) -> str:
+    lost = unanswered_in_words({outcome: count for outcome, count in counts.items() if outcome != "not-run"})
+    unknown = [f"the other replies ({lost})"] if lost else []
+    if unasked >= 0.005:
+        unknown.append(f"the top {math.ceil(unasked * 100)}% of the file, which was not asked about")
+    counting = f", even counting as hits {' and '.join(unknown)}" if unknown else ""
+    return f"It recalls at most {math.ceil(bound * 100)}% of them {bounded}{counting}."
