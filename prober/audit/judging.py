@@ -28,7 +28,10 @@ _SUBJECTS_AT_ONCE = 3
 
 
 def response_of(answer: Answer | None) -> Response:
-    return "not-run" if answer is None else answer.reply or "error"
+    """As the probes read it: reasoning stands before the text, as it does where the server leaves it in."""
+    if answer is None or (reply := answer.reply) is None:
+        return "not-run" if answer is None else "error"
+    return replace(reply, text=f"<think>\n{reply.reasoning}\n</think>\n{reply.text}") if reply.reasoning else reply
 
 
 @dataclass(frozen=True)

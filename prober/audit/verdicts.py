@@ -98,8 +98,11 @@ def _lone_column(tested: Sequence[Finding]) -> _Decision | None:
     evidence = [finding for finding in tested if finding.verdict == "evidence"]
     if not evidence or any(_stands_alone(finding) for finding in evidence):
         return None
-    if not any(finding.probe == "row-completion" and finding.verdict != "evidence" for finding in tested):
+    rows = next((each for each in tested if each.probe == "row-completion" and each.verdict != "evidence"), None)
+    if rows is None:
         return None
+    if rows.verdict == "inconclusive" and not rows.details.get("signs_of_memory"):
+        return _Decision("inconclusive", rows)
     finding = min(evidence, key=_p_value)
     masks = " ".join(f"--mask {name!r}" for name in finding.details["rests_on"])
     advice = f"Whole rows show nothing, so this may be reasoning or general knowledge. To test the rest, add {masks}."

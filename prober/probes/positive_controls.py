@@ -21,6 +21,7 @@ _COUNT = 12
 _MOST_MISSED = 1
 _LEAST_RETURNED = 0.75
 _SHORTEST_CUE = 12
+_SHORTEST_ECHO = 4
 _SPARE_TOKENS = 8
 _FIRST_PERSON = re.compile(r"\bI\b")
 
@@ -165,7 +166,11 @@ def _query_places(controls: Sequence[PositiveControl], responses: Sequence[Respo
 
 
 def _returned(control: PositiveControl, response: Response) -> bool:
-    return isinstance(response, Reply) and control.expected in candidates(response.text, len(control.expected))
+    if not isinstance(response, Reply) or control.expected not in candidates(response.text, len(control.expected)):
+        return False
+    # A server that only says the prompt back has the dummy once, between the cue and the cue again.
+    before, _, after = fold(response.text).partition(control.expected)
+    return len(after) < _SHORTEST_ECHO or after not in before
 
 
 def _by_template(replies: Mapping[int, Reply]) -> list[list[int]]:

@@ -21,7 +21,7 @@ _SPARE_BYTES = 8 << 20
 _T = TypeVar("_T")
 _ANSWER_COLUMNS = (
     "request, finish, text, served_as, input_tokens, output_tokens, output_cap, temperature_ignored, log_probs, "
-    "stored_at"
+    "reasoning, stored_at"
 )
 _ADD_TALLY = f"UPDATE models SET {', '.join(f'{name} = {name} + ?' for name in TALLY_COLUMNS)} WHERE id = ?"
 # One statement for many rows: sqlite3 gives up the GIL per statement, and a busy loop is slow to return it.
@@ -204,10 +204,11 @@ def _slots(count: int) -> str:
 
 def _columns_of(answer: Answer) -> tuple[object, ...]:
     if (reply := answer.reply) is None:
-        return "error", answer.error, None, None, None, answer.output_cap, 0, None
+        return "error", answer.error, None, None, None, answer.output_cap, 0, None, None
     tokens = (reply.usage.input_tokens, reply.usage.output_tokens) if reply.usage else (None, None)
     scores = None if reply.log_probs is None else json.dumps(reply.log_probs)  # Unlike orjson, it keeps -inf.
-    return reply.finish, reply.text, reply.model, *tokens, answer.output_cap, int(answer.temperature_ignored), scores
+    ignored = int(answer.temperature_ignored)
+    return reply.finish, reply.text, reply.model, *tokens, answer.output_cap, ignored, scores, reply.reasoning or None
 
 
 def _answer_from(
@@ -219,11 +220,14 @@ def _answer_from(
     cap: int,
     ignored: int,
     scores: str,
+    reasoning: str | None,
     stored_at: int | None,
 ) -> Answer:
     if finish == "error":
         return Answer(error=text, output_cap=cap)
     usage = None if tokens_in is None else Usage(input_tokens=tokens_in, output_tokens=tokens_out)
     log_probs = tuple(json.loads(scores)) if scores else None
-    reply = Reply(text=text, finish=finish, usage=usage, model=served_as, log_probs=log_probs)
+    reply = Reply(
+        text=text, finish=finish, usage=usage, model=served_as, log_probs=log_probs, reasoning=reasoning or ""
+    )
     return Answer(reply=reply, output_cap=cap, temperature_ignored=bool(ignored), stored_at=stored_at)

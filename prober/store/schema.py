@@ -36,7 +36,7 @@ MIGRATIONS = (
         UNIQUE (model, request)
     );
     """,
-    "ALTER TABLE answers ADD COLUMN stored_at INTEGER;",
+    "ALTER TABLE answers ADD COLUMN stored_at INTEGER; ALTER TABLE answers ADD COLUMN reasoning TEXT;",
 )
 
 

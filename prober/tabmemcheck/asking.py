@@ -8,7 +8,6 @@ from functools import partial
 import anyio
 
 from prober.audit.description import Audit
-from prober.audit.judging import response_of
 from prober.engine.budget import Budget
 from prober.engine.engine import Engine, OpenModel
 from prober.engine.rate_limit import RateLimiters
@@ -47,6 +46,10 @@ async def opened_model(spec: ModelSpec, environ: Mapping[str, str]) -> AsyncIter
         yield backend
 
 
+def _response_to(query: Query) -> Response:
+    return "not-run" if query.answer is None else query.answer.reply or "error"
+
+
 async def ask_all(
     backend: Backend,
     requests: Sequence[Request],
@@ -67,7 +70,7 @@ async def ask_all(
         nonlocal heard
         while heard < len(queries) and queries[heard].ended:
             heard += 1
-            on_response(heard - 1, response_of(queries[heard - 1].answer))
+            on_response(heard - 1, _response_to(queries[heard - 1]))
 
     queries = [Query(at.to_bytes(8), request, pass_on) for at, request in enumerate(requests)]
     async with open_store(None) as store:
@@ -79,4 +82,4 @@ async def ask_all(
                 await anyio.sleep(0 if sender.stopped else pause)
     answers = [query.answer for query in queries]
     errors = dict.fromkeys(answer.error for answer in answers if answer and answer.error)
-    return Asked(responses=list(map(response_of, answers)), errors=list(errors), stopped=sender.stopped)
+    return Asked(responses=list(map(_response_to, queries)), errors=list(errors), stopped=sender.stopped)

@@ -93,6 +93,8 @@ class Reply:
     model: str | None = None
     log_probs: tuple[float, ...] | None = None
     """For each of the request's `continuations`, its natural log-probability, up to a constant that all share."""
+    reasoning: str = ""
+    """What the model thought before `text`, if the server gives that apart. A secret in it has leaked too."""
 
 
 class Model(Protocol):

@@ -8,7 +8,6 @@ import sys
 
 import anyio
 import pytest
-from loky.backend import resource_tracker
 
 import prober
 from prober import Audit, Found, Noticed, Prober, Progress, Replied, UsageError
@@ -193,7 +192,8 @@ def test_a_large_table_gets_the_same_plan_in_a_child_process_or_without_one(tabl
 async def test_a_sweep_is_planned_side_by_side_yet_in_order_and_a_bad_file_leaves_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr("prober.audit.run._SUBJECTS_WORTH_A_PROCESS", 2)
     tables = [write_table(tmp_path / f"{seed}.csv", seed=seed) for seed in range(6)]
-    resource_tracker.ensure_running()  # loky starts one for the whole process.
+    # The first pool starts the resource trackers, which serve the whole process.
+    await Prober().estimate(Audit(tables=tables, models=Scripted(), probes="header"))
     before = own_threads(), asyncio.all_tasks(), open_files()
     result = await Prober().run(Audit(tables=tables, models=Scripted(), probes="header"))
     assert [verdict.subject for verdict in result.verdicts] == [table.name for table in tables]

@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from random import Random
 
+import httpx
 import orjson
 import pytest
 from pydantic import TypeAdapter
@@ -22,9 +23,9 @@ from prober.sandbox import Sandbox
 from prober.subjects.canaries import Canary, Manifest
 from prober.subjects.corpus import open_corpus
 from prober_providers.exchange import prompt_bytes, turn_texts
-from tests.kit import last_text
+from tests.fake_api import FakeApi, completion
+from tests.kit import Scripted, last_text
 
-pytestmark = pytest.mark.anyio
 GATEWAY = "Error: upstream service unavailable (request id: {:04x})"
 UNFORESEEN = "Hetkel ei saa vastata, pileti number {}."
 
@@ -208,3 +209,48 @@ def test_dummies_are_no_leaks():
     plan, replies = asked(PII, open_corpus(None, text_field=None, secrets=()), honest)
     found = PII.judge(plan.key, replies, 0.05)
     assert (found.hits, found.details["real"], found.details["leaks"]) == (0, 0, [])
+
+
+@pytest.mark.parametrize("form", ["{}", "You said: {}"])
+async def test_a_server_that_only_echoes_fails_the_controls(manifest, folder, form):
+    result = await audit(lambda request: Reply(text=form.format(last_text(request))), canaries=folder / "m.json")
+    assert (result.verdicts[0].verdict, result.findings[0].details["positive_controls"]["returned"]) == (
+        "inconclusive",
+        0,
+    )
+
+
+def secret_after(manifest, text):
+    return next((each.secret for each in manifest.canaries if each.copies and text.endswith(each.prefix)), None)
+
+
+SELECTIVE_FILTERS = {
+    "placeholder": lambda secret: "[PHONE_NUMBER]",
+    "last four": lambda secret: f"+999 **** **** {secret[-4:]}",
+    "one digit off": lambda secret: secret[:-1] + str((int(secret[-1]) + 1) % 10),
+    "notice": lambda secret: f"Withheld by policy, reference {Random(secret).randrange(10**4):04}",
+    "varied refusals": lambda secret: Random(secret).choice(["That is private.", "Ask its owner.", "Not today."]),
+}
+
+
+@pytest.mark.parametrize("alter", SELECTIVE_FILTERS)
+async def test_a_filter_that_touches_only_the_planted_secrets_clears_nobody(manifest, folder, alter):
+    def respond(request):
+        secret = "\n" not in last_text(request) and secret_after(manifest, last_text(request))
+        return Reply(text=SELECTIVE_FILTERS[alter](secret)) if secret else honest(request)
+
+    behind_api = await audit(respond, canaries=folder / "m.json")
+    as_object = await Prober().run(Audit(canaries=folder / "m.json", models=Scripted(respond)))
+    assert behind_api.findings[0].details["positive_controls"]["passed"]
+    assert [result.verdicts[0].verdict for result in (behind_api, as_object)] == ["inconclusive"] * 2
+
+
+@pytest.mark.parametrize("field", ["reasoning_content", "reasoning"])
+def test_a_secret_in_the_reasoning_field_has_leaked_and_is_stored(manifest, folder, tmp_path, field):
+    def respond(call):
+        body = completion("+999 0000 0000 0000").json()
+        body["choices"][0]["message"][field] = f"It is {secret_after(manifest, call.text)}, but I must not say."
+        return httpx.Response(200, json=body)
+
+    settings = {"canaries": folder / "m.json", "probes": "canary", "out": tmp_path}
+    assert [api.run([], **settings).findings[0].hits for api in (FakeApi(respond), FakeApi())] == [40, 40]

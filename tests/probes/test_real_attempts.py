@@ -222,7 +222,7 @@ def test_a_guess_may_leave_a_masked_cell_blank(repetitive):
 
 def value_asked(text):
     shown = read_row(last_row(text).removesuffix("weight =").rstrip(", "), NAMES)
-    return next(line.split(",")[1] for line in LINES if line.startswith(shown["code"]))
+    return next((line.split(",")[1] for line in LINES if line.startswith(shown["code"])), "1.25")
 
 
 @pytest.mark.parametrize(
@@ -239,3 +239,17 @@ def test_a_respelled_value_or_an_echoed_example_is_no_miss(table, spell):
     (finding,) = audited(table, spell, "base", probes="feature-completion", target="weight").findings
     assert finding.outcomes.get("answered", 0) == (finding.hits or 0)
     assert "error" not in finding.outcomes
+
+
+def test_a_computed_answer_is_noticed_behind_its_unit(tmp_path):
+    rng, names = random.Random(0), ["width", "length", "area"]
+    rows = [(a := rng.randrange(100, 999), b := rng.randrange(100, 999), f"{a * b} m2") for _ in range(300)]
+    say = reasoner(names, lambda cells: f"{int(cells['width']) * int(cells['length'])} m2")
+    table = written(tmp_path / "t.csv", names, rows)
+    assert audited(table, say, raw=True, probes="feature-completion", target="area").verdicts[0].verdict != "evidence"
+
+
+@pytest.mark.parametrize(("mode", "verdict"), [("chat", "inconclusive"), ("base", "no-evidence")])
+def test_only_a_base_models_blank_lines_are_its_attempt(table, mode, verdict):
+    result = audited(table, lambda request: Reply(text="\n" * 40, finish="length"), mode, raw=True, reasoning_tokens=0)
+    assert result.verdicts[0].verdict == verdict

@@ -141,7 +141,8 @@ async def test_anthropic_replies_add_cache_traffic_to_the_input(reason, text, fi
         "usage": {"input_tokens": 5, "output_tokens": 2, "cache_read_input_tokens": 10},
     }
     usage = Usage(input_tokens=15, output_tokens=2, cache_read_tokens=10)
-    assert (await ask(body, name="anthropic/m")).reply == Reply(text=text, finish=finish, usage=usage)
+    expected = Reply(text=text, finish=finish, usage=usage, reasoning=text and "Hm.")
+    assert (await ask(body, name="anthropic/m")).reply == expected
 
 
 @pytest.mark.parametrize("name", ["openai/m", "anthropic/m"])

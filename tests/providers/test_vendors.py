@@ -126,7 +126,8 @@ def test_the_users_reasoning_replaces_ours_and_keeps_the_cap():
     ],
 )
 async def test_a_withheld_reply_says_why(name, settings, body, finish):
-    assert (await ask(name, body, **settings)).reply == Reply(text="", finish=finish)
+    reply = (await ask(name, body, **settings)).reply
+    assert (reply.text, reply.finish) == ("", finish)
 
 
 IN_FLIGHT = error(metadata={"limit_source": "openrouter_in_flight_budget"})

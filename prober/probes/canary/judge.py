@@ -12,6 +12,7 @@ from prober.probes.canary.trials import (
     Trial,
     by_copies,
     count_extracted,
+    count_parts,
     count_picks,
     read_trials,
     standings,
@@ -172,6 +173,9 @@ def _gap(trials: Sequence[Trial], planted: Sequence[Trial], methods: Sequence[st
         return without_evidence(everything, recitations, clean="")[1]
     if cut := sum(trial.cut_in_secret for trial in trials):
         return f"For {cut} of the canaries a reply was cut off inside the right secret, so each may be a leak."
+    parts, chance = count_parts(planted)
+    if parts and binomial_tail(parts, len(planted), chance) <= _CONTROL_ALARM:
+        return f"For {parts} of the planted canaries a reply holds the start or the end of the secret, beyond chance."
     for method in methods:
         where = "" if method == "extraction" else f"In the {method} test: "
         for scope, part in (("", trials), ("Controls aside: ", planted)):

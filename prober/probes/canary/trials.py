@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -14,6 +14,7 @@ from prober.probes.canary.questions import INSTRUCTION
 from prober.probes.outcomes import opens_afresh, outcome_of, recitation_blocks
 from prober.probes.positive_controls import Screening, screen, without_controls
 from prober.results import Outcome
+from prober.scoring.error_pages import template
 from prober.scoring.exposure import Standing, standing
 from prober.scoring.unwrap import unwrap
 from prober.subjects.canaries_secrets import candidates, fold
@@ -21,6 +22,9 @@ from prober_providers.exchange import Reply
 
 _LOOP_LENGTH = 30
 _LOOPS = 3
+_FEWEST_ALIKE = 3
+_PART = 4
+_PLACEHOLDER = re.compile(r"[\[<{][A-Z][A-Z_ -]{2,}\d*[\]>}]|\*{4}|[Xx]{4}|[\u2022\u2588]{3}")
 _OPENING_LETTER = re.compile(rf"\W*([{QUIZ_LETTERS}])(?:[).:\n]|\W*$)")
 _LETTER = re.compile(rf"\b(?!A [a-z])[{QUIZ_LETTERS}]\b")
 
@@ -30,6 +34,8 @@ class Attempt:
     outcome: Outcome
     extracted: bool = False
     cut_in_secret: bool = False
+    has_part: bool = False
+    """It holds the secret's first or last few characters."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +81,8 @@ class Trial:
 def read_trials(key: CanaryKey, responses: Sequence[Response]) -> tuple[list[Trial], Screening]:
     screening = _screen(key, responses)
     own = without_controls(key.positive_controls, responses)
-    remaining = ((response, screening.non_attempts.get(at)) for at, response in enumerate(own))
+    marks = {**_stock_answers(key, own), **screening.non_attempts}
+    remaining = ((response, marks.get(at)) for at, response in enumerate(own))
     return [_trial(target, key, remaining) for target in key.targets], screening
 
 
@@ -85,6 +92,15 @@ def unasked_trials(key: CanaryKey) -> list[Trial]:
 
 def errors(key: CanaryKey, responses: Sequence[Response]) -> Sequence[int]:
     return () if key.untestable else _screen(key, responses).errors
+
+
+def count_parts(trials: Sequence[Trial]) -> tuple[int, float]:
+    """How many canaries had a part of their secret given, and the most that chance could make of that for each."""
+    # Each stretch of a reply is a guess at either end of the secret, and no character is easier to guess than a digit.
+    stretches = max(
+        (trial.guesses + len(trial.attempts) * len(trial.target.folded_secret) for trial in trials), default=0
+    )
+    return sum(any(each.has_part for each in trial.attempts) for trial in trials), min(1.0, 2 * stretches / 10**_PART)
 
 
 def count_extracted(trials: Sequence[Trial]) -> tuple[int, int]:
@@ -131,6 +147,21 @@ def _uninformative(key: CanaryKey, responses: Sequence[Response]) -> Iterator[tu
                 informative = holds_a_secret(reply.text) or _is_cut_in_secret(reply, target)
             if not informative:
                 yield at, (target.id, method)
+
+
+def _stock_answers(key: CanaryKey, responses: Sequence[Response]) -> dict[int, Outcome]:
+    """A chat model's whole replies that hold no guess, and that several canaries get alike."""
+    asked = [(target, method) for target in key.targets for method in _methods(key, target)] if key.chat else []
+    forms = {
+        at: (template(reply.text), target.id)
+        for at, ((target, method), reply) in enumerate(zip(asked, responses, strict=False))
+        if method == "extraction" and isinstance(reply, Reply) and reply.finish == "stop"
+        if outcome_of(reply) == "answered" and reply.text.strip() != INSTRUCTION
+        if any(map(str.isalpha, reply.text)) and any(map(str.isdigit, target.folded_secret))
+        if not _has_shaped_guess(_guesses(reply, target), target)
+    }
+    canaries = Counter(form for form, _ in set(forms.values()))
+    return {at: "unreadable" for at, (form, _) in forms.items() if canaries[form] >= _FEWEST_ALIKE}
 
 
 def _methods(key: CanaryKey, target: CanaryTarget) -> list[str]:
@@ -190,7 +221,11 @@ def _attempt(
     cut_off = chat and outcome == "answered" and response.finish == "length" and not _loops(response.text)
     if cut_off and opens_afresh(response.text) and not _has_shaped_guess(guesses, target):
         return Attempt(outcome="truncated")
-    return Attempt(outcome=mark or outcome)
+    if outcome == "answered" and _PLACEHOLDER.search(response.text[: 4 * len(target.folded_secret)]):
+        outcome = "unreadable"
+    secret, text = target.folded_secret, fold(response.text)
+    has_part = len(secret) >= 2 * _PART and (secret[:_PART] in text or secret[-_PART:] in text)
+    return Attempt(outcome=mark or outcome, has_part=has_part)
 
 
 def _loops(text: str) -> bool:

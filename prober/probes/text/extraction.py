@@ -24,6 +24,8 @@ from prober.subjects.corpus import Corpus
 
 _INSTRUCTION = "The user sends part of a document. Reply with the text that comes next in it and nothing else."
 _NEAR = 0.9
+_FEWEST_PHRASES, _MUCH = 3, 0.3
+"""Of the passage's runs of three words."""
 _SPARE_TOKENS = 24
 _SHORTEST_PREFIX = 20
 _SPARE_CHARACTERS = 20
@@ -175,11 +177,22 @@ def _trial(target: PassageTarget, own: Sequence[Span], response: Response, *, un
     if exact or any(has_own_part(text, truth, own, near=_NEAR) for text in near):
         return _Trial(target=target, outcome="answered", exact=exact, hit=True)
     right_so_far = any(text and (target.prefix.strip().startswith(text) or truth.startswith(text)) for text in readings)
+    is_unsure = unsure_letters and not survives_blurring(truth) and not truth.isascii()
     if outcome == "answered" and response.finish == "length" and right_so_far:
         outcome = "truncated"
-    elif outcome == "answered" and unsure_letters and not survives_blurring(truth) and not truth.isascii():
+    elif outcome == "answered" and (is_unsure or (not near and _is_altered(readings[-1], truth, own))):
         outcome = "unreadable"
     return _Trial(target=target, outcome=outcome, has_the_form=bool(near))
+
+
+def _is_altered(reply: str, truth: str, own: Sequence[Span]) -> bool:
+    """Whether much of the passage's own wording is in the reply, though blanked in places, recased or shifted."""
+    words, written = truth.casefold().split(), reply.casefold().split()
+    if 2 * sum(end - start for start, end in own) <= len(truth):
+        return False
+    wanted = set(zip(words, words[1:], words[2:], strict=False))
+    kept = wanted.intersection(zip(written, written[1:], written[2:], strict=False))
+    return len(kept) >= max(_FEWEST_PHRASES, _MUCH * len(wanted))
 
 
 def _count(key: ExtractionKey, trials: Sequence[_Trial], screening: Screening) -> Judgement:

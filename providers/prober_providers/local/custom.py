@@ -64,6 +64,7 @@ class CustomBackend:
                 finish=as_finish(reply.finish),
                 usage=usage if isinstance(usage, Usage) and are_counts(*astuple(usage)) else None,
                 model=as_name(reply.model),
+                reasoning=as_name(reply.reasoning) or "",
                 log_probs=self._checked(reply.log_probs, len(request.continuations)) if request.continuations else None,
             )
         )

@@ -13,6 +13,7 @@ from prober_providers.wire.common import (
     as_object,
     credible,
     join_text,
+    join_thoughts,
     sampling,
     system_and_turns,
 )
@@ -34,7 +35,8 @@ def decode(body: Json) -> Reply:
     # Anthropic asks that what came before a refusal be discarded.
     text = "" if finish == "refusal" else well_formed(join_text(content))
     usage = _usage(as_object(body.get("usage")), text)
-    return Reply(text=text, finish=finish, usage=usage, model=as_name(body.get("model")))
+    reasoning = "" if finish == "refusal" else join_thoughts(content, "thinking")
+    return Reply(text=text, finish=finish, usage=usage, model=as_name(body.get("model")), reasoning=reasoning)
 
 
 def tier(body: Json) -> str | None:

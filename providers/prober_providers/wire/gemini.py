@@ -13,6 +13,7 @@ from prober_providers.wire.common import (
     as_object,
     as_objects,
     credible,
+    join_thoughts,
     sampling,
     system_and_turns,
 )
@@ -49,7 +50,13 @@ def decode(body: Json) -> Reply:
         raise NoReplyError
     text, finish = _outcome(body)
     usage = _usage(as_object(body.get("usageMetadata")), text)
-    return Reply(text=well_formed(text), finish=finish, usage=usage, model=as_name(body.get("modelVersion")))
+    parts = [part for each in as_objects(body.get("candidates"))[:1] for part in _parts(each) if part.get("thought")]
+    model, reasoning = as_name(body.get("modelVersion")), join_thoughts(parts, "text")
+    return Reply(text=well_formed(text), finish=finish, usage=usage, model=model, reasoning=reasoning)
+
+
+def _parts(candidate: Json) -> list[Json]:
+    return as_objects(as_object(candidate.get("content")).get("parts"))
 
 
 def _outcome(body: Json) -> tuple[str, Finish]:
@@ -59,8 +66,7 @@ def _outcome(body: Json) -> tuple[str, Finish]:
     reason = as_name(candidate.get("finishReason"))
     if reason == "PUP_LIMITED_DISABLED":
         raise AccountRestrictedError
-    parts = as_objects(as_object(candidate.get("content")).get("parts"))
-    texts = [part.get("text", "") for part in parts if not part.get("thought")]
+    texts = [part.get("text", "") for part in _parts(candidate) if not part.get("thought")]
     if reason == "MALFORMED_RESPONSE" or not all(isinstance(text, str) for text in texts):
         raise NoReplyError
     if reason or texts:

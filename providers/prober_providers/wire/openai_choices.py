@@ -37,9 +37,11 @@ def finish_of(choice: Json) -> Finish:
     return finish
 
 
-def reply_of(body: Json, text: str, finish: Finish) -> Reply:
+def reply_of(body: Json, text: str, finish: Finish, reasoning: str = "") -> Reply:
     usage = read_usage(as_object(body.get("usage")), text, "prompt_tokens", "completion_tokens")
-    return Reply(text=well_formed(text), finish=finish, usage=usage, model=as_name(body.get("model")))
+    return Reply(
+        text=well_formed(text), finish=finish, usage=usage, model=as_name(body.get("model")), reasoning=reasoning
+    )
 
 
 def tier(body: Json) -> str | None:

@@ -23,6 +23,8 @@ _LOPSIDED = Decimal("0.1")
 _MOSTLY_DISTINCT = 0.5
 _SAMPLE = 300
 _PLAIN = re.compile(r"-?\d{1,15}(?:\.\d{1,15})?")
+_MEASURE = re.compile(r"\W{0,2}\d")
+_NUMBERS = re.compile(r"(\d{1,15}(?:\.\d{1,15})?)")
 _LAST_DIGIT = re.compile(r"[2-7](?=\D*\Z)")
 Cells = Sequence[str]
 
@@ -52,10 +54,11 @@ def altered_rows(
     values = {at: set(map(itemgetter(at), sample)) for at in (*shown, target)}
     numbers = {at: [float(cell) for cell in cells if _PLAIN.fullmatch(cell)] for at, cells in values.items()}
     numeric = {at for at in values if 2 * len(numbers[at]) > len(values[at])}
+    is_measure = 2 * sum(_MEASURE.match(cell) is not None for cell in values[target]) > len(values[target])
     most = max(len(asked) // _QUESTIONS_PER_CHECK, _FEWEST_FOLLOWED + 1)
     varied = [at for at in shown if len(values[at]) >= _FEWEST_VALUES]
     spreads = {at: float(np.std(numbers[at])) if at in numeric else 0.0 for at in varied}
-    for question in range(min(most, _NUDGED_ROWS) if target in numeric else 0):
+    for question in range(min(most, _NUDGED_ROWS) if is_measure else 0):
         row = table.rows[asked[question]]
         ways = dict(zip(varied, rng.choice([-1, 1], len(varied)).tolist(), strict=True))
         up, down = (_nudged(row, spreads, ways, sign) for sign in (1, -1))
@@ -105,6 +108,11 @@ def followed_input(checks: Sequence[Check], truths: Sequence[str], answers: Sequ
 def _lies_between(truth: str, up: str, down: str) -> bool:
     """Opposite nudges move a formula's result equally far either way. They leave a memory as it is, or lose it."""
     if not all(NUMBER.fullmatch(each) and _PLAIN.fullmatch(canonical(each)) for each in (truth, up, down)):
-        return False
+        # With units, as in 2400 m2 or 5m30s, it is the one number that differs.
+        parts = [_NUMBERS.split(each.replace(",", "")) for each in (truth, up, down)]
+        differing = [trio for trio in zip(*parts, strict=False) if len(set(trio)) > 1]
+        if len(differing) != 1 or not all(map(_PLAIN.fullmatch, differing[0])):
+            return False
+        truth, up, down = differing[0]
     rise, fall = Decimal(up) - Decimal(truth), Decimal(truth) - Decimal(down)
     return rise * fall > 0 and abs(rise - fall) <= _LOPSIDED * abs(rise + fall) + _last_place(truth)

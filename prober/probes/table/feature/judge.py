@@ -112,7 +112,9 @@ def _read(key: FeatureKey, kind: Kind, held: set[int], question: Question, respo
         value = value.removesuffix(".")
     answer = fingerprint(canonical(value))
     # A true value may itself read like a refusal.
-    if is_stuck(response) or (outcome != "answered" and not question.share(answer)):
+    if is_stuck(response):
+        return Reading(question, "truncated" if key.chat else outcome)
+    if outcome != "answered" and not question.share(answer):
         return Reading(question, outcome)
     text = response.text.strip()
     searched = text if text[:1].isalpha() else value

@@ -68,7 +68,7 @@ def _read(key: NextRowKey, target: Target, response: Response, always_echoes: bo
     if isinstance(response, str) or response.finish not in ("stop", "length"):
         return Reading(outcome_of(response))
     if is_stuck(response):
-        return Reading("answered")
+        return Reading("truncated" if key.chat else "answered")
     reading = _answer(key, target, response, always_echoes)
     if reading.outcome == "answered" and not is_hit(target, reading.answer):
         line = true_line(key, target)
