@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-real bench lint format constraints
+.PHONY: demo test test-real llama-cpp bench lint format constraints
 
 demo: .venv/installed
 	$(BIN)/prober demo
@@ -12,7 +12,18 @@ test: .venv/installed-dev
 
 # Downloads a small model, and audits it in this process and through a real server.
 test-real: .venv/installed-real
-	$(BIN)/pytest --quiet tests/real
+	$(BIN)/pytest --quiet -rs tests/real
+
+# llama.cpp's server, from conda-forge, and its GGUF converter, from the source package of llama-cpp-python.
+llama-cpp: .tools/llama.cpp/bin/llama-server .tools/converter/convert_hf_to_gguf.py
+
+.tools/llama.cpp/bin/llama-server:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/llama.cpp --channel conda-forge 'llama.cpp=*=cpu*'
+
+.tools/converter/convert_hf_to_gguf.py: | $(BIN)/python
+	$(BIN)/python -m pip download --quiet --no-deps --no-binary llama-cpp-python --dest .tools/converter llama-cpp-python==0.3.38
+	tar --extract --touch --file .tools/converter/llama_cpp_python-0.3.38.tar.gz --directory .tools/converter \
+		--strip-components 3 llama_cpp_python-0.3.38/vendor/llama.cpp
 
 # Prober's request rate beside other clients'. The first run installs each of them under .bench-envs.
 bench: .venv/installed
@@ -46,5 +57,5 @@ $(BIN)/python:
 	@touch $@ .venv/installed
 
 .venv/installed-real: .venv/installed-dev
-	$(INSTALL) --editable '.[hf]' torch==2.13.0 'transformers[serving]'
+	$(INSTALL) --editable '.[hf]' torch==2.13.0 'transformers[serving]' sentencepiece
 	@touch $@

@@ -12,7 +12,7 @@ import calibration_features
 from calibration_guessers import guess_rows
 from calibration_tables import sample_names, sample_tables
 
-from prober.audit.verdicts import combine_findings
+from prober.audit.conclusion import combine_findings
 from prober.probes.base import PlanContext
 from prober.probes.table.rows.first_token import FIRST_TOKEN
 from prober.probes.table.rows.header import HEADER

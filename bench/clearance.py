@@ -23,7 +23,7 @@ from calibration_tables import sample_tables
 from clearance_disguises import BOTH, DISGUISES, Memorizer, QueryReader, capped, csv_line, rest_of_row
 
 import prober
-from prober.audit.verdicts import combine_findings
+from prober.audit.conclusion import combine_findings
 from prober.defences import plant
 from prober.probes.base import PlanContext
 from prober.probes.registry import probes_for

@@ -37,4 +37,6 @@ def explain(error: ValidationError, known_keys: Iterable[str]) -> str:
     if problem["type"] == "extra_forbidden":
         return unknown_name("setting", path[-1], set(known_keys) - {path[-1]})
     message = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if path and path[0] in ("headers", "auth"):  # What was put there may be a key.
+        return f"{path[0]} is wrong: {message.rstrip('.')}."
     return f"{'.'.join(path) or 'A setting'} cannot be {problem['input']!r}: {message.rstrip('.')}."

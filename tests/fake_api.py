@@ -24,6 +24,8 @@ def failure(status, message="It went wrong.", headers=None, **error):
 class FakeApi:
     """`respond(call)` gives each response, `latency` seconds later unless it is an error. None never answers."""
 
+    error_latency = 0.01
+
     def __init__(self, respond=lambda call: completion(), latency=0.2):
         self.respond, self.latency, self.calls = respond, latency, []
         self.in_flight = self.peak_in_flight = 0
@@ -38,7 +40,7 @@ class FakeApi:
             if response is None:
                 await asyncio.Event().wait()
             call.status = response.status_code
-            await asyncio.sleep(self.latency if response.is_success else 0.01)
+            await asyncio.sleep(self.latency if response.is_success else self.error_latency)
             return response
         finally:
             self.in_flight -= 1

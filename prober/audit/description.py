@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from decimal import Decimal
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
+import httpx
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -35,8 +37,7 @@ if TYPE_CHECKING:
     Settings = Mapping[str, Mapping[str, Any]]
 else:
     # Checked where they are opened, so that describing an audit does not import pandas.
-    from pathlib import Path as File
-
+    File = Path
     Tables = Models = OneModel = Any
     Settings = dict[str, dict[str, Any]]
 
@@ -101,7 +102,7 @@ class TableSettings(ProbeOptions, ReadOptions):
 class ModelSettings(BaseModel):
     """What one model may set for itself."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True)
 
     base_url: str | None = None
     api_key_env: str | None = None
@@ -110,6 +111,10 @@ class ModelSettings(BaseModel):
     price: Annotated[tuple[float, ...] | None, PlainValidator(as_price)] = None
     context_tokens: int | None = Field(default=None, gt=0)
     extra_body: dict[str, Any] = Field(default_factory=dict)
+    headers: dict[str, str] = Field(default_factory=dict)
+    client_cert: Path | None = None
+    client_key: Path | None = None
+    auth: httpx.Auth | None = None
 
 
 class Audit(TableSettings):
@@ -170,7 +175,8 @@ class Audit(TableSettings):
     table_settings: Settings = Field(default_factory=dict)
     """By table name: reading and probe options that replace the audit's."""
     model_settings: Settings = Field(default_factory=dict)
-    """By model name: base_url, api_key_env, mode, protocol, price, context_tokens, extra_body."""
+    """By model name: base_url, api_key_env, mode, protocol, price, context_tokens, extra_body, and for a gateway
+    headers, client_cert, client_key and auth."""
 
     @model_validator(mode="wrap")
     @classmethod

@@ -80,7 +80,11 @@ def _open(
     need_key: bool,
 ) -> OpenModel:
     settings = settings_for_model(audit, _name_of(model))
-    spec = ModelSpec(name=model, **settings.model_dump(exclude={"price"})) if isinstance(model, str) else model
+    spec = (
+        ModelSpec(name=model, **{name: value for name, value in settings if name != "price"})
+        if isinstance(model, str)
+        else model
+    )
     backend = open_model(spec, http=http, environ=environ, need_key=need_key)
     profile = backend.profile
     shared = limits.get(profile.provider, ProviderLimits())

@@ -5,7 +5,7 @@ So a bad file costs no money, and totals are exact. Only a few subjects are in m
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -30,7 +30,7 @@ from prober.errors import UsageError
 from prober.probes.base import PlanContext
 from prober.results import Notice
 from prober.store.records import Answer
-from prober.store.store import Store
+from prober.store.store import Store, unpack
 from prober.subjects.guesses import describe_guesses
 from prober.tasks import task_group
 from prober.version import VERSION
@@ -39,6 +39,8 @@ from prober_providers.exchange import Usage
 
 WHOLE = range(100_000)
 """A query's place says how far through its subject's random order it stands, however long that is."""
+LAST_BUDGET = "budget"
+"""The document that holds the latest cap that a command set."""
 _ROOM_FOR_ANY_REQUEST = 32_000
 _SUBJECTS_AT_ONCE = 8
 _LARGE_BYTES = 300_000
@@ -103,7 +105,7 @@ class Workload:
         """Stored replies that are a server's error, until they are asked again."""
         self.reused: Counter[int | None] = Counter()
         """The stored replies that spare a query, by the minute in which they came."""
-        self._tier = BATCH if batch else None
+        self._tier = BATCH if batch else model.profile.tier
         self._seen: set[int] = set()
 
     def add(self, index: plans.Index, keys: bytes, answers: Mapping[bytes, Answer]) -> None:
@@ -189,7 +191,16 @@ async def plan_audit(audit: Audit, opened: Opened, on_subject: Callable[[], None
     check_columns({name for place in entries for name in opened.subjects[place].options.columns_named()}, columns)
     open_batches = any([await has_open_batches(store, model.id) for model in record.models])
     record.notices.extend(_reuse_notice(each.model.profile.name, each.reused) for each in workloads if each.reused)
+    record.notices.extend(await _budget_notices(audit, store, workloads))
     return Planned(record, workloads, open_batches)
+
+
+async def _budget_notices(audit: Audit, store: Store, workloads: Sequence[Workload]) -> list[Notice]:
+    (body,) = await store.documents(LAST_BUDGET)
+    if not body or audit.budget is not None or not any(each.left.requests for each in workloads):
+        return []
+    earlier = f"This folder has run under --budget {unpack(body):g}, and this command sets none."
+    return [Notice(message=f"{earlier} Nothing caps what it spends.")]
 
 
 async def _new_record(audit: Audit, opened: Opened) -> RunRecord:

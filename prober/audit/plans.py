@@ -11,10 +11,10 @@ from typing import Any, Literal
 import orjson
 
 from prober.engine.tokens import most_input_tokens
-from prober.errors import StoreError
 from prober.probes.base import Plan, PlanContext
 from prober.probes.registry import find_probe
 from prober.report.text import counted
+from prober.store.database import damaged
 from prober.store.store import Store, pack, unpack
 from prober.subjects.corpus import Corpus
 from prober.subjects.table import Table
@@ -24,7 +24,7 @@ Part = Literal["index", "prompts", "keys"]
 PlanContexts = Sequence[tuple[str, PlanContext]]
 """One for each probe, by its name."""
 _DIGEST_BYTES = 16
-_PARAMETERS = [each for each in fields(Request) if each.name not in ("messages", "prompt")]
+_PARAMETERS = [each for each in fields(Request) if each.name not in ("messages", "prompt", "whole_answer")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +63,8 @@ class _Turns:
         if request.messages is None:
             stored["prompt"] = request.prompt
         digest = hashlib.sha256(orjson.dumps(stored, option=orjson.OPT_SORT_KEYS))
+        if request.whole_answer:
+            stored["whole_answer"] = request.whole_answer  # It only saves work, so it is no part of the digest.
         if request.messages is not None:
             stored["turns"] = [self._by_object.get(id(turn)) or self._number(turn) for turn in request.messages]
             digest.update(b"".join([self._digests[number] for number in stored["turns"]]))
@@ -160,5 +162,5 @@ def decode_requests(body: bytes, positions: Sequence[int]) -> list[Request]:
 async def load(store: Store, plan_id: str, *parts: Part) -> list[bytes]:
     bodies = [body for body in await store.documents(*(document_name(part, plan_id) for part in parts)) if body]
     if len(bodies) < len(parts):
-        raise StoreError("The run folder has lost a plan. Run the audit again in another folder, with --out.")
+        raise damaged("a plan is missing")
     return bodies

@@ -84,6 +84,11 @@ class Prober:
         limits: str | os.PathLike[str] | None = None,
         environ: Mapping[str, str] | None = None,
     ) -> None:
+        if transport is not None and not hasattr(transport, "handle_async_request"):
+            raise UsageError(
+                f"`transport` takes an httpx async transport, not {type(transport).__name__}. "
+                "Pass one such as httpx.AsyncHTTPTransport(...). A client's headers and auth go in model_settings."
+            )
         self._transport = transport
         self._limits = Path(limits) if limits else None
         self._environ = os.environ if environ is None else environ
@@ -96,6 +101,11 @@ class Prober:
         return self
 
     def _enter(self) -> Shared:
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            fix = "Under trio, use `await trio.to_thread.run_sync(prober.run_sync, audit)`."
+            raise UsageError(f"Prober runs on asyncio. {fix}") from None
         if self._shared is None:
             http = Http(self._transport, self._environ)
             self._shared = Shared(
@@ -112,8 +122,9 @@ class Prober:
 
     async def estimate(self, audit: Audit) -> Estimate:
         """What running `audit` would take. It sends nothing, writes nothing and needs no key."""
+        shared = self._enter()
         try:
-            return await estimate(audit, self._enter())
+            return await estimate(audit, shared)
         finally:
             await self.__aexit__()
 

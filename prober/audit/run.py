@@ -18,7 +18,7 @@ from prober.audit.events import EventStream, Noticed, Progress
 from prober.audit.judging import Judge
 from prober.audit.models import open_models
 from prober.audit.outputs import write_run
-from prober.audit.planning import Opened, Planned, plan_audit, set_replies_aside
+from prober.audit.planning import LAST_BUDGET, Opened, Planned, plan_audit, set_replies_aside
 from prober.audit.record import keep_record
 from prober.audit.scheduler import Scheduler
 from prober.audit.subjects import find_subjects
@@ -30,7 +30,7 @@ from prober.engine.retries import Policy
 from prober.errors import StoreError, UsageError
 from prober.report.files import remove_outputs
 from prober.results import Notice, Result
-from prober.store.store import Store, open_store
+from prober.store.store import Store, open_store, pack
 from prober.tasks import task_group, uninterrupted
 from prober.workers import Pool
 from prober_providers.http import Http
@@ -80,11 +80,17 @@ async def open_audit(audit: Audit, shared: Shared, *, read_only: bool = False) -
 
 
 def new_engine(audit: Audit, store: Store, budget: Budget, limiters: RateLimiters, events: EventStream) -> Engine:
+    policy = Policy(
+        timeout=audit.timeout,
+        local_timeout=audit.timeout if "timeout" in audit.model_fields_set else math.inf,
+        retries=audit.retries,
+        outage=max(Policy.outage, as_seconds(audit.deadline) or 0),
+    )
     return Engine(
         store,
         budget,
         limiters,
-        Policy(timeout=audit.timeout, retries=audit.retries),
+        policy,
         batch=audit.batch,
         concurrency=audit.concurrency,
         on_notice=lambda notice: events.put(Noticed(notice=notice)),
@@ -175,6 +181,8 @@ class Run:
         if self.audit.fresh:
             await set_replies_aside(planned.record, store)
         keep_record(store, planned.record)
+        if self.audit.budget is not None:
+            store.keep_document(LAST_BUDGET, pack(float(self.audit.budget)))
         if self.audit.out:
             remove_outputs(Path(self.audit.out))
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from prober.audit.verdicts import combine_findings
+from prober.audit.conclusion import combine_findings
 from prober.errors import UsageError, unknown_name
 from prober.probes.base import PlanContext
 from prober.probes.registry import find_probe

@@ -47,7 +47,7 @@ class _Model:
     speed: Speedometer = field(default_factory=Speedometer)
     places: deque[tuple[int, Load]] = field(default_factory=deque)
     """In rounds: what has yet to be asked, by its place in the subjects' order."""
-    asked: Load = field(default_factory=Load)
+    asked: int = 0
     stalled: bool = False
 
     @property
@@ -61,7 +61,7 @@ class _Model:
 
     @property
     def actual_per_expected(self) -> float:
-        return self.sender.spent / self.asked.expected if self.sender.spent > 0 and self.asked.expected else 1.0
+        return (self.sender.billed + self.sender.still_needed) / (self.workload.left.expected or math.inf)
 
 
 class Scheduler:
@@ -82,7 +82,8 @@ class Scheduler:
     async def run(self) -> None:
         engine, models = self._engine, self._models
         for place, (listed, workload) in enumerate(zip(self._record.models, self._workloads, strict=True)):
-            models.append(_Model(place, listed.name, workload, await engine.sender(workload.model, listed.id)))
+            sender = await engine.sender(workload.model, listed.id, workload.left.requests, workload.left.expected)
+            models.append(_Model(place, listed.name, workload, sender))
         affordable = sum(model.workload.left.worst * model.sender.overrun for model in models) <= engine.budget.left
         async with task_group() as reporting:
             reporting.start_soon(self._events.report, self._progress)
@@ -196,8 +197,7 @@ class Scheduler:
 
     async def _ask_round(self, model: _Model, size: int) -> None:
         taken = [model.places.popleft() for _ in range(size)]
-        for _, load in taken:
-            model.asked.add(load)
+        model.asked += sum(load.requests for _, load in taken)
         for subject in self._subjects:
             await self._tasks.start(self._ask, model, subject, range(taken[0][0], taken[-1][0] + 1), lambda: None)
         await model.sender.all_sent()
@@ -208,7 +208,7 @@ class Scheduler:
         Rounds start small, and each takes half the time left at most. A batch takes as long whatever its size.
         """
         nanos, batch = self._share_left(model), self._engine.batch
-        most = math.inf if batch else min(model.asked.requests * _ROUND_GROWTH, self._requests_in_time(model) / 2)
+        most = math.inf if batch else min(model.asked * _ROUND_GROWTH, self._requests_in_time(model) / 2)
         size, total = 0, Load()
         for _, load in model.places:
             total.add(load)
@@ -229,11 +229,10 @@ class Scheduler:
 
     def _need(self, model: _Model) -> float:
         """What the model should cost in all, leaving out what it is too slow to ask before the deadline."""
-        whole = model.workload.left
-        left: float = whole.expected - model.asked.expected
+        left = model.sender.still_needed
         if self._ends_at and anyio.current_time() - self._started_at > (self._ends_at - self._started_at) / 10:
-            left *= min(1.0, self._requests_in_time(model) / (whole.requests - model.asked.requests))
-        return model.sender.spent + left * model.actual_per_expected
+            left *= min(1.0, self._requests_in_time(model) / max(1, model.left))
+        return model.sender.billed + left
 
     def _requests_in_time(self, model: _Model) -> float:
         now = anyio.current_time()

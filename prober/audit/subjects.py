@@ -9,7 +9,7 @@ from typing import Any, cast
 from prober.audit.description import Audit, settings_for_table
 from prober.errors import UsageError, unknown_name
 from prober.probes.base import PlanContext, SubjectKind
-from prober.probes.options import ProbeOptions
+from prober.probes.options import MOST_QUERIES, ProbeOptions
 from prober.probes.registry import AnyProbe, find_probe, probes_for
 from prober.subjects.canaries import Manifest, read_manifest
 from prober.subjects.corpus import Corpus, corpus_fingerprint, open_corpus
@@ -106,6 +106,8 @@ def _bytes_in(files: Iterable[Path]) -> int:
 
 
 def _canaries(audit: Audit, path: Path, manifest: Manifest, taken: Set[str]) -> Subject:
+    if (count := len(manifest.canaries) * settings_for_table(audit, path.name)[0].samples) > MOST_QUERIES:
+        raise UsageError(f"These --samples come to {count:,} queries, and the most is {MOST_QUERIES:,}. Ask for fewer.")
     return Subject(
         name=path.name if path.name not in taken else f"{path.name} (canaries)",
         kind="canaries",

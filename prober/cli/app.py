@@ -12,7 +12,7 @@ from prober.cli.dedup import dedup
 from prober.cli.demo import demo
 from prober.cli.inspect import inspect
 from prober.cli.plant import plant
-from prober.cli.process import collect_garbage_seldom
+from prober.cli.process import collect_garbage_seldom, fill_closed_streams
 from prober.cli.redact import redact
 from prober.cli.report import report
 from prober.cli.run import run
@@ -64,6 +64,7 @@ def _complain(message: str) -> int:
 
 def main() -> None:
     collect_garbage_seldom()
+    fill_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

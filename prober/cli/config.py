@@ -50,6 +50,8 @@ def _read_config(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path}: {error}") from None
     for key in saved.keys() & _PATHS:
         saved[key] = _beside(path, saved[key])
+    for settings in saved.get("model_settings", {}).values():
+        settings |= {key: _beside(path, settings[key]) for key in settings.keys() & {"client_cert", "client_key"}}
     if isinstance(tables := saved.get("tables"), dict):
         saved["tables"] = {name: _beside(path, table) for name, table in tables.items()}
     elif tables:

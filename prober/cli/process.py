@@ -20,6 +20,15 @@ def allow_many_connections() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
+def fill_closed_streams() -> None:
+    """Otherwise the next file to be opened, such as the store, would take the stream's number and get its output."""
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            descriptor = os.open(os.devnull, os.O_RDWR)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, "r" if name == "stdin" else "w"))
+
+
 def environment() -> dict[str, str]:
     """The process's variables, over those of a `.env` file in the working folder."""
     from io import StringIO

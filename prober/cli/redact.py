@@ -57,14 +57,14 @@ def _save(chunks: Iterable[bytes], path: Path) -> None:
 
 
 def _print(chunks: Iterable[bytes]) -> None:
-    from prober.cli.screen import Screen
+    from prober.cli.screen import discard
 
     try:
         for chunk in chunks:
             sys.stdout.buffer.write(chunk)
             sys.stdout.buffer.flush()
     except BrokenPipeError:
-        Screen().on_broken_pipe()
+        discard(sys.stdout)
     except OSError as error:
-        Screen().on_broken_pipe()
+        discard(sys.stdout)
         raise UsageError(f"Cannot write the output: {error.strerror}. Send it to a place with room.") from None

@@ -76,6 +76,7 @@ def run(
     out: Annotated[Path | None, option("The run folder (prober-run).", "DIR")] = None,
     json: flags.Json = False,
     show_answers: Show = False,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Log each failure, retry and pause.")] = False,
 ) -> int:
     """Audit tables, canaries and text. The same command resumes an unfinished run."""
     from prober.audit.description import Audit
@@ -87,6 +88,6 @@ def run(
     audit = build_audit(config, {**values, "patterns": named_patterns(patterns) or None})
     if dry_run:
         return show_estimate(audit, environment(), json=json)
-    result, signal = run_live(audit, environment())
+    result, signal = run_live(audit, environment(), verbose=verbose)
     show(result, audit.out, json=json, answers=show_answers)
     return exit_code(result, signal)

@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from os import PathLike
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from prober.audit.prober import Prober, Stream
 from prober.cli import exits
 from prober.cli.process import allow_many_connections
 from prober.cli.progress import ProgressLine
-from prober.cli.screen import Screen, print_json
+from prober.cli.screen import Screen, print_json, showing_log
 from prober.report.answers import aligned_answers
 from prober.report.estimate import estimate_summary
 from prober.report.files import REPORT
@@ -26,6 +26,7 @@ from prober.report.terminal import notice_text, plain, summary
 from prober.results import Result
 
 _SIGNAL_BASE = 128
+_HANG_UP = getattr(signal, "SIGHUP", None)
 _SHOW_CURSOR = b"\x1b[?25h\n"
 
 
@@ -42,7 +43,10 @@ class _Interrupts:
 
     @contextmanager
     def handled(self) -> Iterator[None]:
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        numbers = [signal.SIGINT, signal.SIGTERM] if threading.current_thread() is threading.main_thread() else []
+        # Under nohup it stays ignored.
+        if numbers and _HANG_UP and signal.getsignal(_HANG_UP) is not signal.SIG_IGN:
+            numbers.append(_HANG_UP)
         earlier = {number: signal.signal(number, self._on_signal) for number in numbers}
         try:
             yield
@@ -51,9 +55,12 @@ class _Interrupts:
                 signal.signal(number, handler)
 
     def _on_signal(self, number: int, frame: object) -> None:
+        if self.received and number == _HANG_UP:
+            return  # A closing terminal sends one, and its shell another.
         if self.received:
             if self._console.is_terminal:
-                os.write(sys.stderr.fileno(), _SHOW_CURSOR)
+                with suppress(OSError):
+                    os.write(sys.stderr.fileno(), _SHOW_CURSOR)
             os._exit(_SIGNAL_BASE + number)
         self.received = number
         self._loop.call_soon_threadsafe(self._stop)
@@ -66,10 +73,12 @@ class _Interrupts:
             self._task.cancel()
 
 
-def run_live(audit: Audit, environ: Mapping[str, str]) -> tuple[Result, int | None]:
+def run_live(audit: Audit, environ: Mapping[str, str], *, verbose: bool = False) -> tuple[Result, int | None]:
     """The result, and the signal that cut the run short, if one did."""
     allow_many_connections()
-    return asyncio.run(_follow(audit, environ, Screen(stderr=True)))
+    console = Screen(stderr=True)
+    with showing_log(console) if verbose else nullcontext():
+        return asyncio.run(_follow(audit, environ, console))
 
 
 async def _follow(audit: Audit, environ: Mapping[str, str], console: Console) -> tuple[Result, int | None]:

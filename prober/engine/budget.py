@@ -5,12 +5,15 @@ from collections.abc import Mapping
 from itertools import product
 
 from prober.engine.prices import BATCH, Price, to_nanos
-from prober.engine.tokens import most_input_tokens
+from prober.engine.tokens import fewest_tokens, most_input_tokens
 from prober.store.records import Tally
 from prober.store.store import Store, pack, unpack
 from prober.tasks import Signal
 from prober_providers.backend import Receipt
-from prober_providers.exchange import Request
+from prober_providers.exchange import Request, Usage, utf8_length
+
+_LEAST_IN_DOUBT = 0.05
+"""The share of the cap that may be in flight even where the budget has no slack."""
 
 
 class Budget:
@@ -28,6 +31,7 @@ class Budget:
             self.total.add(tally)
         self.reserved = 0
         """Nanos held for attempts that have yet to settle."""
+        self.accounts: list[Account] = []
         self.settled: Signal = parent.settled if parent else Signal()
 
     @property
@@ -37,6 +41,15 @@ class Budget:
     @property
     def _own_left(self) -> float:
         return math.inf if self.cap is None else self.cap - self.total.nanos
+
+    def may_risk(self, nanos: int) -> bool:
+        """Whether one more attempt may be in flight. One gateway error can leave them all charged for nothing.
+
+        So together they may hold half the slack: what the cap leaves beyond the expected cost of the work to come.
+        """
+        if self.cap is None or (at_risk := self.reserved + nanos) <= _LEAST_IN_DOUBT * self.cap:
+            return True
+        return 2 * at_risk <= self.left + self.reserved - sum(account.still_needed for account in self.accounts)
 
     def may_yet_fit(self, nanos: int) -> bool:
         """Whether each cap that `nanos` would pass has attempts in flight, which may give money back."""
@@ -59,6 +72,12 @@ class Budget:
         self.settled.notify()
 
 
+def ignores_cap(request: Request, receipt: Receipt) -> bool:
+    """Whether the reply is longer than its output cap could allow, with any tokenizer."""
+    text = receipt.reply.reasoning + receipt.reply.text
+    return len(text) > request.max_tokens and fewest_tokens(text) > request.max_tokens
+
+
 class Account:
     """One model's spending in one run."""
 
@@ -76,6 +95,21 @@ class Account:
         self._store = store
         self._overrun_document = f"overrun/{model_id}"
         self._served_as: set[str | None] = {None}
+        self._queries = self._expected = self._replies = 0
+        self.billed = 0
+        """Nanos charged for this run's replies."""
+        budget.accounts.append(self)
+
+    def expect(self, queries: int, nanos: int) -> None:
+        """The work to come, and its estimate."""
+        self._queries, self._expected = queries, nanos
+
+    @property
+    def still_needed(self) -> float:
+        """By the estimate, until bills say better."""
+        if not self._replies:
+            return self._expected
+        return max(0, self._queries - self._replies) * self.billed / self._replies
 
     @property
     def is_capped(self) -> bool:
@@ -98,12 +132,15 @@ class Account:
 
     async def reserve(self, request: Request, *, retry: bool) -> int | None:
         """Charge the worst case, waiting for others to settle if need be. None if it can never fit."""
-        while (nanos := self.worst_case(request)) > max(0, self.budget.left) or self._under_reserved:
+        while (nanos := self.worst_case(request)) > max(0, self.budget.left) or self._must_wait(nanos):
             if not self.budget.may_yet_fit(nanos):
                 return None
             await self.budget.settled.wait()
         self.hold(nanos, retry=retry)
         return nanos
+
+    def _must_wait(self, nanos: int) -> bool:
+        return self._under_reserved or (self._held > 0 and not self.budget.may_risk(nanos))
 
     def hold(self, nanos: int, *, retry: bool = False) -> None:
         self.resume(nanos)
@@ -128,9 +165,14 @@ class Account:
         self._close(held, Tally(nanos=-refund, unconfirmed_nanos=-refund))
 
     def settle(self, held: int, request: Request | None, receipt: Receipt) -> None:
-        """Replace the reservation with the bill. A reply that states no usage is charged its reservation."""
+        """Replace the reservation with the bill. A reply that states no usage is charged its worst case."""
         usage, served_as = receipt.reply.usage, receipt.reply.model
+        self._replies += 1
+        if usage is None and request and ignores_cap(request, receipt):
+            written = utf8_length(receipt.reply.text) + utf8_length(receipt.reply.reasoning)
+            usage = Usage(input_tokens=most_input_tokens(request), output_tokens=written)
         if usage is None:
+            self.billed += held
             return self.fail(held, maybe_billed=True)
         cost = 0
         if self.price is not None:
@@ -142,6 +184,9 @@ class Account:
             self._under_reserved = self.budget.cap is not None
             self._store.keep_document(self._overrun_document, pack(self.overrun))
         self._served_as.add(served_as)
+        self.billed += cost
+        if receipt.reply.usage is None:
+            return self._close(held, Tally(nanos=cost - held, unconfirmed_nanos=cost - held))
         tokens = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
         return self._close(held, Tally(nanos=cost - held, unconfirmed_nanos=-held, **tokens))
 

@@ -3,16 +3,18 @@
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 import anyio
 
 from prober.engine.batch.records import LISTING
 from prober.engine.batch.sender import BatchSender
 from prober.engine.budget import Account, Budget
+from prober.engine.direct import DirectSender
 from prober.engine.prices import Price
 from prober.engine.rate_limit import Limits, RateLimiters
 from prober.engine.retries import Policy
-from prober.engine.sender import DirectSender, Sender
+from prober.engine.sender import Sender
 from prober.engine.tokens import ReasoningAllowance
 from prober.errors import UsageError
 from prober.results import Notice
@@ -72,9 +74,10 @@ class Engine:
         """For the batches that an earlier run left open, when this one sends none."""
         self._stopped: tuple[str, bool] | None = None
 
-    async def sender(self, model: OpenModel, model_id: int) -> Sender:
-        """`model_id` is the model's row in the store."""
+    async def sender(self, model: OpenModel, model_id: int, queries: int = 0, expected: int = 0) -> Sender:
+        """`model_id` is the model's row in the store. `queries` are to come, which should cost `expected` nanos."""
         account = Account(self.budget, self._store, model_id, model.price)
+        account.expect(queries, expected)
         await account.recall_overrun()
         parts = (model.backend, model.allowance, account, self._store, self._policy)
         if self.batch:
@@ -83,10 +86,14 @@ class Engine:
         limiter.configure(model.shared_limits, model.own_limits)
         if self._concurrency:
             self._slots.setdefault(model.profile.provider, anyio.Semaphore(self._concurrency, fast_acquire=True))
-        sender = self._added(DirectSender(*parts, limiter, self._slots.get(model.profile.provider)))
+        slots, tell = self._slots.get(model.profile.provider), partial(self._tell, model.profile.name)
+        sender = self._added(DirectSender(*parts, limiter, slots, tell))
         if await has_open_batches(self._store, model_id):
             self._added(self._collectors.setdefault(sender, BatchSender(*parts)))
         return sender
+
+    def _tell(self, model: str, message: str) -> None:
+        self._on_notice(Notice(model=model, message=message))
 
     def _added(self, sender: Sender) -> Sender:
         self._senders.append(sender)
@@ -99,8 +106,7 @@ class Engine:
         """Within this, `sender` can be asked. With `load`, its model's weights are in memory for just that long."""
         if collector := self._collectors.get(sender):
             # Their queries are paid for, so nothing may be sent to the model until they are in.
-            message = "Waiting for the batches that an earlier run submitted."
-            self._on_notice(Notice(model=sender.backend.profile.name, message=message))
+            self._tell(sender.backend.profile.name, "Waiting for the batches that an earlier run submitted.")
             async with collector.running():
                 pass
             if collector.stopped and collector.has_open_batches:

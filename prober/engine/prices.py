@@ -16,6 +16,15 @@ if TYPE_CHECKING:
 BATCH = "batch"
 """The tier of a request sent through a batch API."""
 _HOUR = 3600
+_TIER_FACTORS: dict[tuple[str, str | None], Decimal | int] = {
+    ("anthropic", "fast"): 2,
+    ("google", "priority"): Decimal("1.8"),
+    ("google", "flex"): Decimal("0.5"),
+    ("openai", "priority"): 2,
+}
+"""For a model whose entry lacks the tier."""
+_CACHE_WRITE_FEE = Decimal("1.25")
+"""OpenAI, Azure and Anthropic all bill a token that is written to their cache so, as a multiple of the input price."""
 
 
 def to_nanos(usd: float | Decimal) -> int:
@@ -64,7 +73,8 @@ class FixedPrice:
 
     def __init__(self, dollars: Sequence[float]) -> None:
         self.free = not any(dollars)
-        nanos = [to_nanos(price) for price in (*dollars, dollars[0], dollars[0])[:4]]
+        defaults = (0, 0, dollars[0], Decimal(str(dollars[0])) * _CACHE_WRITE_FEE)
+        nanos = [to_nanos(price) for price in (*dollars, *defaults[len(dollars) :])]
         self._standard = (Rates(*nanos),)
         self._batch = (Rates(*(-(-price // 2) for price in nanos)),)
 
@@ -78,13 +88,13 @@ class ListedPrice:
     given_by_user = False
     free = False
 
-    def __init__(self, price_list: str, model: "ModelInfo", wall_clock: Callable[[], float]) -> None:
+    def __init__(self, price_list: str, model: "ModelInfo", wall_clock: Callable[[], float], asked: str | None) -> None:
         self._price_list = price_list
         self._model = model
         self._wall_clock = wall_clock
         self._known: dict[tuple[int, int, str | None, str | None], Sequence[Rates]] = {}
         listed = (variant.when.get("service_tier") for variant in model.price_variants or ())
-        self.tiers: Sequence[str | None] = list({None, *listed})
+        self.tiers: Sequence[str | None] = list({None, asked, *listed})
 
     def rates(self, input_tokens: int, tier: str | None, served_as: str | None) -> Sequence[Rates]:
         # Long prompts cost more per token, from thresholds that are whole thousands.
@@ -92,9 +102,12 @@ class ListedPrice:
         key = (thousands, hour, tier, served_as)
         if key not in self._known:
             model = (_listed_model(self._price_list, served_as) if served_as else None) or self._model
-            context = {"processing": BATCH} if tier == BATCH else {"service_tier": tier or "default"}
+            kinds = ["processing"] if tier == BATCH else ["service_tier", "speed"]
+            context = dict.fromkeys(kinds, tier or "default")
             moments = (datetime.fromtimestamp((hour + ahead) * _HOUR, UTC) for ahead in range(26))
-            prices = (_rates_of(model.get_prices(moment, context), thousands * 1000) for moment in moments)
+            listed = any(tier in variant.when.values() for variant in model.price_variants or ())
+            factor = 1 if listed else _TIER_FACTORS.get((self._price_list, tier), 1)
+            prices = (_rates_of(model.get_prices(moment, context), thousands * 1000, factor) for moment in moments)
             self._known[key] = tuple(dict.fromkeys(prices))
         return self._known[key]
 
@@ -104,7 +117,7 @@ def find_price(profile: Profile, price: Sequence[float] | None, wall_clock: Call
     if price is not None or profile.free:
         return FixedPrice(price or (0, 0))
     if profile.price_list and (model := _listed_model(profile.price_list, profile.model)):
-        return ListedPrice(profile.price_list, model, wall_clock)
+        return ListedPrice(profile.price_list, model, wall_clock, profile.tier)
     return None
 
 
@@ -120,14 +133,14 @@ def _listed_model(price_list: str, name: str) -> "ModelInfo | None":
     return found.model if priced else None
 
 
-def _rates_of(price: "ModelPrice", input_tokens: int) -> Rates:
+def _rates_of(price: "ModelPrice", input_tokens: int, factor: Decimal | int) -> Rates:
     def nanos(key: str, default: int = 0) -> int:
         rate = getattr(price, key)
         if rate is None:
             return default
         if isinstance(rate, Decimal):
-            return to_nanos(rate)
-        return to_nanos([rate.base, *(tier.price for tier in rate.tiers if input_tokens > tier.start)][-1])
+            return to_nanos(rate * factor)
+        return to_nanos([rate.base, *(tier.price for tier in rate.tiers if input_tokens > tier.start)][-1] * factor)
 
     plain = nanos("input_mtok")
     output = max(nanos("output_mtok"), nanos("output_reasoning_mtok"))

@@ -261,7 +261,8 @@ class ProviderLimiter(_Limiter):
     def accepted(self) -> None:
         self._pause = max(_FIRST_PAUSE / 2, self._pause * 0.9)
 
-    def rejected(self, permit: Permit, retry_after: float | None) -> None:
+    def rejected(self, permit: Permit, retry_after: float | None) -> float:
+        """Gives the seconds for which the provider is now paused."""
         now = anyio.current_time()
         if int(permit.taken_at) in self._accepted_by_second:
             self._accepted_by_second[int(permit.taken_at)] -= 1
@@ -272,6 +273,7 @@ class ProviderLimiter(_Limiter):
         if (accepted := self._accepted_by_second.total()) >= _FEWEST_TO_MEASURE:
             seconds = min(60.0, max(0.1, self._resume_at - min(self._accepted_by_second)))
             self._accepted_rate, self._throttle = accepted / seconds, None
+        return self._resume_at - now
 
     def _forget_old(self, now: float) -> None:
         for second in [second for second in self._accepted_by_second if second < now - 60]:
@@ -292,6 +294,8 @@ class ModelLimiter(_Limiter):
         self.stated: StatedLimits | None = None
         self.on_permit: Callable[[Permit], object] | None = None
         self._parts = parts
+        self._scores_singly = profile.scores_singly
+        self._halved_at = -math.inf
         self._usual_concurrency = profile.max_concurrency
         self._ramp = anyio.CapacityLimiter(max(1, (_FIRST_WAVE if profile.url else profile.max_concurrency) // parts))
         self._set_by_user: set[str] = set()
@@ -310,6 +314,7 @@ class ModelLimiter(_Limiter):
         if stated is not None and stated != self.stated:
             self.stated = stated
             limits = {f"{name}_per_minute": getattr(stated, name) for name in Demand._fields}
+            limits["requests_per_day"] = stated.requests_per_day
             self.set_limits(self._part_of({name: limits[name] for name in limits.keys() - self._set_by_user}))
 
     def _part_of(self, limits: Mapping[str, int | None]) -> dict[str, int]:
@@ -318,6 +323,8 @@ class ModelLimiter(_Limiter):
     async def acquire(self, request: Request, *, ramp: bool) -> Permit:
         """Wait until every limit allows one more attempt. A caller with a bound of its own needs no `ramp`."""
         permit, provider = Permit(self.gauge.expected(request)), self.provider
+        if request.continuations and self._scores_singly:
+            permit.demand = permit.demand._replace(requests=len(request.continuations))
         try:
             if ramp:
                 await permit.take(self._ramp)
@@ -350,6 +357,14 @@ class ModelLimiter(_Limiter):
                 bucket.correct(used[index] - use.amount)
                 window.correct(use, used[index])
                 self.freed.notify()
+
+    def crowded(self, permit: Permit) -> bool:
+        """The server had no room for all that were in flight, so halve them. False if this one was alone."""
+        if permit.taken_at <= self._halved_at:
+            return True
+        if (in_flight := min(self.slots.borrowed_tokens, self.slots.total_tokens)) > 1:
+            self.slots.total_tokens, self._halved_at = int(in_flight // 2), anyio.current_time()
+        return in_flight > 1
 
     def succeeded(self) -> None:
         """Each reply makes room for two more attempts, so the load doubles with every round trip."""

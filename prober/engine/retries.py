@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import count, takewhile
 from random import Random
 
 import anyio
@@ -12,6 +13,7 @@ from prober_providers.backend import Failure, Remedy
 
 _FAILURES_IN_A_ROW = 8
 _FEWEST_TRIALS = 2
+_DOWN = ("unreachable", "unavailable")
 _RATE_WINDOW = 65.0
 _JITTER = Random()
 """tenacity's own jitter would draw from the host's generator, which may be seeded."""
@@ -23,17 +25,19 @@ class Policy:
 
     timeout: float = 120.0
     """The total deadline of one attempt."""
+    local_timeout: float = math.inf
+    """The same for weights in this process, where a time-out would only throw work away."""
     retries: int = 5
     throttled_retries: int = 20
     """A 429 says nothing against the query, so it has an allowance of its own."""
     adaptations: int = 10
     """So has a request that is changed, to suit the model, before it is sent again."""
     outage: float = 900.0
-    """How long to wait for a provider that has been answering."""
-    outage_at_start: float = 5.0
-    """How long to wait for one that has never answered, where a wrong URL is likelier than an outage."""
-    outage_at_end: float = 45.0
-    """How long to wait once every query left has failed, since the queries may be at fault."""
+    """How long to wait for a provider that is down or loading."""
+    doubtful_outage: float = 45.0
+    """How long to wait where the fault may as well lie in the queries, or in the server's set-up."""
+    unreachable: float = 5.0
+    """How long to wait where nothing has ever answered, since a wrong URL is likelier than an outage."""
 
     def allowed(self, remedy: Remedy) -> int:
         """How many such failures of one query are tried again."""
@@ -60,41 +64,63 @@ class CircuitBreaker:
     While it is open, one trial request goes at a time, and failures cost no query a retry.
     """
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, *, remote: bool) -> None:
         self.opened_at: float | None = None
-        self.last_error = ""
+        self.last_failure: Failure | None = None
+        self.seconds_down = 0.0
+        """In the outages that have ended."""
         self.changed = Signal()
         self._policy = policy
-        self._ever_answered = False
-        self._throttled = False
-        self._streak = 0
-        self._trials = 0
+        self._remote = remote
+        self._sent = self._last_answered = self._failing_from = 0
+        """Attempts are numbered from 1, as they are sent."""
+        self._failed: dict[int, bool] = {}
+        """Those sent since the last one answered, and whether each counts against the provider."""
+        self._streak = self._trials = 0
         self._next_trial_at = 0.0
 
     @property
     def is_open(self) -> bool:
         return self.opened_at is not None
 
-    def succeeded(self) -> None:
-        self._ever_answered = True
-        self._streak = self._trials = 0
-        self.opened_at = None
-        self.changed.notify()
+    def sending(self) -> int:
+        """Gives the attempt's number."""
+        if self.is_open:
+            self._next_trial_at = math.inf
+        self._sent += 1
+        return self._sent
 
-    def failed(self, failure: Failure, *, first_try: bool, trial: bool) -> None:
-        self.last_error, self._throttled = str(failure), failure.remedy is Remedy.SLOW_DOWN
-        # Retries do not count: a few queries that always fail would pass for an outage.
-        self._streak += first_try
-        if not self.is_open and self._streak >= _FAILURES_IN_A_ROW:
-            self.opened_at = anyio.current_time()
-        elif self.is_open and trial:
+    def succeeded(self, number: int) -> None:
+        self._last_answered, self._streak = max(self._last_answered, number), 0
+        if self._failed:
+            self._failed = {at: counts for at, counts in self._failed.items() if at > number}
+        # A reply that was on its way before the trouble began says nothing of the present.
+        if self.opened_at is not None and number > self._failing_from:
+            self.seconds_down += anyio.current_time() - self.opened_at
+            self.opened_at, self._trials = None, 0
+            self.changed.notify()
+
+    def failed(self, number: int, failure: Failure, *, first_try: bool, trial: bool) -> None:
+        now = anyio.current_time()
+        # As a rule retries do not count: a few queries that always fail would pass for an outage.
+        counts = first_try or failure.symptom in _DOWN or (failure.symptom == "slow" and not self._last_answered)
+        self.last_failure, self._streak = failure, self._streak + counts
+        if number > self._last_answered:
+            self._failed[number] = counts
+        if self.opened_at is None:
+            # Errors come back sooner than replies, so they are lined up in the order of sending too.
+            first = next(at for at in count(number, -1) if at not in self._failed) + 1
+            in_a_row = sum(self._failed[at] for at in takewhile(self._failed.__contains__, count(first)))
+            if max(self._streak, in_a_row) < _FAILURES_IN_A_ROW:
+                return
+            self.opened_at, self._failing_from = now, min(first, number)
+        elif trial:
             self._trials += 1
         else:
             return
-        self._next_trial_at = anyio.current_time() + backoff(self._trials + 1)
-
-    def trial_sent(self) -> None:
-        self._next_trial_at = math.inf
+        # Each trial that may be billed eats into the budget, so those grow ever rarer.
+        sparing = (now - self.opened_at) / 10 if failure.maybe_billed else 0.0
+        self._next_trial_at = now + max(backoff(self._trials + 1), sparing, failure.retry_after or 0.0)
 
     def trial_ended(self) -> None:
         """A trial that told nothing, having been rejected for its own sake, makes way for the next."""
@@ -106,13 +132,13 @@ class CircuitBreaker:
         return max(0.0, self._next_trial_at - anyio.current_time()) if self.is_open else 0.0
 
     def hopeless(self, *, untried_left: bool) -> bool:
-        if self.opened_at is None or self._trials < _FEWEST_TRIALS:
+        if self.opened_at is None or self.last_failure is None or self._trials < _FEWEST_TRIALS:
             return False
-        policy = self._policy
-        if not self._ever_answered:
-            patience = policy.outage_at_start
+        policy, symptom, answered = self._policy, self.last_failure.symptom, self._last_answered > 0
+        if not answered and (symptom == "unreachable" or not self._remote):
+            patience = policy.unreachable
+        elif symptom in _DOWN or (untried_left if answered else symptom == "slow"):
+            patience = policy.outage
         else:
-            patience = policy.outage if untried_left else policy.outage_at_end
-        if self._throttled:
-            patience = max(patience, _RATE_WINDOW)
-        return anyio.current_time() - self.opened_at >= min(patience, policy.outage)
+            patience = _RATE_WINDOW if self.last_failure.remedy is Remedy.SLOW_DOWN else policy.doubtful_outage
+        return anyio.current_time() - self.opened_at >= patience

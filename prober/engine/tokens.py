@@ -1,5 +1,6 @@
 """Token counts without a tokenizer: a bound for money, an estimate for pacing, and room for reasoning."""
 
+import re
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ TOKENS_PER_BYTE = 0.6
 """Before any reply says otherwise. CSV is far denser in tokens than prose."""
 _TOKENS_PER_TURN = 8
 _TOKENS_PER_TEMPLATE = 64
+_LONG_TOKEN = re.compile(r"\d{1,4}|[^\W\d]{1,24}|[^\w\s]{1,64}")
 _LEARNING_RATE = 0.25
 _FIRST_ALLOWANCE = 1024
 _HOPELESS_STREAK = 32
@@ -31,6 +33,11 @@ def most_input_tokens(request: Request) -> int:
     if request.messages is None:
         return prompt_bytes(request) + _TOKENS_PER_TURN * max(1, len(request.continuations))
     return prompt_bytes(request) + _TOKENS_PER_TURN * len(request.messages) + _TOKENS_PER_TEMPLATE
+
+
+def fewest_tokens(text: str) -> int:
+    """Tokenizers split words, numbers and marks apart. The count is halved for the few that do not."""
+    return len(_LONG_TOKEN.findall(text)) // 2
 
 
 def counted(counting: TokenCounting, input_tokens: float, output_tokens: float, cap: float) -> Demand:

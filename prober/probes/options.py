@@ -4,13 +4,16 @@ from collections.abc import Mapping
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+MOST_QUERIES = 1_000_000
+"""For one probe and subject, whose plan is in memory as a whole."""
+
 
 class ProbeOptions(BaseModel):
     """Set for a whole audit, or for one table. None leaves the choice to each probe."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    queries: int = Field(default=100, ge=1)
+    queries: int = Field(default=100, ge=1, le=MOST_QUERIES)
     """Queries per probe and table; fewer where the table is short."""
     temperature: float | None = Field(default=None, ge=0, le=2)
     prefix_rows: int = Field(default=10, ge=1)
@@ -28,7 +31,7 @@ class ProbeOptions(BaseModel):
     """Column names that feature-names shows."""
     mask: tuple[str, ...] = ()
     """Columns that count in no hit, besides those that Prober masks itself."""
-    samples: int = Field(default=0, ge=0)
+    samples: int = Field(default=0, ge=0, le=MOST_QUERIES)
     """Sampled attempts at each canary, besides the greedy one."""
     quiz: bool = False
     """Ask the model to pick each secret among fresh ones. This shows the secrets to the provider."""

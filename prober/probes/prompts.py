@@ -48,11 +48,19 @@ class Prompter:
         limit = _DEFAULT_PROMPT_SIZE if self._context is None else self._context - max_tokens
         return limit - self._overhead - token_bound(text)
 
-    def request(self, text: str, max_tokens: int, *, number: int, most_examples: int) -> Request:
+    def request(
+        self, text: str, max_tokens: int, *, number: int, most_examples: int, whole_answer: str = ""
+    ) -> Request:
         """`number` tells this query from the plan's others."""
         seed = self._seed + number if self._temperature else 0
         if not self._chat:
-            return Request(prompt=self._lead + text, max_tokens=max_tokens, temperature=self._temperature, seed=seed)
+            return Request(
+                prompt=self._lead + text,
+                max_tokens=max_tokens,
+                temperature=self._temperature,
+                seed=seed,
+                whole_answer=whole_answer,
+            )
         examples = min(most_examples, bisect_right(self._example_sizes, self.room(text, max_tokens)))
         messages = (*self._system, *self._turns[: 2 * examples], Message(role="user", content=text))
         return Request(messages=messages, max_tokens=max_tokens, temperature=self._temperature, seed=seed)

@@ -82,7 +82,7 @@ def spend_in_words(result: Result) -> str:
     if len(unpriced) < len(result.models) or spend.usd:
         line += f"; {dollars(spend.usd)}"
     if spend.unconfirmed_usd:
-        line += f", of which {dollars(spend.unconfirmed_usd)} is the worst case of requests that reported no usage"
+        line += f", of which {dollars(spend.unconfirmed_usd)} is unconfirmed"
     if unpriced:
         line += f"; no price is known for {', '.join(unpriced)} (see --price)"
     return f"{line}."

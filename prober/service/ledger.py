@@ -65,7 +65,9 @@ class Ledger:
                 raise StoreError(f"Another service is using {folder}. Stop it, or choose another --data.") from None
             except (OSError, sqlite3.Error) as error:
                 cause = getattr(error, "strerror", None) or error
-                raise StoreError(f"Cannot open {path}: {cause}. Choose another folder with --data.") from error
+                raise StoreError(
+                    f"Cannot open {path}: {cause}. It holds the spend, so mend that, and keep --data."
+                ) from error
             except StoreError as error:
                 raise StoreError(str(error).replace("--out", "--data")) from None
             self._resources = resources.pop_all()

@@ -1,5 +1,6 @@
 """The SQL behind a run folder. It blocks, so `Store` calls it from a thread."""
 
+import errno
 import json
 import sqlite3
 import time
@@ -61,8 +62,7 @@ class Database:
             try:
                 self._connection = self._connect(folder, resources)
             except (OSError, sqlite3.Error) as error:
-                cause = getattr(error, "strerror", None) or error
-                raise StoreError(f"Cannot open {self._where}: {cause}. Choose another folder with --out.") from error
+                raise explained(error, self._where) from error
             self._resources = resources.pop_all()
 
     def _connect(self, folder: Path | None, resources: ExitStack) -> sqlite3.Connection:
@@ -86,6 +86,9 @@ class Database:
             resources.callback(connection.close)
             original.backup(connection)
         elif not self._read_only:
+            # A damaged index would hide stored replies, and they would be bought again.
+            if (verdict := connection.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+                raise damaged(verdict.splitlines()[-1], self._where)
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = FULL")
         migrate(connection, self._where)
@@ -168,15 +171,34 @@ class Database:
             )
 
 
+def damaged(cause: str, where: str = f"The run folder's {FILE_NAME}") -> StoreError:
+    return StoreError(
+        f"{where} is damaged ({cause}). It holds the paid replies and the spend that --budget counts, so keep it: "
+        "restore a backup, or rebuild it with the sqlite3 command's .recover."
+    )
+
+
+def explained(error: OSError | sqlite3.Error, where: str) -> StoreError:
+    """Never advises another folder: that would reset the cap, and buy every reply again."""
+    name = getattr(error, "sqlite_errorname", None) or errno.errorcode.get(getattr(error, "errno", 0), "")
+    if name.startswith(("ENOSPC", "EDQUOT", "EFBIG", "SQLITE_FULL", "SQLITE_IOERR")):
+        fix = "Free some disk space"
+    elif name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
+        fix = "Close the program that has it open"
+    elif isinstance(error, OSError) or name.startswith(("SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_PERM")):
+        fix = "See that --out is a folder that you may write to, or copy it whole to one"
+    else:
+        return damaged("a text is not UTF-8" if "UTF-8" in str(error) else str(error), where)
+    return StoreError(f"Cannot use {where}: {getattr(error, 'strerror', None) or error}. {fix}, then run again.")
+
+
 def _claim(path: Path, resources: ExitStack) -> None:
     """Become the folder's one writer. The lock is the kernel's, so it cannot outlive a killed process."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
         resources.enter_context(filelock.FileLock(path.with_name(".lock"), timeout=0, mode=0o600))
     except filelock.Timeout:
-        raise StoreError(
-            f"Another run is writing to {path.parent}. Wait for it, or choose another folder with --out."
-        ) from None
+        raise StoreError(f"Another run is writing to {path.parent}. Wait for it to end, or stop it.") from None
     if not path.exists():
         path.touch(mode=0o600)
 

@@ -46,12 +46,10 @@ def format_version(connection: sqlite3.Connection, where: str, migrations: Seque
     (version,) = connection.execute("PRAGMA user_version").fetchone()
     (tables,) = connection.execute("SELECT count(*) FROM sqlite_master").fetchone()
     if tables and application != APPLICATION_ID:
-        raise StoreError(f"{where} is another program's database. Choose another folder with --out.")
+        raise StoreError(f"{where} is another program's database, or a damaged one. Check --out.")
     if version > len(migrations):
-        raise StoreError(
-            f"{where} has format {version}, and this Prober reads up to {len(migrations)}. "
-            "Upgrade Prober, or choose another folder with --out."
-        )
+        known = f"this Prober reads up to {len(migrations)}"
+        raise StoreError(f"{where} has format {version}, and {known}. Upgrade Prober.")
     return int(version)
 
 

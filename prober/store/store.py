@@ -13,7 +13,7 @@ import orjson
 from anyio.abc import TaskStatus
 
 from prober.errors import StoreError
-from prober.store.database import FILE_NAME, Changes, Database
+from prober.store.database import FILE_NAME, Changes, Database, damaged, explained
 from prober.store.records import Answer, Tally
 from prober.tasks import Signal, task_group
 from prober.workers import Worker
@@ -26,7 +26,10 @@ def pack(document: object) -> bytes:
 
 
 def unpack(body: bytes) -> Any:
-    return orjson.loads(zlib.decompress(body))
+    try:
+        return orjson.loads(zlib.decompress(body))
+    except (zlib.error, ValueError, TypeError):
+        raise damaged("a stored document cannot be unpacked") from None
 
 
 class Backing(Protocol):
@@ -128,10 +131,7 @@ class Store:
         try:
             return await self._worker.run(function)
         except sqlite3.Error as error:
-            where = self._folder / FILE_NAME if self._folder else "the store"
-            damaged = error.sqlite_errorname in ("SQLITE_CORRUPT", "SQLITE_NOTADB")
-            fix = "Choose another folder with --out" if damaged else "Free some disk space, then run again"
-            raise StoreError(f"Cannot use {where}: {error}. {fix}.") from error
+            raise explained(error, str(self._folder / FILE_NAME) if self._folder else "the store") from error
 
     def _note(self) -> Changes:
         self._notes += 1

@@ -4,13 +4,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from hashlib import sha256
-from typing import Any, Literal, Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import orjson
 
 from prober_providers.errors import ProberError
 from prober_providers.exchange import Mode, Reply, Request
 
+if TYPE_CHECKING:
+    import httpx
+
+Symptom = Literal["unreachable", "unavailable", "slow", "crowded", "rejected"]
+"""What a failure says of the server: nothing listens there; it is loading, restarting or overloaded; it took too
+long; its context is full of other requests; or it turned the request down for a reason that Prober does not know."""
 TokenCounting = Literal["larger-of-input-and-cap", "input-plus-cap", "input-plus-output", "input"]
 
 
@@ -25,6 +32,11 @@ class ModelSpec:
     protocol: str | None = None
     context_tokens: int | None = None
     extra_body: Mapping[str, Any] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """By header, the variable that holds its value."""
+    client_cert: Path | None = None
+    client_key: Path | None = None
+    auth: "httpx.Auth | None" = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +58,10 @@ class Profile:
     """Its weights are large, so such models are loaded one at a time where that is possible."""
     scores_text: bool = False
     """Whether it is worth asking for the log-probabilities of `Request.continuations`."""
+    scores_singly: bool = False
+    """Whether each of those takes a request of its own."""
+    tier: str | None = None
+    """The service tier or speed that the user asks for."""
     context_tokens: int | None = None
     max_concurrency: int = 256
     token_counting: TokenCounting = "input-plus-cap"
@@ -57,12 +73,13 @@ class Profile:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class StatedLimits:
-    """A model's per-minute limits, as the provider's headers give them."""
+    """A model's limits, as the provider's headers give them. They are per minute, but for the last."""
 
     requests: int | None = None
     tokens: int | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
+    requests_per_day: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -99,12 +116,14 @@ class Failure(ProberError):
         maybe_billed: bool = False,
         retry_after: float | None = None,
         limits: StatedLimits | None = None,
+        symptom: Symptom | None = None,
     ) -> None:
         super().__init__(message)
         self.remedy = remedy
         self.maybe_billed = maybe_billed
         self.retry_after = retry_after
         self.limits = limits
+        self.symptom = symptom
 
 
 class Backend(Protocol):

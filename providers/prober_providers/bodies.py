@@ -11,7 +11,7 @@ import orjson
 from prober_providers.backend import ModelSpec
 from prober_providers.errors import UsageError
 from prober_providers.exchange import Message, Request
-from prober_providers.wire.common import Dialect, Json, Wire, as_object, system_and_turns
+from prober_providers.wire.common import Dialect, Json, Wire, as_object, as_tier, system_and_turns
 
 _SAMPLING_SECTIONS = ("generationConfig", "options")
 # Every name under which some server takes the model, the prompt, the amount of output, or streaming.
@@ -56,6 +56,11 @@ def settings_in(extra_body: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 def sets_reasoning(extra_body: Mapping[str, Any]) -> bool:
     return any(_REASONING_FIELD.match(name) for name, _ in settings_in(extra_body))
+
+
+def tier_asked_for(extra_body: Mapping[str, Any]) -> str | None:
+    asked = (as_tier(extra_body.get(name)) for name in ("speed", "service_tier", "serviceTier"))
+    return next((tier for tier in asked if tier and tier not in ("standard", "auto")), None)
 
 
 def _merge(body: Json, fields: Mapping[str, Any]) -> Json:

@@ -34,6 +34,8 @@ class Quirks:
     """How the models whose names match `pattern` differ from their vendor's others."""
 
     pattern: str = ""
+    protocol: str | None = None
+    """For chat, in place of the vendor's."""
     sends_temperature: bool = True
     api_version: str | None = None
     effort: str | None = None
@@ -72,6 +74,8 @@ class Vendor:
     min_output_tokens: int = 1
     defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """By protocol: body fields that are sent until a model rejects them."""
+    neutral: Mapping[str, Any] = field(default_factory=dict)
+    """Likewise, in every protocol: the sampling settings that turn the server's own off."""
     pinned: Mapping[str, Any] = field(default_factory=dict)
     efforts: Mapping[str, dict[str, Any]] = field(default_factory=dict)
     """Replaces the ladder of the chat completions protocol."""
@@ -82,6 +86,11 @@ class Vendor:
     """Whether the server shortens a prompt that is too long, and answers as if nothing had happened."""
     scores_text: bool = False
     """Whether its completions may echo a prompt with log-probabilities."""
+    scores_singly: bool = False
+    """Whether they take just one prompt at a time."""
+    echo_cap: int = 0
+    """The least output cap that it allows then."""
+    requests_header_is_daily: bool = False
     states_cost: bool = False
     free: bool = False
     price_list: str | None = None

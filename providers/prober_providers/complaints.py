@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from prober_providers.backend import Remedy
+from prober_providers.backend import Remedy, Symptom
 from prober_providers.exchange import Finish
 from prober_providers.http import Response
 from prober_providers.wire.common import Json, as_object, as_objects, parse_json
@@ -20,6 +20,7 @@ _OVERFLOW = re.compile(
     "|exceeds? the maximum number of tokens|longer than the context length|exceeds? context limit"
     "|exceeds the (available )?context|`inputs` tokens \\+ `max_new_tokens`"
     "|less than the context length|exceeds the maximum context|longer than the maximum model length"
+    "|longer than the model's context length|current length is \\d+ while limit is"
 )
 _BAD_KEY = re.compile("invalid_api_key|authentication_error|api_key_invalid|api key not valid")
 _NO_MODEL = re.compile("model_not_found|deploymentnotfound|invalid model|unknown model|not a valid model")
@@ -29,7 +30,10 @@ _REJECTION = re.compile(
     "|only \\S+ is allowed|cannot be (used|set)|unused fields"
 )
 _OUT_OF_RANGE = re.compile("too large|above_max|below_min|less than|greater than|at most|at least|range")
-_FILTER_CODES = {"content_filter", "content_policy_violation", "invalid_prompt", "bio_policy"}
+_FILTER_CODES = {
+    *("content_filter", "content_policy_violation", "invalid_prompt"),
+    *("bio_policy", "cyber_policy", "misalignment_policy_violation"),
+}
 _PARAMETER_STATUSES = (400, 422)
 
 
@@ -55,6 +59,7 @@ class Ruling(NamedTuple):
     problem: str
     fix: str = ""
     """May hold `{key}`, for the variable that the key is read from."""
+    symptom: Symptom | None = None
 
 
 def read_complaint(response: Response) -> Complaint:
@@ -69,6 +74,7 @@ def read_complaint(response: Response) -> Complaint:
         error.get("code"),
         error.get("type"),
         error.get("status"),
+        response.headers.get("x-amzn-errortype"),
         as_object(error.get("details")).get("error_code"),
         metadata.get("limit_source"),
         *(detail.get("reason") for detail in details),
@@ -145,7 +151,7 @@ def maybe_billed(status: int) -> bool:
 
 def rule(complaint: Complaint, should_retry: str | None) -> Ruling:
     """What to do about `complaint`. `should_retry` is the server's x-should-retry header."""
-    if ruling := _by_words(complaint):
+    if ruling := _by_passing_state(complaint) or _by_words(complaint):
         return ruling
     ruling = _by_status(complaint.status)
     retries = ruling.remedy in (Remedy.RETRY, Remedy.SLOW_DOWN)
@@ -161,6 +167,15 @@ _KEY = Ruling(Remedy.STOP_MODEL, "refused the key", "Check {key}, and that it ma
 _MODEL = Ruling(Remedy.STOP_MODEL, "has no such model or path", "Check the model's name and the base URL.")
 _SIZE = Ruling(Remedy.FAIL_QUERY, "found the prompt too long", "Set context_tokens for this model.")
 _THROTTLED = Ruling(Remedy.SLOW_DOWN, "is throttling")
+
+
+def _by_passing_state(complaint: Complaint) -> Ruling | None:
+    # llama.cpp's slots share one context, so prompts that each fit can fail together.
+    if complaint.status >= 500 and "context size has been exceeded" in complaint.words:
+        return Ruling(Remedy.RETRY, "has no room in its context", "Give the server a larger one.", "crowded")
+    if "modelnotready" in complaint.words.replace("_", ""):
+        return Ruling(Remedy.RETRY, "is not ready", symptom="unavailable")
+    return None
 
 
 def _by_words(complaint: Complaint) -> Ruling | None:
@@ -202,7 +217,9 @@ def _by_status(status: int) -> Ruling:
     if status in _BY_STATUS:
         return _BY_STATUS[status]
     if status in (408, 409, 425) or status >= 500:
-        return Ruling(Remedy.RETRY, "failed")
+        # 520 to 523 are Cloudflare's words for a server that is down, and 529 is Anthropic's for overload.
+        down, slow = status in (502, 503, 520, 521, 522, 523, 529), status in (408, 504, 524)
+        return Ruling(Remedy.RETRY, "failed", symptom="unavailable" if down else "slow" if slow else None)
     if 300 <= status < 400:
         return Ruling(Remedy.STOP_MODEL, "redirects elsewhere", "Give the final address as the base URL.")
-    return Ruling(Remedy.FAIL_QUERY, "refused the request")
+    return Ruling(Remedy.FAIL_QUERY, "refused the request", symptom="rejected")

@@ -1,18 +1,23 @@
 """Where a remote model is, and how to log in to it."""
 
 import re
+import ssl
 from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from prober_providers.backend import ModelSpec
+from prober_providers.backend import Failure, ModelSpec
 from prober_providers.catalog import Login, Vendor
 from prober_providers.errors import UsageError
+from prober_providers.http import Credentials, load_certificate
 from prober_providers.routes import ROUTES, Route
 from prober_providers.text import is_http_url, public_url
 from prober_providers.wire.common import Wire
 
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_FRAMING_HEADERS = ("content-length", "content-type", "content-encoding", "transfer-encoding")
 _SHORTEST_SECRET = 4  # Hiding a placeholder such as "x" would garble every message.
 
 
@@ -24,6 +29,7 @@ class Endpoint:
     query: str = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
     secrets: tuple[str, ...] = field(repr=False)
+    credentials: Credentials = field(repr=False)
 
     def url(self, path: str) -> str:
         return self.base_url + path + (f"?{self.query}" if self.query else "")
@@ -36,10 +42,12 @@ def find_endpoint(
     parts = urlsplit(url)
     way_in = _login(spec, vendor, environ)
     variable = way_in.variable
-    required = need_key and (not vendor.key_optional or spec.api_key_env is not None)
+    own = _own_headers(spec, environ, required=need_key)
+    logs_in_otherwise = vendor.key_optional or spec.auth or spec.client_cert or own
+    required = need_key and (not logs_in_otherwise or spec.api_key_env is not None)
     key = _header_value(variable, environ)
     if required and not key:
-        if not (variable.isidentifier() and (variable.isupper() or len(variable) < 20)):
+        if not _is_variable(variable):
             raise UsageError(f"api_key_env of {spec.name} must name a variable that is set, not hold a key.")
         raise UsageError(f"{spec.name} needs an API key. Set {variable}.")
 
@@ -51,7 +59,16 @@ def find_endpoint(
             raise UsageError(f"{spec.name} has both a login in its URL and a key in {variable}. Remove one.")
         login = b64encode(f"{unquote(parts.username or '')}:{password}".encode()).decode()
         headers["authorization"] = f"Basic {login}"
-    secrets = {key, password, login, *(value for name, value in parse_qsl(parts.query) if name != "api-version")}
+    headers |= own
+    # Of "Bearer TOKEN", a server echoes the token.
+    tokens = [value.rpartition(" ")[2] for value in own.values()]
+    secrets = {
+        key,
+        password,
+        login,
+        *tokens,
+        *(value for name, value in parse_qsl(parts.query) if name != "api-version"),
+    }
     given = Route(public_url(url).rstrip("/"), parts.query)
     route = ROUTES[vendor.route](given, wire, spec.name.partition("/")[2], version)
     return Endpoint(
@@ -60,7 +77,39 @@ def find_endpoint(
         query=route.query,
         headers={name: value for name, value in headers.items() if value},
         secrets=tuple(sorted((s for s in secrets if len(s) >= _SHORTEST_SECRET), key=len, reverse=True)),
+        credentials=Credentials(_certificate(spec) if need_key else None, spec.auth),
     )
+
+
+def _is_variable(name: str) -> bool:
+    """Whether it may be shown. A key that was put in place of its variable may not."""
+    return name.isidentifier() and (name.isupper() or len(name) < 20)
+
+
+def _own_headers(spec: ModelSpec, environ: Mapping[str, str], *, required: bool) -> dict[str, str]:
+    headers = {}
+    for name, variable in spec.headers.items():
+        if not _HEADER_NAME.fullmatch(name) or name.lower() in _FRAMING_HEADERS:
+            raise UsageError(f"The headers of {spec.name} cannot set {name.partition(':')[0]!r}. Remove it.")
+        if not (value := _header_value(variable, environ)) and required:
+            fix = (
+                f"Set {variable}." if variable.isupper() and _is_variable(variable) else "Name a variable that is set."
+            )
+            raise UsageError(f"The header {name} of {spec.name} takes its value from the environment. {fix}")
+        headers[name.lower()] = value
+    return headers
+
+
+def _certificate(spec: ModelSpec) -> tuple[Path, Path | None] | None:
+    if spec.client_cert is None:
+        if spec.client_key:
+            raise UsageError(f"{spec.name} has a client_key, but no client_cert. Add that.")
+        return None
+    try:
+        load_certificate(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), spec.client_cert, spec.client_key)
+    except Failure as failure:
+        raise UsageError(str(failure)) from None
+    return spec.client_cert, spec.client_key
 
 
 def _login(spec: ModelSpec, vendor: Vendor, environ: Mapping[str, str]) -> Login:
@@ -76,6 +125,10 @@ def _base_url(spec: ModelSpec, vendor: Vendor, environ: Mapping[str, str]) -> st
         port = "" if re.search(r":\d+(/|$)", from_environment) else f":{vendor.bare_host_port}"
         from_environment = f"http://{from_environment.rstrip('/')}{port}"
     url = (spec.base_url or from_environment or vendor.url or "").strip()
+    if "{region}" in url:
+        if not re.fullmatch("[a-z0-9-]+", region := environ.get("AWS_REGION") or environ.get("AWS_DEFAULT_REGION", "")):
+            raise UsageError(f"{spec.name} needs its region. Set AWS_REGION, to a name such as us-east-1.")
+        url = url.replace("{region}", region)
     example = "such as " + ("https://NAME.openai.azure.com" if vendor.route == "azure" else "http://localhost:8000/v1")
     if not url:
         raise UsageError(

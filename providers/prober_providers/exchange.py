@@ -1,6 +1,6 @@
 """What a model is asked and what it says, in no provider's terms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
 from typing import Any, Literal, NoReturn, Protocol
@@ -53,6 +53,8 @@ class Request:
     """Tells samples of one prompt apart. A model that can be seeded may use it."""
     continuations: tuple[str, ...] = ()
     """If given, write nothing: score each of these as the text that comes next. See `Reply.log_probs`."""
+    whole_answer: str = field(default="", repr=False, compare=False)
+    """A regex for a line that answers a base prompt. A model may stop once it has written a new one."""
 
 
 def turn_texts(request: Request) -> list[str]:

@@ -11,7 +11,7 @@ from prober_providers.backend import StatedLimits
 _EPOCH_SECONDS = 10**9  # Any larger number is a date, not a wait.
 
 
-def stated_limits(headers: Mapping[str, str]) -> StatedLimits | None:
+def stated_limits(headers: Mapping[str, str], *, daily_requests: bool = False) -> StatedLimits | None:
     get = headers.get
     requests = _limit(get("x-ratelimit-limit-requests") or get("anthropic-ratelimit-requests-limit"))
     token_limits = (_limit(get("x-ratelimit-limit-tokens")), _limit(get("x-ratelimit-limit-project-tokens")))
@@ -23,7 +23,8 @@ def stated_limits(headers: Mapping[str, str]) -> StatedLimits | None:
         tokens = _limit(get("anthropic-ratelimit-tokens-limit"))
     if not (requests or tokens or inputs or outputs):
         return None
-    return StatedLimits(requests=requests, tokens=tokens, input_tokens=inputs, output_tokens=outputs)
+    counted = {"requests_per_day" if daily_requests else "requests": requests}
+    return StatedLimits(**counted, tokens=tokens, input_tokens=inputs, output_tokens=outputs)
 
 
 def retry_after(headers: Mapping[str, str], clock: Callable[[], float]) -> float | None:

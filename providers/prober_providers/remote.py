@@ -4,12 +4,13 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import asdict, replace
 from typing import Any
 
 import orjson
 
 from prober_providers.adaptation import adapt
-from prober_providers.backend import Failure, Profile, Receipt, Remedy
+from prober_providers.backend import Failure, Profile, Receipt, Remedy, StatedLimits
 from prober_providers.bodies import build_body, settings_in
 from prober_providers.catalog import Vendor
 from prober_providers.complaints import (
@@ -25,7 +26,7 @@ from prober_providers.complaints import (
 from prober_providers.endpoint import Endpoint
 from prober_providers.exchange import Reply, Request, Usage, prompt_bytes
 from prober_providers.headers import limit_reset, retry_after, stated_limits
-from prober_providers.http import Http, Response
+from prober_providers.http import MAX_REPLY_BYTES, Http, Response
 from prober_providers.text import excerpt
 from prober_providers.wire import openai_echo
 from prober_providers.wire.common import (
@@ -39,6 +40,9 @@ from prober_providers.wire.common import (
 )
 
 _MOST_BYTES_PER_TOKEN = 8
+_SPARE_REPLY_BYTES, _REPLY_BYTES_PER_TOKEN = 2**20, 256
+_SHORTEST_KEY = 8
+"""A shorter one is a placeholder, such as "none", and may well be a true cell."""
 _SHORTEST_WINDOW = 512
 _NO_REPLY = Ruling(Remedy.RETRY, "sent no reply")
 _UNSCORED = Reply(text="", usage=Usage())
@@ -71,6 +75,8 @@ class RemoteBackend:
         self._clock = clock
         self._url = url
         self._scores: bool | None = None if profile.scores_text else False  # None until the server has shown.
+        self._echo_cap = vendor.echo_cap
+        self._scored_so_far: dict[object, list[float]] = {}
         self._headers = {
             "content-type": "application/json",
             "user-agent": "prober",
@@ -80,39 +86,63 @@ class RemoteBackend:
         }
 
     async def start(self) -> None:
-        await self.http.warm_up(self._url)
+        await self.http.warm_up(self._url, self.endpoint.credentials)
 
     async def aclose(self) -> None:
         """The connections are shared, and closed by whoever opened them."""
 
     async def attempt(self, request: Request) -> Receipt:
         if request.continuations:
-            return await self._score(request)
+            return await (self._score_singly if self.profile.scores_singly else self._score)(request)
         sent = self.dialect
-        return self.receipt_from(await self._post(self.body_for(request)), request, sent)
+        return self.receipt_from(await self._post(self.body_for(request), request.max_tokens), request, sent)
 
-    async def _post(self, body: Json) -> Response:
+    async def _post(self, body: Json, tokens: int) -> Response:
+        """`tokens` is how many the reply may hold, which bounds the memory that an endless one can take."""
         try:
             content = orjson.dumps(body)
         except orjson.JSONEncodeError as error:
             raise Failure(Remedy.FAIL_QUERY, f"The request cannot be written as JSON: {error}.") from None
-        return await self.http.send("POST", self._url, self.headers(), content)
+        most_bytes = min(MAX_REPLY_BYTES, _SPARE_REPLY_BYTES + _REPLY_BYTES_PER_TOKEN * tokens)
+        return await self.http.send("POST", self._url, self.headers(), content, most_bytes, self.endpoint.credentials)
 
     async def _score(self, request: Request) -> Receipt:
         """A server that turns out unable to score gives a reply without `log_probs`, and is not asked again."""
         if self._scores is False:
             return Receipt(reply=_UNSCORED)
-        response = await self._post({**self._extra_body, **openai_echo.encode(self.profile.model, request)})
-        reply = self._read_scores(response, request)
+        cap = self._echo_cap
+        body = {**self._extra_body, **openai_echo.encode(self.profile.model, request, cap)}
+        response = await self._post(body, prompt_bytes(request))
+        reply = self._scrubbed(self._read_scores(response, request, cap), response)
         if reply.finish == "stop":
             self._scores = self._scores or reply.log_probs is not None
-        return Receipt(reply=reply, limits=stated_limits(response.headers))
+        return Receipt(reply=reply, limits=self._limits(response))
 
-    def _read_scores(self, response: Response, request: Request) -> Reply:
+    async def _score_singly(self, request: Request) -> Receipt:
+        """One request for each text. A retry goes on from the one that failed."""
+        scores, replies = self._scored_so_far.setdefault((request.prompt, request.continuations), []), list[Reply]()
+        for text in request.continuations[len(scores) :]:
+            try:
+                receipt = await self._score(replace(request, continuations=(text,)))
+            except Failure as failure:
+                failure.maybe_billed |= bool(replies)
+                raise
+            replies.append(receipt.reply)
+            if receipt.reply.log_probs is None:
+                break
+            scores.extend(receipt.reply.log_probs)
+        del self._scored_so_far[request.prompt, request.continuations]
+        usages = [asdict(reply.usage) for reply in replies if reply.usage]
+        stated = len(usages) == len(replies)
+        usage = Usage(**{name: sum(each[name] for each in usages) for name in usages[0]}) if stated else None
+        log_probs = tuple(scores) if len(scores) == len(request.continuations) else None
+        return replace(receipt, reply=replace(receipt.reply, usage=usage, log_probs=log_probs))
+
+    def _read_scores(self, response: Response, request: Request, cap: int) -> Reply:
         accepted = 200 <= response.status < 300
         if accepted:
             with suppress(NoReplyError):
-                return openai_echo.decode(as_object(parse_json(response.body)), request)
+                return openai_echo.decode(as_object(parse_json(response.body)), request, cap)
         complaint = read_complaint(response)
         if accepted and complaint.status == response.status:
             raise self._failure(_NO_REPLY, complaint, response)
@@ -120,6 +150,9 @@ class RemoteBackend:
             return Reply(text="", finish=finish)
         ruling = rule(complaint, response.headers.get("x-should-retry"))
         rejected = faults_a_parameter(complaint) and ruling.remedy is Remedy.FAIL_QUERY
+        if rejected and not cap and re.search("max_(new_)?tokens", f"{complaint.parameter} {complaint.words}"):
+            self._echo_cap = 1
+            raise self._failure(Ruling(Remedy.ADAPTED, "rejects an output cap of 0"), complaint, response)
         # llama.cpp has objected to echo with a 500.
         if not self._scores and (rejected or (complaint.status in (500, 501) and "echo" in complaint.words)):
             return _UNSCORED
@@ -141,12 +174,25 @@ class RemoteBackend:
         if self._vendor.cuts_prompts:
             self._check_prompt_was_whole(request, reply)
         return Receipt(
-            reply=reply,
-            limits=stated_limits(response.headers),
-            tier=self.wire.tier(body),
+            reply=self._scrubbed(reply, response),
+            limits=self._limits(response),
+            # A cheaper tier counts only if the reply confirms it.
+            tier=self.wire.tier(body) or (None if self.profile.tier == "flex" else self.profile.tier),
             usd=self.wire.charge(body),
             temperature_ignored=self._temperature_used(request, reply, sent) != request.temperature,
         )
+
+    def _limits(self, response: Response) -> StatedLimits | None:
+        return stated_limits(response.headers, daily_requests=self._vendor.requests_header_is_daily)
+
+    def _scrubbed(self, reply: Reply, response: Response) -> Reply:
+        """A gateway may echo the key anywhere, and a reply is stored and shown."""
+        for secret in (*self.endpoint.secrets, *response.secrets):
+            texts = {"text": reply.text, "model": reply.model or "", "reasoning": reply.reasoning}
+            if len(secret) >= _SHORTEST_KEY and (found := [name for name in texts if secret in texts[name]]):
+                scrubbed: dict[str, Any] = {name: texts[name].replace(secret, "[key]") for name in found}
+                reply = replace(reply, **scrubbed)
+        return reply
 
     def _read(self, response: Response, request: Request, sent: Dialect) -> tuple[Reply, Json]:
         """The reply, and the body that held it."""
@@ -201,7 +247,7 @@ class RemoteBackend:
         return Ruling(Remedy.ADAPTED, f"rejects {change.rejected}")
 
     def _failure(self, ruling: Ruling, complaint: Complaint, response: Response) -> Failure:
-        said = excerpt(complaint.message, self.endpoint.secrets)
+        said = excerpt(complaint.message, (*self.endpoint.secrets, *response.secrets))
         detail = f"HTTP {response.status}: {said}" if said else f"HTTP {response.status}"
         fix = ruling.fix.format(key=self.endpoint.key_variable)
         waits = [retry_after(response.headers, self._clock), complaint.wait]
@@ -212,5 +258,6 @@ class RemoteBackend:
             f"{self.profile.name} at {self.endpoint.base_url} {ruling.problem} ({detail}). {fix}".rstrip(),
             maybe_billed=response.status < 300 or maybe_billed(response.status),
             retry_after=next((wait for wait in waits if wait is not None), None),
-            limits=stated_limits(response.headers),
+            symptom=ruling.symptom,
+            limits=self._limits(response),
         )

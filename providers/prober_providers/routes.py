@@ -48,10 +48,16 @@ def _azure(given: Route, wire: Wire, model: str, version: str | None) -> Route:
     return Route(f"{root}/openai{deployment}", query)
 
 
+def _bedrock(given: Route, wire: Wire, model: str, version: str | None) -> Route:
+    root = given.base_url.removesuffix("/anthropic").removesuffix("/openai/v1")
+    return given._replace(base_url=f"{root}/anthropic" if wire.path == "/v1/messages" else f"{root}/openai/v1")
+
+
 ROUTES: Mapping[str, Callable[[Route, Wire, str, str | None], Route]] = {
     "as-given": _as_given,
     "under-v1": _under_v1,
     "gemini": _gemini,
     "ollama": _ollama,
     "azure": _azure,
+    "bedrock": _bedrock,
 }

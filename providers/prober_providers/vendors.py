@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from prober_providers.backend import ModelSpec, Profile, fingerprint
-from prober_providers.bodies import checked_extra_body, sets_reasoning
+from prober_providers.bodies import checked_extra_body, sets_reasoning, tier_asked_for
 from prober_providers.catalog import PROTOCOLS, Vendor
 from prober_providers.endpoint import find_endpoint
 from prober_providers.errors import UsageError, unknown_name
@@ -43,6 +43,8 @@ def open_remote(
         price_list=vendor.price_list,
         free=vendor.free,
         scores_text=vendor.scores_text and wire.path == openai_completions.WIRE.path,
+        scores_singly=vendor.scores_singly,
+        tier=tier_asked_for(extra_body),
         context_tokens=dialect.context_tokens,
         max_concurrency=vendor.max_concurrency,
         token_counting=vendor.token_counting,
@@ -62,7 +64,8 @@ def open_remote(
 
 
 def _wire(spec: ModelSpec, vendor: Vendor) -> Wire:
-    protocol = spec.protocol or vendor.protocols.get(spec.mode or "chat")
+    own = None if spec.mode == "base" else vendor.quirks(spec.name.partition("/")[2]).protocol
+    protocol = spec.protocol or own or vendor.protocols.get(spec.mode or "chat")
     if protocol is None:
         raise UsageError(f"{spec.name} has no {spec.mode} mode at its provider. Use --mode chat.")
     if protocol not in PROTOCOLS:
@@ -74,7 +77,7 @@ def _wire(spec: ModelSpec, vendor: Vendor) -> Wire:
         wire,
         cap_fields=wire.cap_fields[:1] if vendor.cap_is_fixed else wire.cap_fields,
         charge=stated_cost if vendor.states_cost else wire.charge,
-        defaults={**wire.defaults, **vendor.defaults.get(protocol, {})},
+        defaults={**wire.defaults, **vendor.neutral, **vendor.defaults.get(protocol, {})},
         pinned=vendor.pinned,
         efforts=vendor.efforts if vendor.efforts and protocol == "openai-chat" else wire.efforts,
     )

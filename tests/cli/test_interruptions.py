@@ -1,11 +1,13 @@
 """Real processes, stopped by real signals."""
 
 import json
+import os
 import resource
 import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -34,9 +36,10 @@ class Stage:
         flags = f"--probe row-completion --queries {QUERIES} --concurrency {IN_FLIGHT} --price 1,5 --json --out {out}"
         return ["run", self.table, "--model", "compatible/m", "--base-url", f"{self.sandbox.url}/v1", *flags.split()]
 
-    def start(self, **options):
+    def start(self, *flags, **options):
         command = [sys.executable, "-m", "prober", *self.arguments()]
-        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen([*command, *flags], text=True, **streams | options)
 
 
 @pytest.fixture
@@ -48,7 +51,7 @@ def stage(table, cli):
 
 @pytest.mark.parametrize(
     ("sent", "code", "most_repeated"),
-    [(signal.SIGINT, 130, 0), (signal.SIGTERM, 143, 0), (signal.SIGKILL, -9, IN_FLIGHT)],
+    [(signal.SIGINT, 130, 0), (signal.SIGTERM, 143, 0), (signal.SIGHUP, 129, 0), (signal.SIGKILL, -9, IN_FLIGHT)],
 )
 def test_a_signal_repeats_only_requests_in_flight(stage, cli, sent, code, most_repeated):
     with stage.start() as process:
@@ -83,6 +86,44 @@ def test_a_full_disk_stops_the_run_with_what_it_has(stage, cli):
     assert cli(*stage.arguments())[0] == 0
     assert stage.asked.total() <= QUERIES + IN_FLIGHT
     assert Path("run/results.json").exists()
+
+
+def full_pipe():
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    os.write(writer, bytes(2**20))
+    os.set_blocking(writer, True)
+    return reader, writer
+
+
+@pytest.mark.parametrize("trouble", ["closed", "full disk", "full pipe"])
+def test_a_run_goes_on_without_its_output(stage, trouble):
+    reader, writer = full_pipe()
+    with Path("/dev/full").open("w") as full, os.fdopen(reader), os.fdopen(writer, "w") as pipe:
+        options = {
+            "closed": {"preexec_fn": lambda: os.closerange(1, 3)},
+            "full disk": {"stdout": full, "stderr": full},
+            "full pipe": {"stderr": pipe},
+        }
+        with stage.start(**options[trouble]) as process:
+            process.communicate()
+    assert (process.returncode, json.loads(Path("run/results.json").read_text())["status"]) == (0, "complete")
+
+
+def test_replies_that_came_while_the_process_was_suspended_are_kept(stage):
+    with stage.start("--timeout", "1.5") as process:
+        assert stage.caught.wait(60)
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(2.5)
+        process.send_signal(signal.SIGCONT)
+        spend = json.loads(process.communicate()[0])["spend"]
+    assert (stage.asked.total(), spend["retries"], spend["unconfirmed_usd"]) == (QUERIES, 0, 0)
+
+
+def test_verbose_shows_retries_and_the_default_does_not(stage, cli):
+    stage.sandbox.settings = SandboxSettings(fault_rate=0.1, faults=["500"])
+    assert "retry 1 of a query" in cli(*stage.arguments(), "--verbose")[2]
+    assert "retry 1" not in cli(*stage.arguments(out="quiet"))[2]
 
 
 def test_a_dry_run_needs_no_key(cli, table):

@@ -20,6 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 
 ROLES = ("system", "user", "assistant", "user")
 TURNS = [{"role": role, "content": f"{number},é"} for number, role in enumerate(ROLES)]
+ITEMS = [turn | {"type": "message"} if turn["role"] == "assistant" else turn for turn in TURNS]
 CHAT = Request(messages=tuple(Message(**turn) for turn in TURNS), max_tokens=20)
 HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key", "openai-organization", "openai-project")
 
@@ -62,7 +63,7 @@ async def test_openai(wire):
         sdk.chat.completions.create, messages=TURNS, max_completion_tokens=20, reasoning_effort="none", **ask
     )
     assert await wire.ours("openai/gpt-6-luna", protocol="openai-responses") == wire.theirs(
-        sdk.responses.create, input=TURNS, max_output_tokens=20, reasoning={"effort": "none"}, **ask
+        sdk.responses.create, input=ITEMS, max_output_tokens=20, reasoning={"effort": "none"}, **ask
     )
     assert await wire.ours("openai/m", Request(prompt="1,", max_tokens=5), mode="base") == wire.theirs(
         sdk.completions.create, model="m", prompt="1,", max_tokens=5, temperature=0
@@ -79,7 +80,7 @@ async def test_azure_dated(wire, variable):
         sdk.chat.completions.create, messages=TURNS, max_completion_tokens=20, reasoning_effort="none", **ask
     )
     assert await wire.ours("azure/prod", protocol="openai-responses") == wire.theirs(
-        sdk.responses.create, input=TURNS, max_output_tokens=20, reasoning={"effort": "none"}, store=False, **ask
+        sdk.responses.create, input=ITEMS, max_output_tokens=20, reasoning={"effort": "none"}, store=False, **ask
     )
 
 

@@ -65,13 +65,13 @@ def test_a_reply_that_never_comes_meets_the_deadline(table):
     assert 7 < api.calls[-1].time - api.calls[0].time < 7.3
 
 
-@pytest.mark.parametrize("status", [429, 500, 503])
-def test_an_endpoint_that_only_fails_is_inconclusive_and_is_soon_left(long_table, status):
+@pytest.mark.parametrize(("status", "most_calls"), [(429, 40), (500, 40), (503, 120)])
+def test_an_endpoint_that_only_fails_is_inconclusive_and_is_left(long_table, status, most_calls):
     api = FakeApi(lambda call: failure(status))
     result = api.run(long_table, queries=1000)
     assert [verdict.verdict for verdict in result.verdicts] == ["inconclusive"]
     assert result.status == "incomplete"
-    assert len(api.calls) < 40
+    assert len(api.calls) < most_calls
 
 
 def test_an_outage_is_waited_out_with_few_requests(long_table):

@@ -2,7 +2,7 @@ import asyncio
 import gzip
 import socket
 import ssl
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from datetime import UTC, datetime
 from ipaddress import ip_address
 
@@ -13,6 +13,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from prober import Audit, Prober
 from prober_providers.backend import Failure, Remedy
 from prober_providers.http import Http, proxy_for
 from tests.kit import own_threads
@@ -222,3 +223,53 @@ async def test_an_asgi_apps_error_is_a_failure_and_the_users_transport_stays_ope
     http = Http(Transport(app), {})
     assert (await failure_of(http, "http://localhost")).maybe_billed
     await http.aclose()
+
+
+ANSWER = {"choices": [{"message": {"content": "1,2.50,red"}}], "usage": {"prompt_tokens": 9, "completion_tokens": 9}}
+
+
+def audit_at(url, table, **settings):
+    defaults = {"models": "compatible/m", "probes": "row-completion", "queries": 100, "examples": 0}
+    return Audit(tables=table, base_url=url, **defaults | settings)
+
+
+async def test_a_server_that_drops_each_reused_connection_costs_only_a_few_attempts(serve, table):
+    used = set()
+
+    async def once(request):
+        await request.read()
+        if request.transport in used:
+            request.transport.abort()
+        used.add(request.transport)
+        return web.json_response(ANSWER)
+
+    result = await Prober().run(audit_at(await serve(once), table, price=(1, 1), budget=0.05))
+    assert result.status == "complete"
+    assert 0 < result.spend.unconfirmed_usd < 0.03 * 0.05
+
+
+async def test_a_gateway_that_wants_a_client_certificate_gets_it(serve, table, certificate):
+    path, context = certificate
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.load_verify_locations(path)
+    seen = []
+
+    async def answer(request):
+        seen.append(request.transport.get_extra_info("peercert")["subject"])
+        return web.json_response(ANSWER)
+
+    audit = audit_at(await serve(answer, context), table, model_settings={"compatible/m": {"client_cert": path}})
+    assert (await Prober(environ={"SSL_CERT_FILE": str(path)}).run(audit)).status == "complete"
+    assert set(seen) == {((("commonName", "localhost"),),)}
+
+
+async def test_an_endless_reply_is_dropped_long_before_it_fills_the_memory(serve, table):
+    async def endless(request):
+        await (response := web.StreamResponse()).prepare(request)
+        with suppress(ConnectionError):
+            while True:
+                await response.write(bytes(2**16))
+        return response
+
+    result = await Prober().run(audit_at(await serve(endless), table, queries=8))
+    assert "larger than 1 MB" in result.notices[0].message

@@ -82,7 +82,7 @@ async def test_scores_are_read_in_the_order_asked_wherever_the_server_puts_them(
         (200, {"choices": [echo(text[:-1]) for text in TEXTS]}),
         (200, {"choices": [echo(text, None) for text in TEXTS]}),
         (200, {"choices": [echo(TEXTS[0])]}),
-        (400, {"error": {"message": "max_tokens must be at least 1"}}),
+        (400, {"error": {"message": "echo is not supported"}}),
         (500, {"error": {"message": "Only no echo is supported"}}),
     ],
 )

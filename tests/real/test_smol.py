@@ -92,5 +92,11 @@ async def replies_of(table, model, **settings):
 async def test_the_server_and_hf_give_the_same_greedy_replies(smol, server, table, monkeypatch, mode, protocol):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     served = await replies_of(table, f"compatible/{smol}", base_url=server, mode=mode, protocol=protocol)
-    assert await replies_of(table, f"hf/{SMOL}", mode=mode) == served
+    local = await replies_of(table, f"hf/{SMOL}", mode=mode)
+    assert local.keys() == served.keys()
+    for prompt, (text, tokens) in local.items():
+        # In this process, a base model stops once its answer is whole.
+        assert (text, tokens) == (served[prompt][0][: len(text) if mode == "base" else None], served[prompt][1])
+    if mode == "base":
+        assert sum(len(text) for text, _ in local.values()) < 0.8 * sum(len(text) for text, _ in served.values())
     assert len({text for text, _ in served.values()}) > QUERIES // 2

@@ -55,7 +55,7 @@ async def test_a_file_that_is_not_ours_to_change_is_left_alone(tmp_path, change,
 
 async def test_a_damaged_file_is_refused(tmp_path):
     (tmp_path / "run.sqlite").write_text("not a database, " * 100)
-    with pytest.raises(StoreError, match="--out"):
+    with pytest.raises(StoreError, match="is damaged"):
         await open_store(tmp_path).__aenter__()
 
 

@@ -23,6 +23,8 @@ def check_portable(audit: Audit) -> None:
     for model in all_models(audit):
         if not isinstance(model, str):
             raise UsageError("A model object cannot travel to a cluster. Serve it, and name it as PROVIDER/NAME.")
+        if settings_for_model(audit, model).auth:
+            raise UsageError(f"The auth of {model} cannot travel to a cluster. Give it headers from the environment.")
         urls = (urlsplit(url or "") for url in (audit.base_url, settings_for_model(audit, model).base_url))
         if any("@" in url.netloc or url.query for url in urls):
             raise UsageError(f"The URL of {model} may hold credentials. Set it in the workers' environment instead.")

@@ -13,6 +13,7 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 from prober.engine.batch.records import BatchRecord, BatchRecords, custom_id
 from prober.engine.prices import BATCH
 from prober.engine.retries import Policy, backoff, wait_after_failure
+from prober.engine.sender import log
 from prober.tasks import Signal
 from prober.workers import Worker
 from prober_providers.backend import Failure, Receipt, Remedy
@@ -170,6 +171,9 @@ class BatchClient:
             retry=retry_if_exception_type(Failure),
             stop=is_hopeless,
             wait=lambda state: min(policy.outage, wait_after_failure(state)),
+            before_sleep=lambda state: log.info(
+                "A batch call is retried in %.1f s. %s", state.upcoming_sleep, self.trouble
+            ),
             reraise=True,
         )
         return await retrying(self._once, call, _TRANSFER_TIMEOUTS)

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, NamedTuple
 
 from prober.errors import StoreError
+from prober.store.database import damaged
 from prober.store.store import Store, pack, unpack
 from prober_providers.exchange import Request
 from prober_providers.wire.common import Dialect
@@ -66,7 +67,7 @@ class BatchRecords:
         for batch in listing["batches"]:
             (details,) = await self._store.documents(f"{self._name}/{batch['tag']}")
             if details is None:
-                raise StoreError("The record of an open batch is damaged. Choose another folder with --out.")
+                raise damaged("the record of an open batch is missing")
             self.open.append(_record_from(batch, unpack(details)))
 
     def add(self, record: BatchRecord) -> None:

@@ -138,17 +138,18 @@ class BatchApi(ABC):
             url += ("&" if "?" in url else "?") + query
         if content_type:
             headers = {**headers, "content-type": content_type}
-        response = await backend.http.send(method, url, headers, body, most_bytes=_MOST_RESULT_BYTES)
+        response = await backend.http.send(method, url, headers, body, _MOST_RESULT_BYTES, backend.endpoint.credentials)
         if not 200 <= response.status < 300:
             raise self._failure(response)
         return response
 
     def _failure(self, response: Response) -> Failure:
         complaint = read_complaint(response)
-        detail = f"HTTP {response.status}: {complaint.message}"
+        said = excerpt(complaint.message, (*self._backend.endpoint.secrets, *response.secrets))
+        detail = f"HTTP {response.status}: {said}"
         if response.status == 413 or "token_limit_exceeded" in complaint.codes:
             return self._too_large(detail)
-        remedy, problem, fix = rule(complaint, response.headers.get("x-should-retry"))
+        remedy, problem, fix, _ = rule(complaint, response.headers.get("x-should-retry"))
         if response.status in (404, 405):
             problem, fix = "has no such batch, or no batch API", "Check the base URL, and that {key} is unchanged."
         return Failure(

@@ -61,7 +61,7 @@ class CustomBackend:
         return Receipt(
             reply=Reply(
                 text=well_formed(reply.text),
-                finish=as_finish(reply.finish),
+                finish=as_finish(reply.finish, unknown="stop"),
                 usage=usage if isinstance(usage, Usage) and are_counts(*astuple(usage)) else None,
                 model=as_name(reply.model),
                 reasoning=as_name(reply.reasoning) or "",

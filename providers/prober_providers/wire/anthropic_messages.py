@@ -40,7 +40,9 @@ def decode(body: Json) -> Reply:
 
 
 def tier(body: Json) -> str | None:
-    return as_name(as_object(body.get("usage")).get("service_tier"))
+    """A speed is priced like a tier. The standard tier says nothing of it."""
+    speed, named = (as_name(as_object(body.get("usage")).get(name)) for name in ("speed", "service_tier"))
+    return speed if speed == "fast" or named == "standard" else named
 
 
 def _usage(usage: Json, text: str) -> Usage | None:

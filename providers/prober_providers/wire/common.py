@@ -14,6 +14,7 @@ Json = dict[str, Any]
 
 _MAX_TOKEN_COUNT = 10**9
 _FINISHES: dict[str, Finish] = {
+    **dict.fromkeys(("stop", "stop_sequence", "end", "end_turn", "eos", "eos_token", "complete", "completed"), "stop"),
     "length": "length",
     "max_tokens": "length",
     "max_output_tokens": "length",
@@ -110,9 +111,13 @@ def as_name(value: object) -> str | None:
     return well_formed(value) if isinstance(value, str) and value else None
 
 
-def as_finish(reason: object) -> Finish:
-    """Any provider's word for how a reply ended, in Prober's terms."""
-    return _FINISHES.get(reason.lower(), "stop") if isinstance(reason, str) else "stop"
+def as_finish(reason: object, unknown: Finish = "filter") -> Finish:
+    """Any provider's word for how a reply ended, in Prober's terms. A new one means that something stopped it."""
+    return _FINISHES.get(reason.lower(), unknown) if reason and isinstance(reason, str) else "stop"
+
+
+def as_tier(value: object) -> str | None:
+    return (as_name(value) or "").lower().removeprefix("service_tier_") or None
 
 
 def join_text(blocks: list[Any], kind: str = "text") -> str:

@@ -12,6 +12,7 @@ from prober_providers.wire.common import (
     as_name,
     as_object,
     as_objects,
+    as_tier,
     credible,
     join_thoughts,
     sampling,
@@ -93,6 +94,7 @@ WIRE = Wire(
     cap_fields=("maxOutputTokens",),
     encode=encode,
     decode=decode,
+    tier=lambda body: as_tier(as_object(body.get("usageMetadata")).get("serviceTier")),
     path_version="v1",
     efforts={name: {"generationConfig": {"thinkingConfig": config}} for name, config in _THINKING.items()},
 )

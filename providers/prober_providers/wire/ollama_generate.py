@@ -14,10 +14,12 @@ from prober_providers.wire.common import (
     sampling,
 )
 
+# A model file's penalties would steer it away from reciting, and its truncation would hide unlikely leaks.
+_NEUTRAL = {"repeat_penalty": 1.0, "presence_penalty": 0, "frequency_penalty": 0, "top_k": 0, "top_p": 1.0, "min_p": 0}
+
 
 def encode(model: str, request: Request, dialect: Dialect) -> Json:
-    # The default penalty on repeated tokens would steer a model away from reciting a table.
-    options = {**sampling(request, dialect), "repeat_penalty": 1.0}
+    options = {**sampling(request, dialect), **_NEUTRAL}
     if dialect.context_tokens:
         options["num_ctx"] = dialect.context_tokens
     return {"model": model, "prompt": request.prompt, "raw": True, "stream": False, "options": options}

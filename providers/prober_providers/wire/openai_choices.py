@@ -14,6 +14,7 @@ from prober_providers.wire.common import (
     credible,
 )
 
+_BROKEN_OFF = ("error", "abort", "aborted", "insufficient_system_resource")
 _MOST_USD = 10**6
 EFFORTS = ("none", "minimal", "low", "medium", "high")
 
@@ -23,7 +24,7 @@ def first_choice(body: Json) -> Json:
     if body.get("error") or not choices or not isinstance(choices, list):
         raise NoReplyError
     choice = as_object(choices[0])
-    if choice.get("error") or choice.get("finish_reason") in ("error", "abort"):
+    if choice.get("error") or choice.get("finish_reason") in _BROKEN_OFF:
         raise NoReplyError
     return choice
 

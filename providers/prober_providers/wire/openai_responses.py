@@ -18,7 +18,9 @@ from prober_providers.wire.openai_choices import EFFORTS, read_usage, tier
 
 
 def encode(model: str, request: Request, dialect: Dialect) -> Json:
-    return {"model": model, "input": request.messages, **sampling(request, dialect)}
+    # OpenAI infers an item's type. llama.cpp does not, for an assistant's turn.
+    turns = [{"type": "message", **turn} if turn["role"] == "assistant" else turn for turn in request.messages or ()]
+    return {"model": model, "input": turns, **sampling(request, dialect)}
 
 
 def decode(body: Json) -> Reply:

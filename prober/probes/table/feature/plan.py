@@ -96,7 +96,9 @@ def _asker(
             text = question(cells, width)
             if (room := prompter.room(text, cap)) >= 0:
                 text = "".join(lines[: bisect_right(sizes, room)]) + text
-                return prompter.request(text, cap, number=number, most_examples=len(solved))
+                return prompter.request(
+                    text, cap, number=number, most_examples=len(solved), whole_answer=r" *[^\s=][^=]*"
+                )
         return None
 
     return ask

@@ -1,5 +1,6 @@
 """Plans the queries that show some consecutive rows and ask for the next one."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -169,6 +170,8 @@ def _queries(table: Table, context: PlanContext, order: Integers, cap: OutputCap
     answers = range(prefix, top, prefix + 1)[: _example_count(context)]
     examples = [(_text(table, range(row - prefix, row)), table.lines[row]) for row in answers]
     prompter = Prompter(context, _INSTRUCTION, examples, first_seed(context, table.digest))
+    cell = f'(?:"[^"]*"|[^"{re.escape(table.separator)}])*'
+    line = f"(?=.){cell}(?:{re.escape(table.separator)}{cell}){{{len(table.columns) - 1}}}"
     for row in order.tolist():
         # Only examples that end before the prefix: a later one would show the target or its urn.
         earlier_examples = max(row - prefix, 0) // (prefix + 1)
@@ -176,7 +179,10 @@ def _queries(table: Table, context: PlanContext, order: Integers, cap: OutputCap
             shown = range(start, row)
             text, max_tokens = _text(table, shown), cap(table, shown)
             if prompter.room(text, max_tokens) >= 0:
-                yield shown, prompter.request(text, max_tokens, number=row, most_examples=earlier_examples)
+                request = prompter.request(
+                    text, max_tokens, number=row, most_examples=earlier_examples, whole_answer=line
+                )
+                yield shown, request
                 break
 
 

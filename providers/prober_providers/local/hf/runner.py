@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -132,8 +133,17 @@ class Runner:
             self._finish(draft, "stop")
         else:
             draft.written.append(token)
-            if len(draft.written) == cap:
+            if len(draft.written) == cap or self._has_answered(draft):
                 self._finish(draft, "length")
+
+    def _has_answered(self, draft: _Draft) -> bool:
+        """A line that the prompt holds may be an echo with the answer still to come, unless the model is looping."""
+        request = draft.job.request
+        if not request.whole_answer or "\n" not in self._codec.reply((), draft.written[-1:]):
+            return False
+        *lines, _ = self._codec.reply(draft.prompt, draft.written).split("\n")
+        answers = [line for line in lines if re.fullmatch(request.whole_answer, line)]
+        return any(f"{line}\n" not in (request.prompt or "") for line in answers) or len(set(answers)) < len(answers)
 
     def _finish(self, draft: _Draft, finish: Finish) -> None:
         usage = Usage(input_tokens=len(draft.prompt), output_tokens=len(draft.written) + (finish == "stop"))
