@@ -39,7 +39,7 @@ class Found:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Noticed:
-    """A file was skipped, or a model has stopped."""
+    """A file was skipped, or a model is failing or has stopped."""
 
     notice: Notice
 

@@ -21,7 +21,9 @@ pytestmark = [
 @pytest.fixture(scope="module")
 def weights(smol, tmp_path_factory):
     path = tmp_path_factory.mktemp("gguf") / "smol.gguf"
-    done = subprocess.run([sys.executable, CONVERTER, smol, "--outfile", path, "--outtype", "f16"], capture_output=True)
+    done = subprocess.run(
+        [sys.executable, CONVERTER, smol, "--outfile", path, "--outtype", "q8_0"], capture_output=True
+    )
     assert done.returncode == 0, done.stderr.decode()[-2000:]
     return path
 
