@@ -6,7 +6,6 @@ It then cancels both audits, and looks for any task, thread or socket left behin
 import argparse
 import asyncio
 import gc
-import os
 import tempfile
 import threading
 import time
@@ -29,7 +28,9 @@ async def heartbeat(delays):
 
 
 def belongings():
-    return {"tasks": len(asyncio.all_tasks()), "threads": threading.active_count(), "files": len(os.listdir("/dev/fd"))}  # noqa: PTH208
+    """anyio's idle threads are left out. loky keeps two files, the pipes to its resource trackers."""
+    threads = sum("AnyIO" not in thread.name for thread in threading.enumerate())
+    return {"tasks": len(asyncio.all_tasks()), "threads": threads, "files": len(list(Path("/dev/fd").iterdir()))}
 
 
 async def follow(shared, audit, sending, peaks):
@@ -56,6 +57,7 @@ async def host(url, small, large, scratch):
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
+    await asyncio.sleep(0.1)  # Sockets close on the loop's next turns.
     beat.cancel()
     await asyncio.wait([beat])
     delays.sort()

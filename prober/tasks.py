@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
@@ -36,6 +37,49 @@ class Signal:
     async def until(self, condition: Callable[[], object]) -> None:
         while not condition():
             await self.wait()
+
+
+class Turn:
+    """A lock, first come first served, that costs next to nothing while it is free. Each query takes three."""
+
+    def __init__(self) -> None:
+        self._turns = anyio.Semaphore(1, fast_acquire=True)
+
+    async def __aenter__(self) -> None:
+        if self._turns.value:
+            self._turns.acquire_nowait()
+        else:
+            await self._turns.acquire()
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._turns.release()
+
+
+class Turnstile:
+    """Lets `count` tasks through in each turn of the loop, so that a crowd does not hold up the host's own work."""
+
+    def __init__(self, count: int) -> None:
+        self._count = self._room = count
+        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._loop = asyncio.get_running_loop()
+
+    async def wait(self) -> None:
+        if self._room == self._count:
+            self._loop.call_soon(self._next_turn)
+        if self._room:
+            self._room -= 1
+        else:
+            self._waiting.append(waiter := self._loop.create_future())
+            await waiter
+
+    def _next_turn(self) -> None:
+        self._room = self._count
+        while self._room and self._waiting:
+            if not (waiter := self._waiting.popleft()).done():
+                waiter.set_result(None)
+                self._room -= 1
+        if self._room < self._count:
+            self._loop.call_soon(self._next_turn)
 
 
 @asynccontextmanager

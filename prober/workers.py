@@ -17,6 +17,8 @@ from prober.errors import ProberError
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+_JOBS_PER_PROCESS = 3
+"""It needs some waiting, since a busy parent is slow to hand it the next."""
 
 
 class Worker:
@@ -39,17 +41,17 @@ class Pool(Worker):
 
     def __init__(self, processes: int = 0) -> None:
         super().__init__()
-        self._processes = processes
+        self.processes = processes
         self._busy = 0
-        self._slots = anyio.CapacityLimiter(max(1, processes))
-        self._places = anyio.Semaphore(processes + 1)
+        self._slots = anyio.CapacityLimiter(max(1, _JOBS_PER_PROCESS * processes))
+        self._places = anyio.Semaphore(_JOBS_PER_PROCESS * processes + 1)
         self._executor: Any = None
         self._starting = threading.Lock()
         self._usable = True
 
     async def compute(self, function: Callable[..., _T], *arguments: object, large: bool = False) -> _T:
         """In a process, if that pays. The function, its arguments and its result must be picklable."""
-        if self._usable and (self._processes or large):
+        if self._usable and (self.processes or large):
             self._busy += 1
             try:
                 return await anyio.to_thread.run_sync(
@@ -66,7 +68,7 @@ class Pool(Worker):
     async def share(self, function: Callable[..., _T], *arguments: object, large: bool = False) -> _T:
         """As `compute`, but the thread takes its share of the jobs. For when the loop has little to do."""
         async with self._places:
-            if large or self._busy < self._processes:
+            if large or self._busy < _JOBS_PER_PROCESS * self.processes:
                 return await self.compute(function, *arguments, large=large)
             return await self.run(function, *arguments)
 
@@ -80,7 +82,7 @@ class Pool(Worker):
 
         with self._starting:
             if self._executor is None and self._usable:
-                size = self._slots.total_tokens
+                size = max(1, self.processes)
                 self._executor = ProcessPoolExecutor(size, initializer=_prepare_process, initargs=(os.getpid(),))
             future = self._executor.submit(function, *arguments)
         result: _T = future.result()

@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-import anyio
-
 from prober.audit import plans
 from prober.audit.description import Audit, settings_for_model
 from prober.audit.judging import errors_in_replies
@@ -42,7 +40,7 @@ WHOLE = range(100_000)
 LAST_BUDGET = "budget"
 """The document that holds the latest cap that a command set."""
 _ROOM_FOR_ANY_REQUEST = 32_000
-_SUBJECTS_AT_ONCE = 8
+_SUBJECTS_AT_ONCE = 16
 _LARGE_BYTES = 300_000
 _READER_REVISION = 1
 """Raise it when the same file may be read as other text, so that no stored plan stands in for the new reading."""
@@ -161,7 +159,7 @@ async def plan_audit(audit: Audit, opened: Opened, on_subject: Callable[[], None
     async def plan_each(subjects: Iterator[tuple[int, Subject]]) -> None:
         for place, subject in subjects:
             try:
-                entries[place], stored = await _plan_subject(audit, subject, opened)
+                entries[place], stored = await _plan_subject(audit, subject, opened, counter)
             except UsageError as error:
                 if not subject.skippable:
                     raise
@@ -246,11 +244,11 @@ def _reuse_notice(model: str, reused: Counter[int | None]) -> Notice:
 
 
 async def _plan_subject(
-    audit: Audit, subject: Subject, opened: Opened
+    audit: Audit, subject: Subject, opened: Opened, worker: Worker
 ) -> tuple[SubjectRecord, list[tuple[plans.Index, bytes]]]:
     """The subject's entry, and for each model the index and the keys of its plans."""
     store = opened.store
-    fingerprint, size = await anyio.to_thread.run_sync(lambda: (subject.fingerprint(), subject.size()))
+    fingerprint, size = await worker.run(lambda: (subject.fingerprint(), subject.size()))
     all_contexts = [_contexts(audit, subject, model) for model in opened.models]
     plan_ids = [_plan_id(subject, fingerprint, contexts) for contexts in all_contexts]
     ways = dict(zip(plan_ids, all_contexts, strict=True))

@@ -97,13 +97,14 @@ def new_engine(audit: Audit, store: Store, budget: Budget, limiters: RateLimiter
     )
 
 
-async def start_models(planned: Planned) -> None:
+async def start_models(planned: Planned, pool: Pool) -> None:
     """Those whose weights fill the memory are loaded only when their turn comes."""
     for workload in planned.workloads:
         if workload.left.requests and not workload.model.profile.fills_memory:
             await workload.model.backend.start()
-    # Beside a busy loop, this import would hold up each socket call for the GIL.
-    await anyio.to_thread.run_sync(import_module, "scipy.special")
+    if not pool.processes:
+        # Scoring needs it. Beside a busy loop, the import would hold up each socket call for the GIL.
+        await pool.run(import_module, "scipy.special")
 
 
 async def send_from_here(run: "Run", opened: Opened) -> Judge:
@@ -114,7 +115,7 @@ async def send_from_here(run: "Run", opened: Opened) -> Judge:
 
     report_planning()
     planned = await plan_audit(run.audit, opened, report_planning)
-    await start_models(planned)
+    await start_models(planned, opened.pool)
     await run.begin(planned, opened.store)
     judge = Judge(planned.record, opened.store, opened.pool, {each.name: each.read for each in opened.subjects})
     with closing(await run.budget(opened.store)) as budget:

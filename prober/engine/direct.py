@@ -19,7 +19,7 @@ from prober.engine.sender import OUT_OF_BUDGET, Query, Sender, log
 from prober.engine.tokens import Demand, ReasoningAllowance
 from prober.store.records import Answer
 from prober.store.store import Store
-from prober.tasks import task_group
+from prober.tasks import Turn, Turnstile, task_group
 from prober_providers.backend import Backend, Failure, Receipt, Remedy
 from prober_providers.exchange import Request
 
@@ -28,7 +28,7 @@ _UNBOUNDED = (
     "Mend the server, or run without a budget."
 )
 # Starting attempts in small bursts keeps each turn of the host's event loop short.
-_BURST = 12
+_BURST = 6
 _BILLING_CHECKS, _SECONDS_PER_CHECK = 12, 5.0
 _MOST_UNAFFORDABLE = 500
 _MOST_REJECTIONS = 24
@@ -67,7 +67,8 @@ class DirectSender(Sender):
         self._timeout = policy.local_timeout if backend.profile.fills_memory else policy.timeout
         self._breaker = CircuitBreaker(policy, remote=backend.profile.url is not None)
         self._next_call = anyio.Lock(fast_acquire=True)
-        self._next_admission = anyio.Lock(fast_acquire=True)
+        self._next_admission = Turn()
+        self._departures = Turnstile(_BURST)
         self._waits: set[anyio.CancelScope] = set()
         self._deadlines: set[anyio.CancelScope] = set()
         self._billing_checks = _BILLING_CHECKS if account.is_capped else 0
@@ -180,6 +181,7 @@ class DirectSender(Sender):
         query, used = attempt.query, None
         try:
             await self._on_disk(attempt.mark)
+            await self._departures.wait()
             if self.stopped:
                 self._account.cancel(attempt.reserved, retry=query.attempts > 0)
                 return

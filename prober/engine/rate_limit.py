@@ -4,6 +4,7 @@ aiolimiter spaces requests evenly, since providers enforce slices of a minute to
 token estimate that proves wrong, nor keep an exact count, so sliding windows stand behind it.
 """
 
+import asyncio
 import math
 import sys
 from collections import Counter, deque
@@ -19,7 +20,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from prober.engine.tokens import Demand, TokenGauge
 from prober.errors import UsageError, unknown_name
 from prober.settings import explain, read_toml
-from prober.tasks import Signal
+from prober.tasks import Signal, Turn
 from prober_providers.backend import Profile, StatedLimits
 from prober_providers.exchange import Request
 
@@ -160,8 +161,10 @@ class _Limiter:
     """One set of limits. Those who wait take turns, so a large audit cannot starve a small one."""
 
     def __init__(self, freed: Signal) -> None:
-        self.turn = anyio.Lock(fast_acquire=True)
+        self.turn = Turn()
         self.slots = anyio.CapacityLimiter(math.inf)
+        self._most_in_flight = self._sockets = math.inf
+        self._clock = asyncio.get_running_loop().time
         self.freed = freed
         self.held_until = 0.0
         self._spacing: AsyncLimiter | None = None
@@ -182,7 +185,8 @@ class _Limiter:
                     self._set_window(0, 1, math.ceil(per_minute / 60))
         if per_day := limits.get("requests_per_day"):
             self._set_window(0, 86_400, per_day)
-        self.slots.total_tokens = limits.get("max_concurrency", self.slots.total_tokens)
+        self._most_in_flight = limits.get("max_concurrency", self._most_in_flight)
+        self.slots.total_tokens = min(self._most_in_flight, self._sockets)
         # Limits learnt from a reply's headers already applied to the sends before it.
         while self._windows and self._unmetered:
             time, demand = self._unmetered.popleft()
@@ -197,14 +201,16 @@ class _Limiter:
         await permit.take(self.slots)
         await self._wait_out(permit.demand)
         if spacing := self._spacer():
+            waits = not spacing.has_capacity()
             await spacing.acquire()
-            await self._wait_out(permit.demand)
+            if waits:
+                await self._wait_out(permit.demand)
 
     def _spacer(self) -> AsyncLimiter | None:
         return self._spacing
 
     async def _wait_out(self, demand: Demand) -> None:
-        while (delay := self._delay(now := anyio.current_time(), demand)) > 0:
+        while (delay := self._delay(now := self._clock(), demand)) > 0:
             self.held_until = now + delay
             await self.freed.wait(delay)
 
@@ -233,18 +239,21 @@ class ProviderLimiter(_Limiter):
     def __init__(self) -> None:
         super().__init__(Signal())
         self.models: dict[str, ModelLimiter] = {}
-        self.sockets = anyio.CapacityLimiter(math.inf)
         self._resume_at = -math.inf
         self._pause = _FIRST_PAUSE / 2
         self._accepted_by_second: Counter[int] = Counter()
         self._accepted_rate = 0.0
         self._throttle: AsyncLimiter | None = None
 
+    def limit_sockets(self, count: int) -> None:
+        self._sockets = count
+        self.set_limits({})
+
     def _delay(self, now: float, demand: Demand) -> float:
         return max(self._resume_at - now, super()._delay(now, demand))
 
     def _spacer(self) -> AsyncLimiter | None:
-        calm = anyio.current_time() - self._resume_at
+        calm = self._clock() - self._resume_at
         if not self._accepted_rate or calm > _RECOVERED_SECONDS:
             return self._spacing
         # Lingers near the rate that worked, then climbs ever faster. A limiter cannot change its rate.
@@ -263,7 +272,7 @@ class ProviderLimiter(_Limiter):
 
     def rejected(self, permit: Permit, retry_after: float | None) -> float:
         """Gives the seconds for which the provider is now paused."""
-        now = anyio.current_time()
+        now = self._clock()
         if int(permit.taken_at) in self._accepted_by_second:
             self._accepted_by_second[int(permit.taken_at)] -= 1
         if permit.taken_at >= self._resume_at:
@@ -332,12 +341,11 @@ class ModelLimiter(_Limiter):
             async with self.turn:
                 await self.wait(permit)
                 async with provider.turn:
-                    await permit.take(provider.sockets)
                     await provider.wait(permit)
         except BaseException:
             self.release(permit)
             raise
-        permit.taken_at = anyio.current_time()
+        permit.taken_at = self._clock()
         provider.note_send(permit.taken_at)
         self.count_for_both(permit)
         if self.on_permit:
@@ -363,7 +371,8 @@ class ModelLimiter(_Limiter):
         if permit.taken_at <= self._halved_at:
             return True
         if (in_flight := min(self.slots.borrowed_tokens, self.slots.total_tokens)) > 1:
-            self.slots.total_tokens, self._halved_at = int(in_flight // 2), anyio.current_time()
+            self._halved_at = self._clock()
+            self.set_limits({"max_concurrency": int(in_flight // 2)})
         return in_flight > 1
 
     def succeeded(self) -> None:
@@ -384,7 +393,7 @@ class RateLimiters:
         """Models at one URL share a provider's limiter; one in this process has its own."""
         provider = self._providers.setdefault((profile.provider, profile.url or profile.name), ProviderLimiter())
         for each in self._providers.values():
-            each.sockets.total_tokens = max(1, _spare_files() // len(self._providers))
+            each.limit_sockets(max(1, _spare_files() // len(self._providers)))
         return provider.models.setdefault(profile.model, ModelLimiter(provider, profile, self._parts))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import aclosing, suppress
 from ipaddress import ip_address, ip_network
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -85,6 +85,7 @@ class Http:
     ) -> Response:
         """Send once and read the whole reply, or raise `Failure`. The caller holds the deadline."""
         request = httpx.Request(method, self._parsed(url)[0], headers=headers, content=body)
+        request.headers.encoding = "utf-8"  # Or httpx tries each header to find out.
         if credentials.auth is None:
             return await self._exchange(request, url, most_bytes, credentials)
         return await self._authenticated(request, credentials.auth, most_bytes, credentials)
@@ -182,17 +183,20 @@ def _for_auth(response: Response, request: httpx.Request) -> httpx.Response:
 
 async def _read(response: httpx.Response, url: str, most_bytes: int) -> Response:
     parts, size = [], 0
+    headers = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers.raw}
+    # httpx's decoding layers cost a twentieth of a whole query, so a plain body is read without them.
+    plain = "content-encoding" not in headers and not response.is_closed
     try:
-        async for part in response.aiter_bytes():
+        async for part in cast(httpx.AsyncByteStream, response.stream) if plain else response.aiter_bytes():
             parts.append(part)
             if (size := size + len(part)) > most_bytes:
                 problem = f"The reply from {public_url(url)} is larger than {most_bytes / 2**20:.0f} MB."
                 raise Failure(Remedy.FAIL_QUERY, f"{problem} Check that the URL is a model's API.", maybe_billed=True)
-    finally:
-        if not response.is_closed:
-            with anyio.CancelScope(shield=True):
-                await response.aclose()
-    headers = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers.raw}
+    except BaseException:
+        with anyio.CancelScope(shield=True):
+            await response.aclose()
+        raise
+    await response.aclose()
     return Response(response.status_code, headers, b"".join(parts))
 
 

@@ -108,7 +108,7 @@ async def _send(
         planned = Planned(record, [await _workload(record, place, opened) for place in places])
         for workload in planned.workloads:
             need.add(workload.left)
-        await start_models(planned)
+        await start_models(planned, opened.pool)
         dearest = record.models[max(places, key=lambda place: planned.workloads[place].left.expected)]
         stack.push_async_callback(_settle, opened.store, relay)
         grant: Grant = await anyio.to_thread.run_sync(relay.call, "grant", seat, dearest.id, need, take_all)
