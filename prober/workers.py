@@ -6,9 +6,12 @@ keeps it for 5 ms, so a thousand replies would hold the loop up for seconds. But
 
 import gc
 import os
+import signal
+import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar
 
 import anyio
@@ -83,8 +86,10 @@ class Pool(Worker):
         with self._starting:
             if self._executor is None and self._usable:
                 size = max(1, self.processes)
-                self._executor = ProcessPoolExecutor(size, initializer=_prepare_process, initargs=(os.getpid(),))
-            future = self._executor.submit(function, *arguments)
+                with _terminal_signals_blocked():
+                    self._executor = ProcessPoolExecutor(size, initializer=_prepare_process, initargs=(os.getpid(),))
+            with _terminal_signals_blocked():
+                future = self._executor.submit(function, *arguments)
         result: _T = future.result()
         return result
 
@@ -96,6 +101,19 @@ class Pool(Worker):
                 self._executor = None
 
 
+@contextmanager
+def _terminal_signals_blocked() -> Iterator[None]:
+    """In this thread, and so in the processes that it starts. Ctrl-C and a hang-up are the parent's to handle."""
+    if sys.platform == "win32":
+        yield
+        return
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
+
+
 def _prepare_process(parent: int) -> None:
     def end_with_parent() -> None:
         while os.getppid() == parent:
@@ -104,5 +122,5 @@ def _prepare_process(parent: int) -> None:
 
     gc.set_threshold(200_000)
     if hasattr(os, "setsid"):
-        os.setsid()  # Ctrl-C is the parent's to handle.
+        os.setsid()  # A supervisor's SIGTERM goes to the whole group.
         threading.Thread(target=end_with_parent, daemon=True).start()

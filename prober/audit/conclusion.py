@@ -143,9 +143,10 @@ def _notices_on(model: str, counts: AnswerCounts, *, explained: bool) -> list[No
     notices = []
     if counts.errors and not explained:
         # Errors that differ only in a number have one cause.
+        failed = "1 query" if counts.errors.total() == 1 else f"{counts.errors.total()} queries"
         causes = Counter(map(template, counts.errors.elements()))
         commonest = max(counts.errors, key=lambda error: (causes[template(error)], counts.errors[error]))
-        message = f"{counts.errors.total()} queries failed; running again retries only those. Most often: {commonest}"
+        message = f"{failed} failed; running again retries only those. Most often: {commonest}"
         notices.append(Notice(model=model, message=message, incomplete=True))
     if counts.not_run and not explained:
         notices.append(

@@ -1,5 +1,6 @@
 """One audit from start to end: open, plan, send, judge, write."""
 
+import asyncio
 import math
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -134,6 +135,7 @@ class Run:
         self.audit, self.shared, self.events = audit, shared, events
         self.stopped: str | None = None
         self.ends_at = (seconds := as_seconds(audit.deadline)) and anyio.current_time() + seconds
+        self._clock = asyncio.get_running_loop().time  # anyio's needs a task, and `stop` may come from a callback.
         self._send = send
         self._sending: Stoppable | None = None
         self._whole, self._grace = anyio.CancelScope(), anyio.CancelScope()
@@ -153,7 +155,7 @@ class Run:
     def stop(self, reason: str, grace: float) -> None:
         """Send nothing more, and wait `grace` seconds at most for the replies in flight."""
         self.stopped = self.stopped or reason
-        self._grace.deadline = min(self._grace.deadline, anyio.current_time() + grace)
+        self._grace.deadline = min(self._grace.deadline, self._clock() + grace)
         if self._sending:
             self._sending.stop(reason, cancel_batches=reason == _DEADLINE_PASSED)
 

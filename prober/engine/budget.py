@@ -45,11 +45,20 @@ class Budget:
     def may_risk(self, nanos: int) -> bool:
         """Whether one more attempt may be in flight. One gateway error can leave them all charged for nothing.
 
-        So together they may hold half the slack: what the cap leaves beyond the expected cost of the work to come.
+        So together they may hold half the slack.
         """
         if self.cap is None or (at_risk := self.reserved + nanos) <= _LEAST_IN_DOUBT * self.cap:
             return True
-        return 2 * at_risk <= self.left + self.reserved - sum(account.still_needed for account in self.accounts)
+        return 2 * at_risk <= self.slack
+
+    @property
+    def slack(self) -> float:
+        """What the cap leaves beyond the expected cost of the work to come."""
+        return self.left + self.reserved - sum(account.still_needed for account in self.accounts)
+
+    def bears(self, nanos: int) -> float:
+        """How many more charges of this size could come to nothing, without cutting the work short by much."""
+        return max(self.slack, _LEAST_IN_DOUBT * self.cap) / nanos if self.cap and nanos else math.inf
 
     def may_yet_fit(self, nanos: int) -> bool:
         """Whether each cap that `nanos` would pass has attempts in flight, which may give money back."""

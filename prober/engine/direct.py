@@ -133,7 +133,7 @@ class DirectSender(Sender):
         """
         while not self.stopped:
             if self._breaker.is_open and not self.in_flight and self._breaker.hopeless(untried_left=self._untried > 0):
-                self.stop(f"The provider kept failing: {self._breaker.last_failure} Run again once it answers.")
+                self.stop(f"It kept failing: {self._breaker.last_failure} Run again once it answers.")
             elif delay := self._outage_delay(query):
                 await self._breaker.changed.wait(delay)
             else:
@@ -265,7 +265,8 @@ class DirectSender(Sender):
             pause = self._limiter.provider.rejected(attempt.permit, failure.retry_after)
             log.info("%s: the provider is paused for %.1f s.", self._name, pause)
         was_open = self._breaker.is_open
-        self._breaker.failed(attempt.number, failure, first_try=first_try, trial=attempt.trial)
+        bearable = self._account.budget.bears(attempt.reserved) if failure.maybe_billed else math.inf
+        self._breaker.failed(attempt.number, failure, first_try=first_try, trial=attempt.trial, bearable=bearable)
         if self._breaker.is_open and not was_open:
             log.warning("%s is paused, and is tried with one request at a time. %s", self._name, failure)
         elif attempt.trial and self._on_outage and failure.symptom != "unreachable":
@@ -327,7 +328,9 @@ class DirectSender(Sender):
     def remarks(self) -> Iterator[str]:
         yield from super().remarks()
         if (seconds := self._breaker.seconds_down) > _WORTH_TELLING:
-            yield f"It was failing for {seconds:,.0f} s, which was waited out. {self._breaker.last_failure}"
+            yield f"It was paused for {seconds:,.0f} s by an outage, which was waited out. {self._breaker.last_failure}"
+        if self._breaker.is_open and self.stopped and str(self._breaker.last_failure) not in self.stopped:
+            yield f"It was failing when sending stopped. {self._breaker.last_failure}"
 
     @property
     def waiting(self) -> str | None:

@@ -100,7 +100,8 @@ class CircuitBreaker:
             self.opened_at, self._trials = None, 0
             self.changed.notify()
 
-    def failed(self, number: int, failure: Failure, *, first_try: bool, trial: bool) -> None:
+    def failed(self, number: int, failure: Failure, *, first_try: bool, trial: bool, bearable: float) -> None:
+        """`bearable` is how many more such failures the budget can bear, if they may be billed."""
         now = anyio.current_time()
         # As a rule retries do not count: a few queries that always fail would pass for an outage.
         counts = first_try or failure.symptom in _DOWN or (failure.symptom == "slow" and not self._last_answered)
@@ -111,15 +112,16 @@ class CircuitBreaker:
             # Errors come back sooner than replies, so they are lined up in the order of sending too.
             first = next(at for at in count(number, -1) if at not in self._failed) + 1
             in_a_row = sum(self._failed[at] for at in takewhile(self._failed.__contains__, count(first)))
-            if max(self._streak, in_a_row) < _FAILURES_IN_A_ROW:
+            if max(self._streak, in_a_row) < min(_FAILURES_IN_A_ROW, max(2, bearable / 4)):
                 return
             self.opened_at, self._failing_from = now, min(first, number)
         elif trial:
             self._trials += 1
         else:
             return
-        # Each trial that may be billed eats into the budget, so those grow ever rarer.
-        sparing = (now - self.opened_at) / 10 if failure.maybe_billed else 0.0
+        # Each trial that may be billed eats into the budget, so those grow rarer, fast enough to span the whole wait.
+        growth = min(3.0, max(0.1, self._policy.outage ** (1 / max(1.0, bearable)) - 1))
+        sparing = growth * max(1.0, now - self.opened_at) if failure.maybe_billed else 0.0
         self._next_trial_at = now + max(backoff(self._trials + 1), sparing, failure.retry_after or 0.0)
 
     def trial_ended(self) -> None:

@@ -199,6 +199,8 @@ def _claim(path: Path, resources: ExitStack) -> None:
         resources.enter_context(filelock.FileLock(path.with_name(".lock"), timeout=0, mode=0o600))
     except filelock.Timeout:
         raise StoreError(f"Another run is writing to {path.parent}. Wait for it to end, or stop it.") from None
+    if path.exists() and not path.stat().st_size and path.with_name("results.json").exists():
+        raise damaged("it is empty, though a run has ended here", str(path))
     if not path.exists():
         path.touch(mode=0o600)
 

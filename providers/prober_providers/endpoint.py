@@ -73,7 +73,7 @@ def find_endpoint(
     route = ROUTES[vendor.route](given, wire, spec.name.partition("/")[2], version)
     return Endpoint(
         base_url=route.base_url,
-        key_variable=variable,
+        key_variable="the model's auth" if spec.auth else variable,
         query=route.query,
         headers={name: value for name, value in headers.items() if value},
         secrets=tuple(sorted((s for s in secrets if len(s) >= _SHORTEST_SECRET), key=len, reverse=True)),

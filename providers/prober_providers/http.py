@@ -1,6 +1,7 @@
 """All HTTP: httpx, over aiohttp's connections or the user's own transport. Its errors become `Failure` here."""
 
 import os
+import re
 import socket
 import ssl
 from collections.abc import Iterator, Mapping
@@ -24,6 +25,7 @@ MAX_REPLY_BYTES = 32 * 2**20
 _KEEP_ALIVE_SECONDS = 4.0
 _SECONDS_WITHOUT_REUSE = 600.0
 _DROPPED = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError)
+_CERTIFICATE_ALERT = re.compile("ALERT_.*(CERTIFICATE|UNKNOWN_CA)")
 _TIMEOUTS = httpx.Timeout(None, connect=10.0).as_dict()
 _NEVER_SENT = (
     *(httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError),
@@ -203,6 +205,10 @@ async def _read(response: httpx.Response, url: str, most_bytes: int) -> Response
 def _translated(error: Exception, url: str, proxy: str | None) -> Failure:
     # httpx-aiohttp reports a connection that was lost after sending as a ConnectError too, so its cause decides.
     cause = error.__cause__ if isinstance(error.__cause__, aiohttp.ClientError) else error
+    # In TLS 1.3 the server's objection comes after the request has left, though it read none of that.
+    if any(isinstance(each, ssl.SSLError) and _CERTIFICATE_ALERT.search(str(each)) for each in _causes(error)):
+        fix = "Check client_cert and client_key in the model's settings."
+        return Failure(Remedy.STOP_MODEL, f"{public_url(url)} wants a client certificate that it trusts. {fix}")
     if not isinstance(cause, _NEVER_SENT):
         message = f"The exchange with {public_url(url)} broke off ({_reason(error)})."
         return Failure(Remedy.RETRY, message, maybe_billed=True)

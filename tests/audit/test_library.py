@@ -114,7 +114,7 @@ async def test_stopping_gives_a_partial_result(table):
     async with Prober().stream(audit) as stream:
         async for event in stream:
             if isinstance(event, Replied):
-                stream.stop()
+                asyncio.get_running_loop().call_soon(stream.stop)
         result = await stream.result()
     assert (result.status, result.verdicts[0].verdict) == ("incomplete", "inconclusive")
 

@@ -57,7 +57,9 @@ def test_a_signal_repeats_only_requests_in_flight(stage, cli, sent, code, most_r
     with stage.start() as process:
         assert stage.caught.wait(60)
         process.send_signal(sent)
-        process.communicate()
+        _, errors = process.communicate()
+    assert stage.asked.total() < QUERIES
+    assert "Traceback" not in errors
     resumed = json.loads(cli(*stage.arguments())[1])
     assert process.returncode == code
     assert stage.asked.total() <= QUERIES + most_repeated

@@ -1,8 +1,11 @@
 """What goes wrong between evening and morning."""
 
 import logging
+import re
 import sqlite3
 from contextlib import closing
+from functools import partial
+from pathlib import Path
 
 import httpx
 import pytest
@@ -34,6 +37,12 @@ def test_a_gateway_that_answers_502_for_a_while_does_not_eat_the_cap(long_table,
     assert result.status == "complete"
     assert 0 < result.spend.unconfirmed_usd < 0.25 * cost * 4 / 2.3
     assert "attempts whose bill is unknown" in said(result)
+
+
+def test_an_outage_from_the_start_leaves_a_small_cap_enough_for_the_work(table):
+    cost = FakeApi(billed).run(table, queries=20, price=(3, 15)).spend.usd
+    api = FakeApi(lambda call: failure(502) if call.time < 30 else billed(call))
+    assert api.run(table, queries=20, price=(3, 15), budget=2.5 * cost).status == "complete"
 
 
 def test_a_tenth_of_calls_failing_at_random_does_not_pause_the_rest(long_table):
@@ -76,7 +85,7 @@ def test_a_long_outage_is_waited_out_within_the_deadline(long_table, response):
 
 def test_an_outage_ends_at_the_deadline(long_table):
     api = FakeApi(lambda call: failure(503))
-    assert "deadline passed" in said(api.run(long_table, deadline="1h"))
+    assert re.search("deadline passed.*HTTP 503", said(api.run(long_table, deadline="1h")))
     assert 3500 < api.calls[-1].time < 3600
 
 
@@ -165,7 +174,10 @@ def garble_the_plans(path):
         connection.execute("UPDATE documents SET body = x'00ff00'")
 
 
-@pytest.mark.parametrize("damage", [overwrite_a_page, garble_the_plans, lambda path: path.write_bytes(b"junk" * 999)])
+@pytest.mark.parametrize(
+    "damage",
+    [overwrite_a_page, garble_the_plans, *(partial(Path.write_bytes, data=junk) for junk in (b"", b"junk" * 999))],
+)
 def test_a_damaged_store_is_named_and_no_other_folder_is_advised(table, tmp_path, damage):
     api = FakeApi()
     api.run(table, out=tmp_path / "run")

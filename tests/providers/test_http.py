@@ -263,6 +263,24 @@ async def test_a_gateway_that_wants_a_client_certificate_gets_it(serve, table, c
     assert set(seen) == {((("commonName", "localhost"),),)}
 
 
+async def test_a_refused_client_certificate_stops_the_model_and_costs_nothing(direct, certificate):
+    path, context = certificate
+    context.verify_mode = ssl.CERT_REQUIRED
+
+    def refuse(listener):
+        with listener.accept()[0] as plain, context.wrap_socket(plain.dup(), True, False) as secure:
+            with suppress(ssl.SSLError):
+                secure.do_handshake()
+            while plain.recv(4096):
+                pass
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = asyncio.create_task(asyncio.to_thread(refuse, listener))
+        failure = await failure_of(direct(SSL_CERT_FILE=str(path)), f"https://127.0.0.1:{listener.getsockname()[1]}")
+        await server
+    assert (failure.remedy, failure.maybe_billed, "client_cert" in str(failure)) == (Remedy.STOP_MODEL, False, True)
+
+
 async def test_an_endless_reply_is_dropped_long_before_it_fills_the_memory(serve, table):
     async def endless(request):
         await (response := web.StreamResponse()).prepare(request)
