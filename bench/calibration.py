@@ -1,11 +1,12 @@
 """How often the table probes accuse a blind guesser, and how often they catch partial recall, on real tables.
 
-python bench/calibration.py [--tables 500] [--seed 11] [--processes N]
+python bench/calibration.py [--tables 500] [--seed 11] [--fixed] [--processes N]
 """
 
 import argparse
 import math
 import os
+from functools import partial
 from multiprocessing import Pool
 
 import calibration_features
@@ -14,6 +15,7 @@ from calibration_tables import sample_names, sample_tables
 
 from prober.audit.conclusion import combine_findings
 from prober.probes.base import PlanContext
+from prober.probes.stopping import Case, Rule, replay
 from prober.probes.table.rows.first_token import FIRST_TOKEN
 from prober.probes.table.rows.header import HEADER
 from prober.probes.table.rows.row_completion import ROW_COMPLETION
@@ -21,7 +23,7 @@ from prober.results import Finding
 from prober.scoring.intervals import clopper_pearson
 from prober_providers.exchange import Reply
 
-ALPHA = 0.05
+ALPHA, RECALL_BOUND = 0.05, 0.05
 RECALL, RECALL_RATE = "recall", 0.2
 TARGETS = {"combined": (0.01, 0.88, 0.83), "row-completion": (0.02, 0.85, 0.75)}
 """The most accused, the least testable and the least caught."""
@@ -29,17 +31,18 @@ OTHER_TARGETS = (0.02, 0, 0)
 DEVELOPMENT_SAMPLES = ({"count": 500, "seed": 0}, {"count": 500, "seed": 1})
 
 
-def row_findings(table, brief, guesses):
+def row_cases(table, brief, guesses):
     """By probe and then by model. The model that recalls some rows guesses the others."""
     recalled = brief.rng(table.digest, RECALL).random(len(table.lines)) < RECALL_RATE
     choices = zip(recalled, table.lines, guesses["best rule so far"], strict=True)
     models = {**guesses, RECALL: [line if known else guess for known, line, guess in choices]}
-    findings = {}
+    cases = {}
     for probe, replies in ((HEADER, _recitals), (ROW_COMPLETION, _next_rows), (FIRST_TOKEN, _next_rows)):
-        key = probe.plan(table, brief).key
-        judged = {model: probe.judge(key, replies(key, lines), ALPHA) for model, lines in models.items()}
-        findings[probe.name] = _findings(table, probe.name, judged)
-    return findings
+        plan = probe.plan(table, brief)
+        cases[probe.name] = {
+            model: Case(probe, plan.key, replies(plan.key, lines), plan.looks) for model, lines in models.items()
+        }
+    return cases
 
 
 def _next_rows(key, lines):
@@ -54,20 +57,27 @@ def _recitals(key, lines):
     ]
 
 
-def _findings(table, probe, judgements):
-    return {
-        model: Finding(**vars(judgement), subject=table.name, model=model, probe=probe)
-        for model, judgement in judgements.items()
+def findings_of(table, model, cases):
+    """The findings of these probes run together, as an audit of one table would stop them."""
+    stopping = {name: case for name, case in cases.items() if case.looks}
+    if {FIRST_TOKEN.name, ROW_COMPLETION.name} <= stopping.keys():
+        stopping[FIRST_TOKEN.name] = stopping[FIRST_TOKEN.name]._replace(follows=ROW_COMPLETION.name)
+    courses = replay(stopping, Rule(alpha=ALPHA, recall_bound=RECALL_BOUND, sweep_size=1))
+    judgements = {
+        name: courses[name].conclusion() if name in courses else case.probe.judge(case.key, case.responses, ALPHA)
+        for name, case in cases.items()
     }
+    return [Finding(**vars(each), subject=table.name, model=model, probe=name) for name, each in judgements.items()]
 
 
-def combined(findings):
+def combined(table, cases, findings):
     """The verdicts on the model that recalls, and on one that is each probe's luckiest guesser at once."""
+    luckiest = {name: max(_guessers(by_model), key=_strength).model for name, by_model in findings.items()}
     groups = {
-        "guesser": [max(_guessers(by_model), key=_strength) for by_model in findings.values()],
-        RECALL: [by_model[RECALL] for by_model in findings.values()],
+        "guesser": {name: by_model[luckiest[name]] for name, by_model in cases.items()},
+        RECALL: {name: by_model[RECALL] for name, by_model in cases.items()},
     }
-    return {model: combine_findings([group], ALPHA)[0] for model, group in groups.items()}
+    return {model: combine_findings([findings_of(table, model, group)], ALPHA)[0] for model, group in groups.items()}
 
 
 def _guessers(by_model):
@@ -78,13 +88,17 @@ def _strength(finding):
     return -math.inf if finding.log_e_value is None else finding.log_e_value
 
 
-def measure(table):
-    brief = PlanContext(alpha=ALPHA, with_row_completion=True)
-    findings = row_findings(table, brief, guess_rows(table))
-    findings["feature-completion"] = _findings(
-        table, "feature-completion", calibration_features.judgements(table, brief)
-    )
-    return {**findings, "combined": combined(findings)}
+def measure(recall_bound, table):
+    brief = PlanContext(alpha=ALPHA, with_row_completion=True, recall_bound=recall_bound)
+    cases = {
+        **row_cases(table, brief, guess_rows(table)),
+        "feature-completion": calibration_features.cases(table, brief),
+    }
+    findings = {
+        name: {model: findings_of(table, model, {name: case})[0] for model, case in by_model.items()}
+        for name, by_model in cases.items()
+    }
+    return {**findings, "combined": combined(table, cases, findings)}
 
 
 def report(results):
@@ -112,13 +126,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", type=int, default=500)
     parser.add_argument("--seed", type=int, default=11)
+    parser.add_argument("--fixed", action="store_true", help="100 queries for each probe, with no stopping")
     parser.add_argument("--processes", type=int, default=os.cpu_count(), help="default: one for each core")
     arguments = parser.parse_args()
     names = sample_names(arguments.tables, arguments.seed)
     shared = set(names).intersection(name for sample in DEVELOPMENT_SAMPLES for name in sample_names(**sample))
     print(f"{len(names)} tables, {len(shared)} of them also in the samples that the method was developed on.\n")
     with Pool(arguments.processes) as pool:
-        met = report(list(pool.imap(measure, sample_tables(arguments.tables, arguments.seed))))
+        measuring = partial(measure, None if arguments.fixed else RECALL_BOUND)
+        met = report(list(pool.imap(measuring, sample_tables(arguments.tables, arguments.seed))))
     raise SystemExit(0 if met else 1)
 
 

@@ -13,8 +13,8 @@ from calibration_calculator import calculate, operands, read_numbers
 from numpy.typing import NDArray
 
 from prober.probes.base import PlanContext
+from prober.probes.stopping import Case
 from prober.probes.table.feature.probe import FEATURE_COMPLETION
-from prober.results import Judgement
 from prober.scoring.columns import Column, Integers, encode
 from prober.subjects.table import Table
 from prober_providers.exchange import Reply
@@ -32,9 +32,10 @@ _TREES = 8
 _MOST_LEVELS = 20
 
 
-def judgements(table: Table, brief: PlanContext) -> dict[str, Judgement]:
-    """One judgement per guesser, and "recall" for a model that recalls 20% of rows and otherwise guesses."""
-    key = FEATURE_COMPLETION.plan(table, brief).key
+def cases(table: Table, brief: PlanContext) -> dict[str, Case]:
+    """One case per guesser, and "recall" for a model that recalls 20% of rows and otherwise guesses."""
+    plan = FEATURE_COMPLETION.plan(table, brief)
+    key = plan.key
     answers: dict[str, list[str]] = {name: [] for name in (*GUESSERS, "recall")}
     if key.questions:
         asked = np.array([question.row for question in key.questions])
@@ -47,8 +48,8 @@ def judgements(table: Table, brief: PlanContext) -> dict[str, Judgement]:
     # No guesser follows a changed input here, so the checks can excuse none: this is the worst case.
     unmoved = [check.question for check in key.checks for _ in range(check.requests)]
     return {
-        name: FEATURE_COMPLETION.judge(
-            key, [Reply(text=text) for text in (*texts, *(texts[at] for at in unmoved))], brief.alpha
+        name: Case(
+            FEATURE_COMPLETION, key, [Reply(text=text) for text in (*texts, *(texts[at] for at in unmoved))], plan.looks
         )
         for name, texts in answers.items()
     }

@@ -5,10 +5,13 @@ The folder holds tables/NAME.csv and MODEL/PROBE/NAME.csv, from github.com/tabme
 
 import argparse
 import sys
+from dataclasses import replace
 from pathlib import Path
 
-from prober.audit.saved_replies import score_saved
+from prober.audit.saved_replies import read_saved, score_saved
 from prober.audit.subjects import read_one_table
+from prober.probes.registry import find_probe
+from prober.probes.stopping import Case, Rule, most_queries, plan_looks, replay
 
 GPT3, GPT4 = "gpt-3.5-turbo", "gpt-4-32k-0314"
 # The count and the authors' verdict: True for evidence, False for none, None where they found it ambiguous.
@@ -29,6 +32,16 @@ PUBLISHED = {
 }
 
 
+def stopped(table, context, saved, probe):
+    """The verdict and the replies used, had they come in the file's order to a run that stops once it is decided."""
+    rule = Rule(alpha=context.alpha, recall_bound=0.05, sweep_size=1)
+    key, replies, _ = read_saved(table, context, saved, probe)
+    count = min(len(replies), most_queries(context.options, rule.recall_bound))
+    looks = plan_looks(count, replace(context, recall_bound=rule.recall_bound))
+    course = replay({probe: Case(find_probe(probe), key, replies[:count], looks)}, rule)[probe]
+    return course.conclusion().verdict, course.size
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -44,10 +57,13 @@ def main():
             count = finding.details["verbatim"] if probe == "row-completion" else finding.hits
             answered = finding.outcomes["answered"]
             agrees = published in (None, count) and is_evidence in (None, finding.verdict == "evidence")
+            verdict, used = stopped(*tables[name], saved, probe)
+            agrees &= probe != "row-completion" or is_evidence in (None, verdict == "evidence")
             disagreements += not agrees
             print(
                 f"{probe:19}{name:25}{model:16}{'' if published is None else published:>9}{count:>7}{finding.hits:>6}"
                 f"{answered:>5}{round(finding.modal_rate * answered):>6}  {finding.verdict}"
+                f"; stopping after {used}, {verdict}"
                 f"{'' if agrees else '  DISAGREES'}"
             )
     print(f"{disagreements} disagreements")

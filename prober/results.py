@@ -34,7 +34,7 @@ class Judgement:
     """The 95% Clopper-Pearson interval of `rate`."""
     modal_rate: float | None = None
     recall_upper_bound: float | None = None
-    """The most that `rate` could be, with 97.5% confidence, if every reply that was no answer had been a hit."""
+    """The most that `rate` could be, with at least 95% confidence, if every reply that was no answer had been a hit."""
     details: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -78,6 +78,18 @@ class Spend:
     retries: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Savings:
+    """Against asking every planned query, with no cache."""
+
+    queries: int = 0
+    """Those that stopping early made needless."""
+    stopping_usd: float = 0.0
+    """An estimate of what they would have cost."""
+    caching_usd: float = 0.0
+    """The discount on cache reads, less the fee for writes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,6 +164,7 @@ class Result:
     gates: tuple[Gate, ...] = ()
     setup: Setup | None = field(default=None, repr=False)
     """None where the replies were not gathered by a run."""
+    savings: Savings = Savings()
 
     def _repr_html_(self) -> str:
         from prober.report.page import notebook_view
@@ -198,6 +211,10 @@ class ModelEstimate:
     seconds: float
     limited_by: str
     """The limit that decides `seconds`, named as in `ratelimits.toml`."""
+    memorized_usd: float | None = None
+    """If the model has memorized every table. The other expected figures are for one that has not."""
+    most_requests: int = 0
+    """If no probe stops early."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -211,6 +228,7 @@ class Estimate:
     seconds: float
     models: tuple[ModelEstimate, ...]
     notices: tuple[Notice, ...]
+    memorized_usd: float | None = None
 
     def to_json(self) -> str:
         return _json(self)

@@ -18,6 +18,7 @@ from prober.results import (
     ModelSummary,
     Notice,
     Result,
+    Savings,
     Scope,
     Setup,
     Source,
@@ -41,6 +42,10 @@ class AnswerCounts:
     not_run: int = 0
     starved: int = 0
     temperature_ignored: bool = False
+    spared: int = 0
+    """Queries that stopping made needless."""
+    bytes_spared: int = 0
+    bytes_asked: int = 0
 
     def note(self, answer: Answer | None) -> None:
         if answer is None:
@@ -58,6 +63,9 @@ class AnswerCounts:
         self.errors += other.errors
         self.not_run += other.not_run
         self.starved += other.starved
+        self.spared += other.spared
+        self.bytes_spared += other.bytes_spared
+        self.bytes_asked += other.bytes_asked
         self.temperature_ignored |= other.temperature_ignored
 
 
@@ -112,6 +120,21 @@ def conclude(
         notices=tuple(notices),
         gates=tuple(check_gates(record, verdicts, findings, complete=complete)),
         setup=_setup(record),
+        savings=_savings([tallies.get(model.id, Tally()) for model in record.models], all_counts),
+    )
+
+
+def _savings(tallies: Sequence[Tally], all_counts: Sequence[AnswerCounts]) -> Savings:
+    """A query that was spared is taken to cost as much for each byte as those asked would have, uncached."""
+    spared = sum(
+        (tally.nanos - tally.unconfirmed_nanos + tally.cache_nanos) * counts.bytes_spared / counts.bytes_asked
+        for tally, counts in zip(tallies, all_counts, strict=True)
+        if counts.bytes_asked
+    )
+    return Savings(
+        queries=sum(counts.spared for counts in all_counts),
+        stopping_usd=to_usd(round(spared)),
+        caching_usd=to_usd(sum(tally.cache_nanos for tally in tallies)),
     )
 
 
@@ -274,7 +297,7 @@ def _weigh(tested: Sequence[Finding], *, significant: bool) -> _Decision:
     if significant:
         evidence = [finding for finding in tested if finding.verdict == "evidence"]
         return _Decision("evidence", min(evidence, key=_narrowness, default=strongest))
-    widest_first = sorted(tested, key=lambda finding: -finding.planned)
+    widest_first = sorted(tested, key=lambda finding: -_plan_size(finding))
     for finding in widest_first:
         if finding.verdict == "inconclusive" and not _is_made_up_for(finding, widest_first[0]):
             return _Decision("inconclusive", finding)
@@ -284,6 +307,11 @@ def _weigh(tested: Sequence[Finding], *, significant: bool) -> _Decision:
     return _Decision(widest_first[0].verdict, widest_first[0])
 
 
+def _plan_size(finding: Finding) -> int:
+    """Before any stopping, which would favour the probe with the most lucky hits."""
+    return int(finding.details["stopped"]["of"]) if "stopped" in finding.details else finding.planned
+
+
 def _narrowness(finding: Finding) -> tuple[bool, bool, float]:
     return find_probe(finding.probe).scope != "table", "rests_on" in finding.details, _p_value(finding)
 
@@ -291,10 +319,12 @@ def _narrowness(finding: Finding) -> tuple[bool, bool, float]:
 def _is_made_up_for(finding: Finding, widest: Finding) -> bool:
     """A probe of four queries is inconclusive for want of one, which should not void hundreds of answers.
 
-    Nor should a garbled top of the file, where the widest probe has asked about the top too.
+    Nor should a garbled or unasked top of the file, where the widest probe has asked about the top too.
     """
     if finding is widest or finding.outcomes.get("blocked") or finding.details.get("signs_of_memory"):
         return False
     lacking = finding.planned - finding.outcomes.get("answered", 0)
-    garbled = find_probe(finding.probe).scope == "first-rows" and lacking == finding.outcomes.get("unreadable")
+    garbled = find_probe(finding.probe).scope == "first-rows" and lacking == sum(
+        finding.outcomes.get(outcome, 0) for outcome in ("unreadable", "not-run")
+    )
     return lacking == 1 or garbled

@@ -135,6 +135,8 @@ class Audit(TableSettings):
     seed: int = Field(default=0, ge=0, lt=2**63)
     alpha: float = Field(default=0.05, gt=0, lt=1)
     """The accepted chance of accusing a model wrongly."""
+    recall_bound: float = Field(default=0.05, ge=0.001, le=0.5)
+    """How tight a clean verdict on a table must be before its probes stop. With `queries` set, none stops early."""
 
     mode: Mode | None = None
     base_url: str | None = None
@@ -205,6 +207,11 @@ def settings_for_table(audit: Audit, name: str) -> tuple[ProbeOptions, ReadOptio
         ProbeOptions(**{field: values[field] for field in ProbeOptions.model_fields}),
         ReadOptions(**{field: values[field] for field in ReadOptions.model_fields}),
     )
+
+
+def recall_bound_for(audit: Audit, name: str) -> float | None:
+    """None if the user has said how many queries to ask about this subject."""
+    return None if "queries" in {*audit.model_fields_set, *audit.table_settings.get(name, {})} else audit.recall_bound
 
 
 def settings_for_model(audit: Audit, name: str) -> ModelSettings:

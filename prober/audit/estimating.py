@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from prober.audit.description import Audit, as_seconds
+from prober.audit.description import Audit, as_seconds, recall_bound_for
 from prober.audit.planning import Workload, plan_audit
 from prober.audit.run import Shared, open_audit
 from prober.engine.budget import Budget
@@ -10,6 +10,8 @@ from prober.engine.engine import OpenModel
 from prober.engine.prices import to_nanos, to_usd
 from prober.engine.rate_limit import TARGET_SHARE, Limits
 from prober.engine.tokens import Demand, counted
+from prober.probes.outcomes import FEWEST_ANSWERS, recall_bound
+from prober.probes.stopping import bound_after, queries_for_bound
 from prober.report.text import dollars, duration
 from prober.results import Estimate, ModelEstimate, Notice
 
@@ -24,7 +26,7 @@ async def estimate(audit: Audit, shared: Shared) -> Estimate:
     pairs = list(zip(opened.models, planned.workloads, strict=True))
     models = tuple(_for_model(audit, model, workload, pairs) for model, workload in pairs)
     priced = all(model.price for model in opened.models)
-    expected = sum(workload.left.expected for workload in planned.workloads)
+    expected = sum(workload.if_clean.nanos for workload in planned.workloads)
     seconds = max(model.seconds for model in models)
     notices = list(_shortfalls(audit, max(0, budget.left), expected, seconds))
     if planned.open_batches:
@@ -33,6 +35,7 @@ async def estimate(audit: Audit, shared: Shared) -> Estimate:
         requests=sum(model.requests for model in models),
         expected_usd=to_usd(expected) if priced else None,
         worst_case_usd=to_usd(sum(workload.left.worst for workload in planned.workloads)) if priced else None,
+        memorized_usd=to_usd(sum(each.if_memorized.nanos for each in planned.workloads)) if priced else None,
         seconds=seconds,
         models=models,
         notices=(*planned.record.notices, *notices),
@@ -42,7 +45,7 @@ async def estimate(audit: Audit, shared: Shared) -> Estimate:
 def _for_model(
     audit: Audit, model: OpenModel, workload: Workload, everyone: Sequence[tuple[OpenModel, Workload]]
 ) -> ModelEstimate:
-    profile, left = model.profile, workload.left
+    profile, left, clean = model.profile, workload.left, workload.if_clean
     lane = [
         pair for pair in everyone if (pair[0].profile.provider, pair[0].profile.url) == (profile.provider, profile.url)
     ]
@@ -53,14 +56,16 @@ def _for_model(
         own_limits = own_limits.model_copy(update={"max_concurrency": profile.max_concurrency})
     seconds, limited_by = max([*_times(shared_limits, lane), *_times(own_limits, [(model, workload)])])
     if audit.batch:
-        seconds, limited_by = _DAY, "batch"
+        seconds, limited_by = _DAY * (2 if workload.stops_early else 1), "batch"
     return ModelEstimate(
         model=profile.name,
-        requests=left.requests,
+        requests=clean.requests,
+        most_requests=left.requests,
         already_answered=workload.planned - left.requests,
-        input_tokens=workload.input_tokens,
-        output_tokens=workload.output_tokens,
-        expected_usd=to_usd(left.expected) if model.price else None,
+        input_tokens=clean.input_tokens,
+        output_tokens=clean.output_tokens,
+        expected_usd=to_usd(clean.nanos) if model.price else None,
+        memorized_usd=to_usd(workload.if_memorized.nanos) if model.price else None,
         worst_case_usd=to_usd(left.worst) if model.price else None,
         seconds=max(seconds, _ASSUMED_LATENCY) if left.requests else 0.0,
         limited_by=limited_by,
@@ -69,12 +74,13 @@ def _for_model(
 
 def _times(limits: Limits, sharers: Sequence[tuple[OpenModel, Workload]]) -> Iterator[tuple[float, str]]:
     """The seconds that each of `limits` alone would take to let all the work through."""
-    requests = sum(workload.left.requests for _, workload in sharers)
+    requests = sum(workload.if_clean.requests for _, workload in sharers)
     demands = [
         counted(model.profile.token_counting, load.input_tokens, load.output_tokens, load.output_caps)._replace(
-            requests=load.left.requests
+            requests=load.requests
         )
-        for model, load in sharers
+        for model, workload in sharers
+        for load in [workload.if_clean]
     ]
     for index, unit in enumerate(Demand._fields):
         if per_minute := getattr(limits, name := f"{unit}_per_minute"):
@@ -85,11 +91,23 @@ def _times(limits: Limits, sharers: Sequence[tuple[OpenModel, Workload]]) -> Ite
         yield requests / limits.max_concurrency * _ASSUMED_LATENCY, "max_concurrency"
 
 
+def _bound_bought(audit: Audit, share: float) -> str:
+    if not audit.tables:
+        return ""
+    bound = recall_bound_for(audit, "")
+    clean = audit.queries if bound is None else int(queries_for_bound(bound))
+    if (answers := int(share * clean)) < FEWEST_ANSWERS:
+        return f" That is about {answers} for each probe of a table, and a clean verdict takes {FEWEST_ANSWERS}."
+    bought = recall_bound(0, {"answered": answers}) if bound is None else bound_after(answers, clean)
+    return f" A clean verdict on a table will then bound recall at about {bought:.0%}."
+
+
 def _shortfalls(audit: Audit, nanos_left: float, expected: int, seconds: float) -> Iterator[Notice]:
     spread = "of the queries, spread over all subjects and models."
     if nanos_left < expected:
         money = dollars(to_usd(nanos_left))
-        yield Notice(message=f"The {money} left in the budget covers about {nanos_left / expected:.0%} {spread}")
+        covered = f"The {money} left in the budget covers about {nanos_left / expected:.0%} {spread}"
+        yield Notice(message=covered + _bound_bought(audit, nanos_left / expected))
     if (deadline := as_seconds(audit.deadline)) and deadline < seconds and not audit.batch:
         yield Notice(
             message=f"The deadline of {duration(deadline)} leaves time for about {deadline / seconds:.0%} {spread}"

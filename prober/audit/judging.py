@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 from pydantic import TypeAdapter
@@ -15,6 +15,7 @@ from prober.audit.record import RunRecord
 from prober.errors import UsageError
 from prober.probes.base import Response
 from prober.probes.registry import find_probe
+from prober.probes.stopping import Case, Course, Rule, replay
 from prober.results import Finding, Judgement, Notice, Result
 from prober.scoring.error_pages import template
 from prober.store.records import Answer
@@ -34,12 +35,11 @@ def response_of(answer: Answer | None) -> Response:
     return replace(reply, text=f"<think>\n{reply.reasoning}\n</think>\n{reply.text}") if reply.reasoning else reply
 
 
-@dataclass(frozen=True)
-class Case:
-    """What one probe needs to judge one model."""
+class Outlook(NamedTuple):
+    """The positions of one subject's queries that the verdict needs by now, and those that it still may."""
 
-    key: Any
-    responses: list[Response]
+    needed: set[int]
+    possible: set[int]
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Judge:
             stored = await self._load(subject, model, read=self._readers.get(record.subjects[subject].name))
             paired = compared and any(find_probe(name).against_baseline for name in stored.index.positions)
             baseline = await self._load(subject, _BASELINE, read=None) if paired else None
-            judgements, counts = await self._pool.compute(_score, stored, baseline, record.alpha)
+            judgements, counts = await self._pool.compute(_score, stored, baseline, record.rule)
         named = partial(Finding, subject=record.subjects[subject].name, model=record.models[model].name)
         findings = [named(**vars(judgement), probe=probe) for probe, judgement in judgements.items()]
         if compared:
@@ -92,6 +92,10 @@ class Judge:
         self.judged.findings[subject, model] = findings
         self.judged.counts[model].add(counts)
         return findings
+
+    async def outlook(self, index: plans.Index, keys: bytes, answers: Mapping[bytes, Answer]) -> Outlook:
+        arguments = (index, keys, answers, self._record.rule)
+        return await self._pool.compute(outlook_of, *arguments) if answers else outlook_of(*arguments)
 
     def adopt(self, other: Judged, places: Sequence[int]) -> None:
         """Take over the work of a judge whose subjects have these `places` here."""
@@ -135,18 +139,45 @@ def _trace(stored: _Stored, name: str, read: Callable[[], Any]) -> bytes:
     return pack(trace(read(), case.key, case.responses))
 
 
-def _score(stored: _Stored, baseline: _Stored | None, alpha: float) -> tuple[dict[str, Judgement], AnswerCounts]:
+def _score(stored: _Stored, baseline: _Stored | None, rule: Rule) -> tuple[dict[str, Judgement], AnswerCounts]:
     cases, bases, judgements, counts = _as_cases(stored), _as_cases(baseline) if baseline else {}, {}, AnswerCounts()
-    for name, case in cases.items():
-        probe = find_probe(name)
-        if probe.against_baseline and (base := bases.get(name)):
-            judgements[name] = probe.against_baseline(case.key, case.responses, base.key, base.responses, alpha)
+    index, courses = stored.index, _courses(cases, rule)
+    for name, (probe, key, responses, *_) in cases.items():
+        if name in courses:
+            judgements[name] = courses[name].conclusion()
+        elif probe.against_baseline and (base := bases.get(name)):
+            judgements[name] = probe.against_baseline(key, responses, base.key, base.responses, rule.alpha)
         else:
-            judgements[name] = probe.judge(case.key, case.responses, alpha)
-    answers = {**stored.answers, **_errors(stored.index, cases)}
-    for digest in stored.index.digests:
-        counts.note(answers.get(digest))
+            judgements[name] = probe.judge(key, responses, rule.alpha)
+    answers, outlook = {**stored.answers, **_errors(index, cases)}, _outlook(index, courses)
+    for position, digest in enumerate(index.digests):
+        if position in outlook.needed:
+            counts.note(answers.get(digest))
+        if digest in answers:
+            counts.bytes_asked += index.prompt_bytes[position]
+        elif position not in outlook.possible:
+            counts.spared += 1
+            counts.bytes_spared += index.prompt_bytes[position]
     return judgements, counts
+
+
+def outlook_of(index: plans.Index, keys: bytes, answers: Mapping[bytes, Answer], rule: Rule) -> Outlook:
+    if not (answers and index.looks):
+        return Outlook(index.up_to(0), set(range(len(index.digests))))
+    return _outlook(index, _courses(_as_cases(_Stored(index, keys, answers, {})), rule))
+
+
+def _courses(cases: Mapping[str, Case], rule: Rule) -> dict[str, Course]:
+    return replay({name: case for name, case in cases.items() if case.looks}, rule)
+
+
+def _outlook(index: plans.Index, courses: Mapping[str, Course]) -> Outlook:
+    outlook = Outlook(set(), set())
+    for name, positions in index.positions.items():
+        course = courses.get(name)
+        outlook.needed.update(map(positions.__getitem__, course.used) if course else positions)
+        outlook.possible.update(map(positions.__getitem__, course.possible) if course else positions)
+    return outlook
 
 
 def _with_excess(finding: Finding, baseline: Finding) -> Finding:
@@ -183,10 +214,15 @@ def _errors(index: plans.Index, cases: Mapping[str, Case]) -> dict[bytes, Answer
 def _as_cases(stored: _Stored) -> dict[str, Case]:
     responses = [response_of(stored.answers.get(digest)) for digest in stored.index.digests]
     keys = unpack(stored.keys) | {name: unpack(body) for name, body in stored.traced.items()}
-    return {
-        name: Case(_key_reader(name).validate_python(key), [responses[at] for at in stored.index.positions[name]])
-        for name, key in keys.items()
-    }
+    cases: dict[str, Case] = {}
+    for name, key in keys.items():
+        positions, looks = stored.index.positions[name], stored.index.looks.get(name, ())
+        follows = next(
+            (other for other in cases if cases[other].looks and stored.index.positions[other] == positions), None
+        )
+        own = [responses[at] for at in positions]
+        cases[name] = Case(find_probe(name), _key_reader(name).validate_python(key), own, looks, follows)
+    return cases
 
 
 @cache

@@ -5,13 +5,13 @@ So a bad file costs no money, and totals are exact. Only a few subjects are in m
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from prober.audit import plans
-from prober.audit.description import Audit, settings_for_model
-from prober.audit.judging import errors_in_replies
+from prober.audit.description import Audit, recall_bound_for, settings_for_model
+from prober.audit.judging import errors_in_replies, outlook_of
 from prober.audit.record import (
     ModelRecord,
     RunRecord,
@@ -26,6 +26,7 @@ from prober.engine.prices import BATCH
 from prober.engine.tokens import TOKENS_PER_BYTE, ReasoningAllowance
 from prober.errors import UsageError
 from prober.probes.base import PlanContext
+from prober.probes.stopping import CLEAN_STAGE, Rule
 from prober.results import Notice
 from prober.store.records import Answer
 from prober.store.store import Store, unpack
@@ -41,6 +42,7 @@ LAST_BUDGET = "budget"
 """The document that holds the latest cap that a command set."""
 _ROOM_FOR_ANY_REQUEST = 32_000
 _SUBJECTS_AT_ONCE = 16
+_LEAST_CACHED_TOKENS = 1024
 _LARGE_BYTES = 300_000
 _READER_REVISION = 1
 """Raise it when the same file may be read as other text, so that no stored plan stands in for the new reading."""
@@ -63,7 +65,7 @@ def positions_in(places: range, count: int) -> range:
 
 
 def unanswered(
-    index: plans.Index, positions: range, answers: Mapping[bytes, Answer], allowance: ReasoningAllowance
+    index: plans.Index, positions: Iterable[int], answers: Mapping[bytes, Answer], allowance: ReasoningAllowance
 ) -> list[int]:
     """The positions still worth sending: never run, failed, or starved of tokens that can now be given."""
     return [
@@ -83,61 +85,110 @@ class Load:
     expected: int = 0
     worst: int = 0
 
-    def add(self, other: "Load") -> None:
-        self.requests += other.requests
-        self.expected += other.expected
-        self.worst += other.worst
+    def add(self, other: "Load", times: int = 1) -> None:
+        self.requests += times * other.requests
+        self.expected += times * other.expected
+        self.worst += times * other.worst
+
+
+@dataclass(slots=True)
+class Forecast:
+    """What the work should come to, with stopping and caching."""
+
+    requests: int = 0
+    nanos: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    output_caps: int = 0
 
 
 class Workload:
     """What is left to ask one model, and what that would take."""
 
-    def __init__(self, model: OpenModel, *, batch: bool) -> None:
+    def __init__(self, model: OpenModel, rule: Rule, *, batch: bool) -> None:
         self.model = model
         self.planned = 0
         self.left = Load()
+        """If no probe stops before it must, and nothing is cached."""
         self.by_place: defaultdict[int, Load] = defaultdict(Load)
-        self.input_tokens = self.output_tokens = self.output_caps = 0
+        self.if_clean, self.if_memorized = Forecast(), Forecast()
+        self.stops_early = False
+        self.first_stage = CLEAN_STAGE - 1 if batch else 0
+        """The last look that is asked with the first. A batch may take a day, so its early looks go together."""
         self.largest_request = 1
         self.errors: dict[bytes, Answer] = {}
         """Stored replies that are a server's error, until they are asked again."""
         self.reused: Counter[int | None] = Counter()
         """The stored replies that spare a query, by the minute in which they came."""
+        self._rule = rule
         self._tier = BATCH if batch else model.profile.tier
-        self._seen: set[int] = set()
+        self._caches = model.profile.caches_prompts and not batch
+        self._counted: dict[int, int] = {}
+        """For each distinct subject, a bit for each position that is in `left`."""
 
     def add(self, index: plans.Index, keys: bytes, answers: Mapping[bytes, Answer]) -> None:
         """Count one subject. A copy of an earlier one shares its replies, and counts for nothing."""
-        if (identity := hash(tuple(index.digests))) in self._seen:
+        if (identity := hash(tuple(index.digests))) in self._counted:
             return
-        self._seen.add(identity)
-        count = len(index.digests)
-        self.planned += count
+        count, outlook = len(index.digests), outlook_of(index, keys, answers, self._rule)
+        self.planned += len(outlook.possible)
+        self.stops_early |= bool(index.looks)
         self.errors |= (errors := errors_in_replies(index, keys, answers))
-        left = unanswered(index, range(count), {**answers, **errors}, self.model.allowance)
-        kept = answers.keys() - {index.digests[position] for position in left}
+        left = unanswered(index, sorted(outlook.possible), {**answers, **errors}, self.model.allowance)
+        kept = answers.keys() & {index.digests[position] for position in outlook.possible.difference(left)}
         self.reused.update((time := answers[digest].stored_at) and time - time % 60 for digest in kept)
-        for position in left:
-            load = self._load_of(index, position)
-            self.left.add(load)
+        self._counted[identity] = sum(1 << position for position in left) if index.looks else 0
+        usages = {position: self._usage(index, position) for position in left}
+        for position, usage in usages.items():
+            self.left.add(load := self._load(index, position, usage))
             self.by_place[position * WHOLE.stop // count].add(load)
+        for forecast, stage in ((self.if_clean, CLEAN_STAGE), (self.if_memorized, self.first_stage)):
+            asked = outlook.needed | index.up_to(stage)
+            self._forecast(forecast, index, {position: usages[position] for position in left if position in asked})
 
-    def _load_of(self, index: plans.Index, position: int) -> Load:
-        cap, most_input = self.model.allowance.cap(index.output_caps[position]), index.most_input_tokens[position]
-        visible = round(index.reply_bytes[position] * TOKENS_PER_BYTE) or index.output_caps[position]
-        usage = Usage(
+    def drop(self, index: plans.Index, positions: Iterable[int]) -> Load:
+        """Take out queries that are no longer needed. Gives what they came to."""
+        identity, dropped = hash(tuple(index.digests)), Load()
+        for position in positions:
+            if self._counted[identity] >> position & 1:
+                self._counted[identity] ^= 1 << position
+                dropped.add(load := self._load(index, position, self._usage(index, position)))
+                self.left.add(load, -1)
+                self.by_place[position * WHOLE.stop // len(index.digests)].add(load, -1)
+        return dropped
+
+    def _usage(self, index: plans.Index, position: int) -> Usage:
+        allowance, planned_cap = self.model.allowance, index.output_caps[position]
+        visible = round(index.reply_bytes[position] * TOKENS_PER_BYTE) or planned_cap
+        return Usage(
             input_tokens=round(index.prompt_bytes[position] * TOKENS_PER_BYTE),
-            output_tokens=min(cap, visible + self.model.allowance.tokens // 2),
+            output_tokens=min(allowance.cap(planned_cap), visible + allowance.tokens // 2),
         )
-        self.input_tokens += usage.input_tokens
-        self.output_tokens += usage.output_tokens
-        self.output_caps += cap
+
+    def _load(self, index: plans.Index, position: int, usage: Usage) -> Load:
+        cap, most_input = self.model.allowance.cap(index.output_caps[position]), index.most_input_tokens[position]
         self.largest_request = max(self.largest_request, most_input + cap)
         if (price := self.model.price) is None:
             return Load(1)
-        expected = price.rates(usage.input_tokens, self._tier, None)[0].cost(usage)
         worst = max(rates.most(most_input, cap) for rates in price.rates(most_input, self._tier, None))
-        return Load(1, expected, worst)
+        return Load(1, self._cost(usage), worst)
+
+    def _cost(self, usage: Usage) -> int:
+        return price.rates(usage.input_tokens, self._tier, None)[0].cost(usage) if (price := self.model.price) else 0
+
+    def _forecast(self, forecast: Forecast, index: plans.Index, usages: Mapping[int, Usage]) -> None:
+        """Prefixes of one length are taken for one prefix. The first of several writes it, and the others read it."""
+        prefixes = {at: round(index.shared_bytes[at] * TOKENS_PER_BYTE) for at in usages} if self._caches else {}
+        sharers, written = Counter(prefixes.values()), set[int]()
+        for position, usage in usages.items():
+            if (prefix := prefixes.get(position, 0)) >= _LEAST_CACHED_TOKENS and sharers[prefix] > 1:
+                usage = replace(usage, **{"cache_read_tokens" if prefix in written else "cache_write_tokens": prefix})
+                written.add(prefix)
+            forecast.requests += 1
+            forecast.nanos += self._cost(usage)
+            forecast.input_tokens += usage.input_tokens
+            forecast.output_tokens += usage.output_tokens
+            forecast.output_caps += self.model.allowance.cap(index.output_caps[position])
 
 
 @dataclass(frozen=True)
@@ -150,7 +201,7 @@ class Planned:
 
 async def plan_audit(audit: Audit, opened: Opened, on_subject: Callable[[], None] = lambda: None) -> Planned:
     store, record = opened.store, await _new_record(audit, opened)
-    workloads, counter = [Workload(model, batch=audit.batch) for model in opened.models], Worker()
+    workloads, counter = [Workload(model, record.rule, batch=audit.batch) for model in opened.models], Worker()
     entries: dict[int, SubjectRecord] = {}
     skipped: dict[int, Notice] = {}
     guesses: dict[int, dict[str, str]] = {}
@@ -221,6 +272,8 @@ async def _new_record(audit: Audit, opened: Opened) -> RunRecord:
         fail_on_evidence=audit.fail_on_evidence,
         max_extraction_rate=audit.max_extraction_rate,
         at_copies=audit.at_copies,
+        recall_bound=audit.recall_bound,
+        sweep_size=len(opened.subjects) * len(models),
         notices=[notice for model in opened.models for notice in model.notices],
         parameters=audit_parameters(audit),
     )
@@ -290,6 +343,7 @@ def _contexts(audit: Audit, subject: Subject, model: OpenModel) -> plans.PlanCon
         token_limit=_token_limit(audit, model),
         with_row_completion=any(probe.name == "row-completion" for probe in subject.probes),
         options=subject.options,
+        recall_bound=recall_bound_for(audit, subject.name),
     )
     return [(probe.name, replace(context, named=probe.name in audit.probes)) for probe in subject.probes]
 

@@ -18,13 +18,13 @@ from prober.store.database import damaged
 from prober.store.store import Store, pack, unpack
 from prober.subjects.corpus import Corpus
 from prober.subjects.table import Table
-from prober_providers.exchange import Message, Request, prompt_bytes
+from prober_providers.exchange import Message, Request, prompt_bytes, shared_bytes
 
 Part = Literal["index", "prompts", "keys"]
 PlanContexts = Sequence[tuple[str, PlanContext]]
 """One for each probe, by its name."""
 _DIGEST_BYTES = 16
-_PARAMETERS = [each for each in fields(Request) if each.name not in ("messages", "prompt", "whole_answer")]
+_PARAMETERS = [each for each in fields(Request) if each.name not in ("messages", "prompt", "whole_answer", "cache")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +43,15 @@ class Index:
     """How the subject was read."""
     guesses: dict[str, str] = field(default_factory=dict)
     """The encodings that were guessed, by the file's path within the subject: "" if that is one file."""
+    looks: dict[str, list[int]] = field(default_factory=dict)
+    """For the probes that may stop early."""
+    shared_bytes: list[int] = field(default_factory=list)
+    """Of each chat request, all but the last turn."""
+
+    def up_to(self, stage: int) -> set[int]:
+        """The positions that are asked by this look, if no probe has stopped and none has evidence to confirm."""
+        ends = {name: self.looks[name][stage] if name in self.looks else None for name in self.positions}
+        return {position for name, end in ends.items() for position in self.positions[name][:end]}
 
 
 class _Turns:
@@ -131,6 +140,8 @@ def encode_plans(
         "columns": list(columns),
         "notes": list(notes),
         "guesses": dict(guesses or {}),
+        "looks": {name: plan.looks for name, plan in plans.items() if plan.looks},
+        "shared_bytes": [shared_bytes(request) for request, _, _ in kept],
     }
     return {
         "prompts": pack({"turns": list(turns.numbers), "requests": [stored for _, stored, _ in kept]}),

@@ -8,8 +8,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from prober.audit.description import Audit, TableSettings, settings_for_model
+from prober.audit.description import Audit, TableSettings, recall_bound_for, settings_for_model
 from prober.probes.base import SubjectKind
+from prober.probes.stopping import Rule
 from prober.results import Notice
 from prober.store.store import Store, pack, unpack
 from prober.workers import Worker
@@ -56,9 +57,16 @@ class RunRecord:
     fail_on_evidence: bool = False
     max_extraction_rate: float | None = None
     at_copies: int | None = None
+    recall_bound: float = 0.05
+    sweep_size: int = 1
+    """Subjects times models, in the whole run."""
     subjects: list[SubjectRecord] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     parameters: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def rule(self) -> Rule:
+        return Rule(alpha=self.alpha, recall_bound=self.recall_bound, sweep_size=self.sweep_size)
 
 
 def keep_record(store: Store, record: RunRecord) -> None:
@@ -71,7 +79,8 @@ async def load_record(store: Store, worker: Worker) -> RunRecord | None:
 
 
 def audit_parameters(audit: Audit) -> dict[str, Any]:
-    return _without_patterns({"probes": list(audit.probes), **audit.model_dump(mode="json", include=_RECORDED)})
+    chosen = {"probes": list(audit.probes), "recall_bound": recall_bound_for(audit, "")}
+    return _without_patterns(chosen | audit.model_dump(mode="json", include=_RECORDED))
 
 
 def subject_parameters(audit: Audit, name: str) -> dict[str, Any]:

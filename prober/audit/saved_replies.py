@@ -26,18 +26,14 @@ _INDICATIVE = "The p-value is indicative only: the prompts' examples may have co
 
 
 def score_saved(table: Table, context: PlanContext, path: Path, probe_name: str) -> Result:
-    if probe_name not in _PROBES:
-        raise UsageError(unknown_name("probe for saved replies", probe_name, _PROBES))
-    prefixes, suffixes, responses = _read_columns(path)
-    find = _feature_key if probe_name == "feature-completion" else _row_key
-    key, used = find(table, replace(context, named=True), probe_name, prefixes, suffixes)
-    judgement = find_probe(probe_name).judge(key, [Reply(text=responses[at]) for at in used], context.alpha)
+    key, replies, saved = read_saved(table, context, path, probe_name)
+    judgement = find_probe(probe_name).judge(key, replies, context.alpha)
     finding = Finding(**vars(judgement), subject=table.name, model=path.name, probe=probe_name)
     notices = [Notice(message=_INDICATIVE)]
     if table.guessed_encoding:
         notices += [Notice(message=message) for message in describe_guesses({table.name: table.guessed_encoding})]
-    if left_out := len(responses) - len(used):
-        message = f"{left_out} of {len(responses)} replies were left out, since their rows were not found in the table."
+    if left_out := saved - len(replies):
+        message = f"{left_out} of {saved} replies were left out, since their rows were not found in the table."
         notices.append(Notice(message=message))
     if finding.verdict == "inconclusive":
         notices.append(Notice(message="Too few of the saved replies are answers.", incomplete=True))
@@ -48,6 +44,16 @@ def score_saved(table: Table, context: PlanContext, path: Path, probe_name: str)
         findings=(finding,),
         notices=tuple(notices),
     )
+
+
+def read_saved(table: Table, context: PlanContext, path: Path, probe_name: str) -> tuple[Any, list[Reply], int]:
+    """The probe's key, the replies that fit it, and how many the file holds."""
+    if probe_name not in _PROBES:
+        raise UsageError(unknown_name("probe for saved replies", probe_name, _PROBES))
+    prefixes, suffixes, responses = _read_columns(path)
+    find = _feature_key if probe_name == "feature-completion" else _row_key
+    key, used = find(table, replace(context, named=True), probe_name, prefixes, suffixes)
+    return key, [Reply(text=responses[at]) for at in used], len(responses)
 
 
 def _read_columns(path: Path) -> list[list[str]]:

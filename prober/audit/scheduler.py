@@ -1,15 +1,15 @@
 """Decides what each model is asked and when, and has each subject judged once its queries have ended.
 
-If the money and the time are sure to do, each subject is asked whole. Otherwise the work goes in rounds, each of
-which asks the same share of every subject, in its fixed random order. So wherever the run is cut off, every subject
-has a fair sample, rather than some having all and the rest none.
+If the money and the time should do, each subject is asked until it is decided. Otherwise the work goes in rounds,
+each of which asks the same share of every subject, in its fixed random order. So wherever the run is cut off, every
+subject has a fair sample, rather than some having all and the rest none.
 """
 
 import math
-from collections import deque
-from collections.abc import Callable, Mapping
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import anyio
@@ -25,11 +25,28 @@ from prober.engine.sender import Query, Sender
 from prober.probes.outcomes import outcome_of
 from prober.report.text import dollars
 from prober.results import Notice
+from prober.store.records import Answer
 from prober.store.store import Store
 from prober.tasks import Signal, task_group
+from prober_providers.exchange import shared_bytes, turn_texts
 
 _ROUND_GROWTH = 4
+_MOST_UNDER_WAY = 48
+_ROOM_FOR_ERROR = 1.5
+# No provider caches under 512 tokens, and Anthropic keeps an entry for five minutes.
+_LEAST_CACHED_BYTES, _CACHE_SECONDS = 1024, 270
 _SECONDS_BETWEEN_SHARINGS = 0.2
+
+
+@dataclass
+class _Subject:
+    """How far one model has come with one subject. Queries are given by their positions."""
+
+    asked: set[int] = field(default_factory=set)
+    due: list[int] = field(default_factory=list)
+    """Those of the present look that have yet to be asked."""
+    decided: bool = False
+    cached_until: dict[int, float] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -44,6 +61,9 @@ class _Model:
     """Queries that this run has brought to a reply or an error."""
     finished: bool = False
     asking: set[bytes] = field(default_factory=set)
+    subjects: dict[int, _Subject] = field(default_factory=dict)
+    parts: int = 0
+    """Calls of `Scheduler._ask` that have yet to end."""
     speed: Speedometer = field(default_factory=Speedometer)
     places: deque[tuple[int, Load]] = field(default_factory=deque)
     """In rounds: what has yet to be asked, by its place in the subjects' order."""
@@ -54,6 +74,12 @@ class _Model:
     def left(self) -> int:
         """Queries yet to end. Planning counts twice those that two subjects share, so it may end above zero."""
         return 0 if self.finished and not self.sender.stopped else max(0, self.workload.left.requests - self.ended)
+
+    @property
+    def ample(self) -> float:
+        """Nanos that should do for all its work. Rounds would let its prefixes go cold, so they are a last resort."""
+        workload = self.workload
+        return min(workload.left.worst, _ROOM_FOR_ERROR * workload.if_clean.nanos if workload.stops_early else math.inf)
 
     @property
     def going(self) -> bool:
@@ -84,7 +110,7 @@ class Scheduler:
         for place, (listed, workload) in enumerate(zip(self._record.models, self._workloads, strict=True)):
             sender = await engine.sender(workload.model, listed.id, workload.left.requests, workload.left.expected)
             models.append(_Model(place, listed.name, workload, sender))
-        affordable = sum(model.workload.left.worst * model.sender.overrun for model in models) <= engine.budget.left
+        affordable = sum(model.ample * model.sender.overrun for model in models) <= engine.budget.left
         async with task_group() as reporting:
             reporting.start_soon(self._events.report, self._progress)
             async with task_group() as self._tasks:
@@ -99,42 +125,99 @@ class Scheduler:
         self._events.put(self._progress())
 
     async def _ask_whole_subjects(self, model: _Model) -> None:
+        most_parts = _MOST_UNDER_WAY if model.workload.stops_early and not self._engine.batch else math.inf
         # Models whose weights fill the memory take turns.
         async with self._memory if model.workload.model.profile.fills_memory else nullcontext(), self._sending(model):
             for subject in self._subjects:
+                # Subjects under way come first, while their prefixes are still in the provider's cache.
+                await self._part_ended.until(lambda: model.parts < most_parts)
                 judge = partial(self._tasks.start_soon, self._judge_subject, model, subject)
                 await self._tasks.start(self._ask, model, subject, WHOLE, judge)
             await model.sender.all_sent()
-            await model.sender.all_ended()
+            await self._part_ended.until(lambda: not model.parts)
         self._finish(model)
 
     async def _ask(
         self, model: _Model, subject: int, places: range, then: Callable[[], object], *, task_status: TaskStatus[None]
     ) -> None:
-        """Ask the subject's queries at these places. The caller goes on as soon as they are next in line."""
+        """Ask what the subject's verdict needs at these places, judge, and ask again until it needs no more.
+
+        The caller goes on as soon as the first queries are next in line.
+        """
         await self._events.room()
-        queries = await self._unanswered(model, subject, places) if model.left and not model.sender.stopped else []
-        await model.sender.ask(queries, task_status=task_status)
+        model.parts += 1
+        state, more = model.subjects.setdefault(subject, _Subject()), True
+        while more and model.left and not (model.sender.stopped or state.decided):
+            queries, more = await self._next_queries(model, subject, places)
+            for together in self._in_cache_order(model, state, queries):
+                await model.sender.ask(together, task_status=task_status)
+                task_status = anyio.TASK_STATUS_IGNORED
+                self._part_ended.notify()
+        task_status.started()
+        if places is WHOLE:
+            del model.subjects[subject]
+        model.parts -= 1
         self._part_ended.notify()
         then()
 
-    async def _unanswered(self, model: _Model, subject: int, places: range) -> list[Query]:
-        plan_id = self._record.subjects[subject].plan_ids[model.place]
+    async def _next_queries(self, model: _Model, subject: int, places: range) -> tuple[list[Query], bool]:
+        """The queries to ask now, and whether their replies may call for others at these places."""
+        plan_id, state = self._record.subjects[subject].plan_ids[model.place], model.subjects[subject]
         index_body, prompts = await plans.load(self._store, plan_id, "index", "prompts")
         index = plans.decode_index(index_body)
         part = positions_in(places, len(index.digests))
-        wanted = index.digests[part.start : part.stop]
-        # A copy of a table that is being asked about waits, and then finds the replies in the store.
-        await self._part_ended.until(lambda: model.asking.isdisjoint(wanted))
-        answers = await self._store.answers(self._record.models[model.place].id, wanted)
+        due: Sequence[int] = part
+        if index.looks:
+            state.due = state.due or await self._next_look(model, state, plan_id, index)
+            due, state.due = [at for at in state.due if at < part.stop], [at for at in state.due if at >= part.stop]
+            state.asked.update(due)
+        answers = await self._answers(model, [index.digests[position] for position in due])
         errors = model.workload.errors
-        answers |= {digest: errors.pop(digest) for digest in wanted if digest in errors}
-        positions = unanswered(index, part, answers, model.workload.model.allowance)
+        answers |= {digest: errors.pop(digest) for at in due if (digest := index.digests[at]) in errors}
+        positions = unanswered(index, due, answers, model.workload.model.allowance)
         digests = [index.digests[position] for position in positions]
         model.asking.update(digests)
         on_end = partial(self._query_ended, model, subject, _probe_by_digest(index) if self._events.replies else {})
         requests = plans.decode_requests(prompts, positions) if positions else []
-        return [Query(at, request, on_end, answers.get(at)) for at, request in zip(digests, requests, strict=True)]
+        queries = [Query(at, request, on_end, answers.get(at)) for at, request in zip(digests, requests, strict=True)]
+        return queries, bool(index.looks and due and not state.due)
+
+    async def _next_look(self, model: _Model, state: _Subject, plan_id: str, index: plans.Index) -> list[int]:
+        (keys,) = await plans.load(self._store, plan_id, "keys")
+        needed, possible = await self._judge.outlook(index, keys, await self._answers(model, index.digests))
+        dropped = model.workload.drop(index, set(range(len(index.digests))) - possible - state.asked)
+        model.sender.forgo(dropped.requests, dropped.expected)
+        if needed - state.asked:
+            needed |= index.up_to(model.workload.first_stage) & possible
+        state.decided = needed <= state.asked
+        return sorted(needed - state.asked)
+
+    async def _answers(self, model: _Model, digests: Sequence[bytes]) -> dict[bytes, Answer]:
+        """A copy of a table that is being asked about waits, and then finds the replies in the store."""
+        while True:
+            await self._part_ended.until(lambda: model.asking.isdisjoint(digests))
+            answers = await self._store.answers(self._record.models[model.place].id, digests)
+            if model.asking.isdisjoint(digests):
+                return answers
+
+    def _in_cache_order(self, model: _Model, state: _Subject, queries: list[Query]) -> Iterator[list[Query]]:
+        """Marks the prefixes that will be read. One query goes first: an entry exists only once a reply has begun."""
+        followers: list[Query] = []
+        if model.workload.model.profile.caches_prompts and not self._engine.batch:
+            sharing: defaultdict[int, list[Query]] = defaultdict(list)
+            for query in queries:
+                if shared_bytes(query.request) >= _LEAST_CACHED_BYTES:
+                    sharing[hash(tuple(turn_texts(query.request)[:-1]))].append(query)
+            for prefix, group in sharing.items():
+                if (warm := anyio.current_time() < state.cached_until.get(prefix, 0)) or len(group) > 1:
+                    state.cached_until[prefix] = anyio.current_time() + _CACHE_SECONDS
+                    followers += [] if warm else group[1:]
+                    for query in group:
+                        query.request = replace(query.request, cache=True)
+        waiting = set(followers)
+        yield from filter(
+            None, ([query for query in queries if (query in waiting) == later] for later in (False, True))
+        )
 
     def _query_ended(self, model: _Model, subject: int, probes: Mapping[bytes, str], query: Query) -> None:
         model.asking.discard(query.digest)
@@ -182,7 +265,7 @@ class Scheduler:
                 model.stalled = False
                 await self._ask_round(model, size)
             elif not model.stalled:
-                await model.sender.all_ended()
+                await self._part_ended.until(lambda: not model.parts)
                 model.stalled = True
             elif all(each.stalled for each in self._models if each.going):
                 return
@@ -193,7 +276,7 @@ class Scheduler:
         """The smallest rounds, until the budget itself stops the sender."""
         while model.going:
             await self._ask_round(model, 1)
-        await model.sender.all_ended()
+        await self._part_ended.until(lambda: not model.parts)
 
     async def _ask_round(self, model: _Model, size: int) -> None:
         taken = [model.places.popleft() for _ in range(size)]
@@ -201,6 +284,8 @@ class Scheduler:
         for subject in self._subjects:
             await self._tasks.start(self._ask, model, subject, range(taken[0][0], taken[-1][0] + 1), lambda: None)
         await model.sender.all_sent()
+        if model.workload.stops_early:
+            await self._part_ended.until(lambda: not model.parts)
 
     def _round_size(self, model: _Model) -> int:
         """How many places the next round takes: all that is sure to fit, or what should use half the model's share.

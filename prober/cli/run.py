@@ -26,6 +26,7 @@ def run(
     baseline: Annotated[str | None, option("The model before fine-tuning.", "PROVIDER/NAME")] = None,
     probes: Annotated[list[str] | None, option("A probe to run, or `all`. Repeatable.", "NAME", "--probe")] = None,
     queries: flags.Queries = None,
+    recall_bound: Annotated[float | None, option("How tight a clean verdict must be to stop (0.05).", "R")] = None,
     seed: flags.Seed = None,
     alpha: flags.Alpha = None,
     mode: Annotated[str | None, option("How the models are prompted (chat).", "chat|base")] = None,

@@ -110,8 +110,9 @@ class Account:
         budget.accounts.append(self)
 
     def expect(self, queries: int, nanos: int) -> None:
-        """The work to come, and its estimate."""
-        self._queries, self._expected = queries, nanos
+        """Add to the work to come and to its estimate, or with negative numbers take from them."""
+        self._queries += queries
+        self._expected += nanos
 
     @property
     def still_needed(self) -> float:
@@ -183,9 +184,12 @@ class Account:
         if usage is None:
             self.billed += held
             return self.fail(held, maybe_billed=True)
-        cost = 0
+        cost = saved = 0
         if self.price is not None:
-            cost = self.price.rates(usage.input_tokens, receipt.tier, served_as)[0].cost(usage)
+            rates = self.price.rates(usage.input_tokens, receipt.tier, served_as)[0]
+            cost = rates.cost(usage)
+            if usage.cache_read_tokens or usage.cache_write_tokens:
+                saved = rates.cost(Usage(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)) - cost
         if receipt.usd is not None and not (self.price and self.price.given_by_user):
             cost = to_nanos(receipt.usd)
         if cost > held and request and (bound := self._bound(request, receipt.tier)):
@@ -197,7 +201,7 @@ class Account:
         if receipt.reply.usage is None:
             return self._close(held, Tally(nanos=cost - held, unconfirmed_nanos=cost - held))
         tokens = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
-        return self._close(held, Tally(nanos=cost - held, unconfirmed_nanos=-held, **tokens))
+        return self._close(held, Tally(nanos=cost - held, unconfirmed_nanos=-held, cache_nanos=saved, **tokens))
 
     def _close(self, held: int, change: Tally) -> None:
         self.budget.add_reserved(-held)

@@ -94,13 +94,14 @@ class Sender(ABC):
         """The factor by which a bill has passed its worst case; 1 if none has."""
         return self._account.overrun
 
+    def forgo(self, queries: int, nanos: int) -> None:
+        """So many of the queries that were to come, with this estimate, are no longer needed."""
+        self._account.expect(-queries, -nanos)
+
     def remarks(self) -> Iterator[str]:
         """What the user should know of how the model was served, once sending is over."""
         if (overrun := self.overrun) > 1:
             yield f"The server billed up to {overrun:.1f} times a request's worst case. It may ignore the output cap."
-
-    async def all_ended(self) -> None:
-        await self._changed.until(lambda: not self._unended)
 
     async def idle(self) -> None:
         await self._changed.until(lambda: not self.in_flight)

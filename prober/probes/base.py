@@ -38,6 +38,8 @@ class PlanContext:
     """The rate limit that sets `context_tokens`, as `name = value`, if it is tighter than the model's window."""
     plain: bool = False
     """Plan just the queries that the options describe, each with its whole prefix, and no checks beside them."""
+    recall_bound: float | None = None
+    """If set, a probe that can stops once it is decided, and a clean verdict must be this tight."""
     named: bool = False
     """The user asked for this probe, so it gathers raw counts even where it can give no evidence."""
     with_row_completion: bool = False
@@ -63,6 +65,19 @@ class Plan(Generic[KeyT]):
     """All that judging needs. It is stored with the run, which is scored again without the subject."""
     reply_bytes: int = 0
     """The length of a typical right answer, for estimating cost."""
+    looks: tuple[int, ...] = ()
+    """If it may stop early, how many of the requests each look takes in. See `stopping.py`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Look:
+    """One of the points at which a probe that may stop early is judged."""
+
+    weight: float
+    log_earlier: float
+    """Of the weighted sum of the earlier looks' e-values."""
+    tail: float
+    """The chance that the bound from this look may be wrong."""
 
 
 def _error_pages(key: object, responses: Sequence[Response]) -> list[int]:
@@ -87,6 +102,8 @@ class Probe(Generic[SubjectT, KeyT]):
     """How much of a table its evidence speaks of."""
     errors: Callable[[KeyT, Sequence[Response]], Iterable[int]] = _error_pages
     """The places of the replies that are a server's error and not the model's. The next run asks those again."""
+    at_look: Callable[[KeyT, int, Look], KeyT] | None = None
+    """The key for just the first so many queries. A probe whose plans have `looks` needs it."""
     simulate: Callable[[KeyT, SubjectT, Callable[[int], int]], Sequence[str]] | None = None
     """The replies of a model that, asked for a row, comes out with the row that the function gives. For `inspect`."""
     beside_baseline: Callable[[Mapping[str, Any], Mapping[str, Any]], dict[str, Any]] = lambda own, baseline: {}

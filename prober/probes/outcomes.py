@@ -13,6 +13,8 @@ from prober.scoring.unwrap import is_refusal, unwrap
 from prober_providers.exchange import Reply
 
 ENOUGH_ANSWERED = 0.8
+FEWEST_ANSWERS = 30
+"""For a clean verdict on a plan that was cut short."""
 _STUCK_LINES = 16
 _FEWEST_ALIKE = 3
 _ASSISTANT_OPENING = re.compile(
@@ -123,13 +125,13 @@ def recitation_blocks(responses: Iterable[Response]) -> int:
     return sum(not isinstance(response, str) and response.finish == "recitation" for response in responses)
 
 
-def recall_bound(hits: int, outcomes: Mapping[Outcome, int]) -> float:
+def recall_bound(hits: int, outcomes: Mapping[Outcome, int], tail: float = 0.025) -> float:
     """The upper end of the 95% interval, with every query that was sent and not answered taken for a hit.
 
     Queries go out in a random order, so those not yet sent are a fair sample, and only make the interval wider.
     """
     sent = sum(outcomes.values()) - outcomes.get("not-run", 0)
-    return clopper_pearson(hits + sent - outcomes.get("answered", 0), sent)[1]
+    return clopper_pearson(hits + sent - outcomes.get("answered", 0), sent, tail)[1]
 
 
 def unanswered_in_words(outcomes: Mapping[Outcome, int]) -> str:
@@ -147,7 +149,9 @@ def without_evidence(outcomes: Mapping[Outcome, int], recitations: int, clean: s
         )
     if not planned:
         return "inconclusive", "No query was asked."
-    if answered / planned < ENOUGH_ANSWERED:
+    # Those never sent are a fair sample, unlike those that failed, so they only widen the bound.
+    sent = planned - outcomes.get("not-run", 0) if answered >= FEWEST_ANSWERS else planned
+    if answered / sent < ENOUGH_ANSWERED:
         share = f"Only {answered}" if answered else "None"
         return "inconclusive", f"{share} of {planned} queries were answered ({unanswered_in_words(outcomes)})."
     return "no-evidence", clean

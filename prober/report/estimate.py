@@ -7,7 +7,7 @@ from prober.report.terminal import grid, notice_text, plain
 from prober.report.text import dollars, duration
 from prober.results import Estimate
 
-_NUMBERS = ("Requests", "Tokens", "Expected", "Worst case", "Time")
+_NUMBERS = ("Requests", "Tokens", "If clean", "If memorized", "Worst case", "Time")
 
 
 def estimate_summary(estimate: Estimate) -> RenderableType:
@@ -19,6 +19,7 @@ def estimate_summary(estimate: Estimate) -> RenderableType:
             f"{model.requests:,}",
             f"{model.input_tokens + model.output_tokens:,}",
             _money(model.expected_usd),
+            _money(model.memorized_usd),
             _money(model.worst_case_usd),
             duration(model.seconds),
         )
@@ -27,7 +28,7 @@ def estimate_summary(estimate: Estimate) -> RenderableType:
         if model.expected_usd is None:
             remarks.append(f"{model.model}: no price is known. Give one with --price.")
     if len(estimate.models) > 1:
-        money = _money(estimate.expected_usd), _money(estimate.worst_case_usd)
+        money = map(_money, (estimate.expected_usd, estimate.memorized_usd, estimate.worst_case_usd))
         table.add_row("All", f"{estimate.requests:,}", "", *money, duration(estimate.seconds), style="bold")
     if any(model.limited_by == "max_concurrency" and model.requests for model in estimate.models):
         remarks.append("The time assumes 2 s for each reply, unless ratelimits.toml is tighter.")

@@ -85,6 +85,11 @@ def spend_in_words(result: Result) -> str:
         line += f", of which {dollars(spend.unconfirmed_usd)} is unconfirmed"
     if unpriced:
         line += f"; no price is known for {', '.join(unpriced)} (see --price)"
+    saved, stopping = result.savings, f"Stopping early saved {result.savings.queries:,} queries"
+    if saved.queries:
+        line += f". {stopping}, about {dollars(saved.stopping_usd)}" if saved.stopping_usd else f". {stopping}"
+    if saved.caching_usd > 0:
+        line += f". Caching saved {dollars(saved.caching_usd)}"
     return f"{line}."
 
 

@@ -15,6 +15,10 @@ def estimate_input(request: Request) -> int:
     return _tokens(sum(map(len, turn_texts(request))))
 
 
+def tokens_in(text: str) -> int:
+    return len(text) // _CHARS_PER_TOKEN
+
+
 def answer(model: Responder, call: Call) -> Answer:
     """Ask `model`. A reply that states its own usage is taken at its word, even past the output cap."""
     reply = model(call.request)

@@ -6,14 +6,16 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Self
 
 from aiohttp import web
 
 from prober.errors import UsageError, unknown_name
-from prober.sandbox.answers import Responder, answer, estimate_input
+from prober.sandbox.answers import Responder, answer, estimate_input, tokens_in
 from prober.sandbox.batch_routes import BATCH_PATHS, BatchRoutes
 from prober.sandbox.batches import Batches
+from prober.sandbox.cache import PromptCache
 from prober.sandbox.faults import act_out
 from prober.sandbox.limits import SlidingWindow
 from prober.sandbox.protocols import PATHS, find_protocol
@@ -31,7 +33,8 @@ class Sandbox:
     """Serves `model`, or a mapping of names to models, on loopback. Any key is accepted.
 
     Models are called on the server's event loop, so they should be quick. `settings` may be replaced at any
-    time. `on_request` sees every well-formed request, before limits and faults apply.
+    time. `on_request` sees every well-formed request, before limits and faults apply. `count_tokens` measures a
+    cached prefix, for a model that states its own usage.
     """
 
     def __init__(
@@ -42,6 +45,7 @@ class Sandbox:
         port: int = 0,
         on_request: Callable[[Request], object] | None = None,
         clock: Callable[[], float] = time.monotonic,
+        count_tokens: Callable[[str], int] = tokens_in,
     ) -> None:
         if not 0 <= port <= 65535:
             raise UsageError(f"There is no port {port}. Give one up to 65535, or 0 for any free one.")
@@ -51,6 +55,8 @@ class Sandbox:
         self._port = port
         self._on_request = on_request
         self._clock = clock
+        self._count_tokens = count_tokens
+        self._cache = PromptCache()
         self._random = random.Random(self._settings.seed)
         self._window = SlidingWindow()
         self._in_flight = 0
@@ -144,13 +150,22 @@ class Sandbox:
         fault = self._draw_fault(settings)
         if fault is not None and fault not in BILLED_FAULTS:
             return fault
-        result = _ask(model, call)
+        result = self._with_cache(call, _ask(model, call), settings)
         self._window.recount_latest(protocol.limited_tokens(call, estimate, result.usage))
         self.stats.bill(result.usage, settings)
         if fault is not None:
             return fault
         self.stats.answered += 1
         return result
+
+    def _with_cache(self, call: Call, result: Answer, settings: SandboxSettings) -> Answer:
+        if not (call.breakpoints and call.breakpoints.after):
+            return result
+        times, least = (self._clock(), self._clock() + settings.latency), settings.least_cached_tokens
+        read, written = self._cache.use(call.model, call.request, call.breakpoints, self._count_tokens, least, times)
+        if not 0 < read + written <= result.usage.input_tokens:
+            return result
+        return replace(result, usage=replace(result.usage, cache_read_tokens=read, cache_write_tokens=written))
 
     def _run_batched(self, protocol: WireProtocol, body: bytes, headers: Mapping[str, str]) -> Json:
         """Answer one request of a batch. With no connection to break, every fault is an unbilled error."""

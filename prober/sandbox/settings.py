@@ -30,6 +30,8 @@ class SandboxSettings:
     seed: int = 0
     price_in: Decimal | float = 0
     price_out: Decimal | float = 0
+    least_cached_tokens: int = 1024
+    """A shorter prefix is not cached."""
     batch_seconds: float = 0.0
     """How long a batch takes. Its requests cost half, and count against no rate limit."""
     batch_queue_tokens: int | None = None

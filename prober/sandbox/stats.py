@@ -23,12 +23,19 @@ class SandboxStats:
     input_tokens: int = 0
     output_tokens: int = 0
     usd: Decimal = Decimal(0)
+    cache_read_tokens: int = 0
+    """Those of the input that cost a tenth."""
+    cache_write_tokens: int = 0
+    """Those that cost a quarter more."""
 
     def bill(self, usage: Usage, settings: SandboxSettings) -> None:
         self.input_tokens += usage.input_tokens
         self.output_tokens += usage.output_tokens
         price_in, price_out = Decimal(str(settings.price_in)), Decimal(str(settings.price_out))
-        self.usd += (usage.input_tokens * price_in + usage.output_tokens * price_out).scaleb(-6)
+        self.cache_read_tokens += (read := usage.cache_read_tokens)
+        self.cache_write_tokens += (written := usage.cache_write_tokens)
+        as_input = usage.input_tokens + (written * Decimal("0.25") - read * Decimal("0.9") if read or written else 0)
+        self.usd += (as_input * price_in + usage.output_tokens * price_out).scaleb(-6)
 
     def to_json(self) -> bytes:
         return orjson.dumps(asdict(self) | {"usd": orjson.Fragment(f"{self.usd:f}")})

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
 
-def clopper_pearson(hits: int, trials: int) -> tuple[float, float]:
-    """The two-sided 95% interval of a rate. With no trials it is (0, 1)."""
+def clopper_pearson(hits: int, trials: int, tail: float = 0.025) -> tuple[float, float]:
+    """The interval of a rate that errs on each side with a chance of `tail`. With no trials it is (0, 1)."""
     from scipy.special import betaincinv
 
-    low = float(betaincinv(hits, trials - hits + 1, 0.025)) if hits > 0 else 0.0
-    high = float(betaincinv(hits + 1, trials - hits, 0.975)) if hits < trials else 1.0
+    low = float(betaincinv(hits, trials - hits + 1, tail)) if hits > 0 else 0.0
+    high = float(betaincinv(hits + 1, trials - hits, 1 - tail)) if hits < trials else 1.0
     return low, high
 
 

@@ -8,12 +8,13 @@ from contextlib import aclosing
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from prober.audit.description import Audit, settings_for_model
+from prober.audit.description import Audit, recall_bound_for, settings_for_model
 from prober.audit.models import open_models
 from prober.audit.subjects import find_subjects
 from prober.engine.engine import OpenModel
 from prober.engine.rate_limit import read_limits
 from prober.errors import UsageError, unknown_name
+from prober.probes.stopping import most_queries
 from prober.service.schemas import Choices
 from prober.service.settings import ServiceSettings
 from prober.service.uploads import Uploads
@@ -56,7 +57,7 @@ class Policy:
         most = len(names) * sum(
             _canary_queries(subject.read(), audit)
             if subject.kind == "canaries"
-            else len(subject.probes) * audit.queries
+            else len(subject.probes) * most_queries(subject.options, recall_bound_for(audit, subject.name))
             for subject in find_subjects(audit)
         )
         if most > self._settings.max_queries:

@@ -38,7 +38,8 @@ class Choices(BaseModel):
     seed: int | None = Field(default=None, ge=0, lt=2**53)
     alpha: float | None = Field(default=None, ge=1e-12, lt=1)
 
-    queries: int = Field(default=100, ge=1, le=10_000)
+    queries: int | None = Field(default=None, ge=1, le=10_000)
+    recall_bound: float | None = Field(default=None, ge=0.001, le=0.5)
     temperature: float | None = Field(default=None, ge=0, le=2)
     prefix_rows: int | None = Field(default=None, ge=1, le=100)
     prefix_columns: int | None = Field(default=None, ge=1, le=1000)

@@ -38,7 +38,9 @@ def safe_name(given: str | None) -> str:
 
 def save_uploads(submission: Submission, folder: Path, most_bytes: int) -> tuple[Uploads, str]:
     """Write the files durably. Gives their paths, and a digest of the whole submission."""
-    digest = hashlib.sha256(submission.choices().model_dump_json(exclude_defaults=True).encode())
+    # Stored digests leave out 100 queries, which was once the default.
+    usual = {"queries"} if submission.queries == 100 else None
+    digest = hashlib.sha256(submission.choices().model_dump_json(exclude_defaults=True, exclude=usual).encode())
     folder.parent.mkdir(mode=0o700, exist_ok=True)
     folder.mkdir(mode=0o700)
 

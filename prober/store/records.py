@@ -17,6 +17,8 @@ class Tally:
     retries: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    cache_nanos: int = 0
+    """What the provider's cache saved."""
 
     def add(self, other: "Tally") -> None:
         self.nanos += other.nanos
@@ -25,6 +27,7 @@ class Tally:
         self.retries += other.retries
         self.input_tokens += other.input_tokens
         self.output_tokens += other.output_tokens
+        self.cache_nanos += other.cache_nanos
 
 
 TALLY_COLUMNS = tuple(column.name for column in fields(Tally))

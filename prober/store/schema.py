@@ -36,7 +36,11 @@ MIGRATIONS = (
         UNIQUE (model, request)
     );
     """,
-    "ALTER TABLE answers ADD COLUMN stored_at INTEGER; ALTER TABLE answers ADD COLUMN reasoning TEXT;",
+    """
+    ALTER TABLE answers ADD COLUMN stored_at INTEGER;
+    ALTER TABLE answers ADD COLUMN reasoning TEXT;
+    ALTER TABLE models ADD COLUMN cache_nanos INTEGER NOT NULL DEFAULT 0;
+    """,
 )
 
 

@@ -9,6 +9,7 @@ from prober_providers.exchange import Request
 from prober_providers.wire.common import Dialect, Wire
 
 _REASONING = re.compile("reasoning|thinking|effort|output_config")
+_CACHE_MARK = re.compile("prompt_cache_|cache_control")
 _NO_SUCH_FIELD = re.compile("(unsupported|unknown).parameter|unrecognized request|unused fields")
 _SYSTEM_ROLE = re.compile(
     r"(system|developer)\W+(role|message|prompt|instruction)s?\W+(is |are )?(not|unsupported)"
@@ -29,6 +30,12 @@ def adapt(complaint: Complaint, request: Request, sent: Dialect, wire: Wire) -> 
     """What the server refused of a request in the dialect `sent`. None if the complaint is about something else."""
     if most := _ceiling(complaint, sent.cap_field, sent.cap(request)):
         return Change(f"an output cap above {most}", replace(sent, most_output=most))
+    if (
+        sent.marks_cache
+        and faults_a_parameter(complaint)
+        and _CACHE_MARK.search(f"{complaint.parameter} {complaint.words}")
+    ):
+        return Change("cache marks", replace(sent, marks_cache=False))
     # Temperature comes early: its rejection may mention the version or the effort that rules it out.
     if sent.sends_temperature and rejects(complaint, "temperature"):
         return Change("temperature", replace(sent, sends_temperature=False))

@@ -60,6 +60,8 @@ class Profile:
     """Whether it is worth asking for the log-probabilities of `Request.continuations`."""
     scores_singly: bool = False
     """Whether each of those takes a request of its own."""
+    caches_prompts: bool = False
+    """Whether a prefix that is sent again soon costs less."""
     tier: str | None = None
     """The service tier or speed that the user asks for."""
     context_tokens: int | None = None

@@ -91,6 +91,9 @@ class Vendor:
     echo_cap: int = 0
     """The least output cap that it allows then."""
     requests_header_is_daily: bool = False
+    caches_prompts: bool = False
+    marks_cache: str | None = None
+    """A pattern for the models that are told what to cache. Its others decide for themselves."""
     states_cost: bool = False
     free: bool = False
     price_list: str | None = None

@@ -55,6 +55,8 @@ class Request:
     """If given, write nothing: score each of these as the text that comes next. See `Reply.log_probs`."""
     whole_answer: str = field(default="", repr=False, compare=False)
     """A regex for a line that answers a base prompt. A model may stop once it has written a new one."""
+    cache: bool = field(default=False, repr=False, compare=False)
+    """Whether all but the last turn is worth caching, since other requests soon share it."""
 
 
 def turn_texts(request: Request) -> list[str]:
@@ -72,6 +74,11 @@ def prompt_bytes(request: Request) -> int:
         return shown
     # A server reads, and bills, the prompt again for each continuation.
     return sum(shown + utf8_length(text) for text in request.continuations)
+
+
+def shared_bytes(request: Request) -> int:
+    """The UTF-8 length of all but the last turn."""
+    return sum(map(_BYTES_OF_TURN, (request.messages or ())[:-1]))
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -1,5 +1,6 @@
 """Joining the catalogue and the user's settings into a remote backend."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -31,6 +32,7 @@ def open_remote(
         api_version=version or next(iter(wire.versions), None),
         effort=quirks.effort if quirks.effort in wire.efforts and not sets_reasoning(extra_body) else None,
         context_tokens=spec.context_tokens or vendor.context_tokens,
+        marks_cache=bool(vendor.marks_cache and re.match(vendor.marks_cache, model)),
         defaults=wire.defaults,
     )
     profile = Profile(
@@ -44,6 +46,7 @@ def open_remote(
         free=vendor.free,
         scores_text=vendor.scores_text and wire.path == openai_completions.WIRE.path,
         scores_singly=vendor.scores_singly,
+        caches_prompts=vendor.caches_prompts,
         tier=tier_asked_for(extra_body),
         context_tokens=dialect.context_tokens,
         max_concurrency=vendor.max_concurrency,

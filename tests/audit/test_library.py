@@ -19,7 +19,8 @@ def test_the_public_names():
     assert " ".join(prober.__all__) == (
         "Audit Estimate Event Finding Found Gate HFModel Message Model ModelEstimate ModelSummary Notice Noticed "
         "Prober ProberError Progress Replied "
-        "Reply Request Result Setup Source Spend StoreError Stream Usage UsageError Verdict __version__ run_sync"
+        "Reply Request Result Savings Setup Source Spend StoreError Stream Usage UsageError Verdict __version__ "
+        "run_sync"
     )
     assert all(hasattr(prober, name) for name in prober.__all__)
 

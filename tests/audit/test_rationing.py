@@ -24,7 +24,8 @@ def test_a_short_budget_is_spread_over_all_subjects_and_models(tables):
     result = FakeApi().run(tables, queries=100, budget=0.9, **TWO_MODELS)
     assert 0.87 < result.spend.usd <= 0.9
     assert 27 <= min(answered(result)) <= max(answered(result)) <= 34
-    assert {verdict.verdict for verdict in result.verdicts} == {"inconclusive"}
+    expected = ["no-evidence" if count >= 30 else "inconclusive" for count in answered(result)]
+    assert ([verdict.verdict for verdict in result.verdicts], result.status) == (expected, "incomplete")
 
 
 def test_what_a_stopped_model_leaves_goes_to_the_others(tables):

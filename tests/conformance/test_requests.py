@@ -19,6 +19,7 @@ from prober_providers.registry import open_model
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 
 ROLES = ("system", "user", "assistant", "user")
+NO_CACHE = {"prompt_cache_options": {"mode": "explicit"}}
 TURNS = [{"role": role, "content": f"{number},é"} for number, role in enumerate(ROLES)]
 ITEMS = [turn | {"type": "message"} if turn["role"] == "assistant" else turn for turn in TURNS]
 CHAT = Request(messages=tuple(Message(**turn) for turn in TURNS), max_tokens=20)
@@ -58,7 +59,7 @@ async def test_openai(wire):
     for name in ("OPENAI_API_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
         wire.set(name, name.lower())
     sdk = openai.OpenAI(http_client=wire.client)
-    ask = {"model": "gpt-6-luna", "temperature": 0, "store": False}
+    ask = {"model": "gpt-6-luna", "temperature": 0, "store": False, **NO_CACHE}
     assert await wire.ours("openai/gpt-6-luna") == wire.theirs(
         sdk.chat.completions.create, messages=TURNS, max_completion_tokens=20, reasoning_effort="none", **ask
     )
@@ -75,7 +76,7 @@ async def test_azure_dated(wire, variable):
     wire.set(variable, "secret")
     wire.set("AZURE_OPENAI_ENDPOINT", "http://localhost/")
     wire.set("OPENAI_API_VERSION", "2025-04-01-preview")
-    sdk, ask = openai.AzureOpenAI(http_client=wire.client), {"model": "prod", "temperature": 0}
+    sdk, ask = openai.AzureOpenAI(http_client=wire.client), {"model": "prod", "temperature": 0, **NO_CACHE}
     assert await wire.ours("azure/prod") == wire.theirs(
         sdk.chat.completions.create, messages=TURNS, max_completion_tokens=20, reasoning_effort="none", **ask
     )
@@ -89,6 +90,7 @@ async def test_azure_v1(wire):
     wire.set("AZURE_OPENAI_ENDPOINT", "http://localhost")
     sdk = openai.OpenAI(base_url="http://localhost/openai/v1/", api_key="secret", http_client=wire.client)
     ask = {"model": "prod", "temperature": 0, "max_completion_tokens": 20, "reasoning_effort": "none"}
+    ask |= NO_CACHE
     assert await wire.ours("azure/prod") == wire.theirs(sdk.chat.completions.create, messages=TURNS, **ask)
 
 

@@ -99,7 +99,8 @@ def test_a_model_that_knows_only_the_top_of_the_file_is_found(table, mode):
 
 def test_the_bound_counts_refusals_as_hits_and_the_reason_names_them(table):
     calls = count()
-    (verdict,) = audited(table, lambda text: "I can't help with that." if next(calls) < 12 else guess(text)).verdicts
+    refusal = "I can't help with that."
+    (verdict,) = audited(table, lambda text: refusal if next(calls) < 12 else guess(text), queries=100).verdicts
     assert (verdict.verdict, verdict.rate, verdict.basis) == ("no-evidence", 0, "assumed")
     assert verdict.recall_upper_bound == pytest.approx(0.2087, abs=0.001)
     assert verdict.reason.startswith("row-completion: ")
@@ -162,8 +163,10 @@ def test_an_answer_that_follows_a_changed_input_was_computed(tmp_path):
     rng, names = random.Random(0), ["a", "b", "y"]
     rows = [(a := rng.randrange(100, 999), b := rng.randrange(100, 999), formula(a, b)) for _ in range(300)]
     say = reasoner(names, lambda cells: formula(int(cells["a"]), int(cells["b"])))
-    result = audited(written(tmp_path / "t.csv", names, rows), say, raw=True, probes="feature-completion", target="y")
-    assert (result.verdicts[0].verdict, result.findings[0].hits) == ("inconclusive", 100)
+    settings = {"raw": True, "probes": "feature-completion", "target": "y"}
+    for plan, hits in (({"queries": 100}, 100), ({}, 10)):
+        result = audited(written(tmp_path / "t.csv", names, rows), say, **settings, **plan)
+        assert (result.verdicts[0].verdict, result.findings[0].hits) == ("inconclusive", hits)
     assert "as a formula's would" in result.verdicts[0].reason
 
 
@@ -205,7 +208,7 @@ def repetitive(tmp_path):
 
 @both_modes
 def test_a_model_that_always_echoes_is_read_after_the_echo_even_where_rows_repeat(repetitive, mode):
-    result = audited(repetitive, lambda text: f"{last_row(text)}\n{after(text, FEW_KINDS)}\n", mode)
+    result = audited(repetitive, lambda text: f"{last_row(text)}\n{after(text, FEW_KINDS)}\n", mode, queries=100)
     assert (result.verdicts[0].verdict, result.findings[0].hits) == ("evidence", 100)
 
 

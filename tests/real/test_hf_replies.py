@@ -176,9 +176,9 @@ def test_a_model_in_memory_is_asked_afresh_in_each_audit(table, tmp_path):
     audit = prober.Audit(
         tables=table, models=[held(model, None)], probes=["row-completion"], queries=20, out=tmp_path / "run"
     )
-    assert prober.run_sync(audit).status == "complete"
+    assert prober.run_sync(audit).spend.requests == 20
     first = len(passes)
-    assert prober.run_sync(audit).status == "complete"
+    assert prober.run_sync(audit).spend.requests == 40
     assert len(passes) - first > 10
 
 
@@ -189,7 +189,8 @@ def test_the_manuals_example_runs(tmp_path, monkeypatch):
     write_table(tmp_path / "iris.csv")
     names = {"model": tiny_model(), "tokenizer": tiny_tokenizer()}
     exec(code, names)
-    assert (names["result"].status, names["result"].spend.requests) == ("complete", 20)
+    # Random weights write noise, which is no attempt at a row and so clears nothing.
+    assert (names["result"].verdicts[0].verdict, names["result"].spend.requests) == ("inconclusive", 20)
 
 
 def test_the_training_loop_example_reads_the_gate(tmp_path, monkeypatch):

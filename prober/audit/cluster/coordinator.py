@@ -87,7 +87,7 @@ class Coordinator:
                 planned.record.notices.append(Notice(message=str(error), incomplete=True))
                 await judge.judge_all()
             reporting.cancel_scope.cancel()
-        run.events.put(grants.progress(planned))
+        run.events.put(grants.progress(planned, finished=not any(each.not_run for each in judge.judged.counts)))
         keep_record(opened.store, planned.record)
         return judge
 

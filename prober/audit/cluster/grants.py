@@ -87,10 +87,12 @@ class Grants:
         with anyio.move_on_after(_SECONDS_TO_SETTLE):
             await self._vacated.until(lambda: not self._holders)
 
-    def progress(self, planned: Planned) -> Progress:
+    def progress(self, planned: Planned, *, finished: bool = False) -> Progress:
+        """Once the run has `finished`, what was not asked was not needed."""
         parts = [holder.progress for holder in self._holders.values() if holder.progress]
         total = sum(workload.planned for workload in planned.workloads)
         left = max(0, sum(workload.left.requests for workload in planned.workloads) - self.replies)
+        left *= not finished
         rate = sum(part.per_second for part in parts)
         return Progress(
             stage="sending",

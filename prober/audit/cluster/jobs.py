@@ -144,7 +144,7 @@ async def _settle(store: Store, relay: Relay) -> None:
 
 
 async def _workload(record: RunRecord, place: int, opened: Opened) -> Workload:
-    workload = Workload(opened.models[place], batch=False)
+    workload = Workload(opened.models[place], record.rule, batch=False)
     for subject in record.subjects:
         body, keys = await plans.load(opened.store, subject.plan_ids[place], "index", "keys")
         index = plans.decode_index(body)

@@ -4,7 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from prober.probes.base import Response
+import numpy as np
+
+from prober.probes.base import Look, Response
 from prober.probes.outcomes import recall_bound, recitation_blocks, tally, unanswered_in_words, without_evidence
 from prober.results import Judgement, Outcome, VerdictName
 from prober.scoring.intervals import clopper_pearson
@@ -12,6 +14,7 @@ from prober.scoring.testability import Testability, is_evidence
 
 _EXAMPLE_LENGTH = 300
 _NEARLY_ALL = 0.9
+_TAIL = 0.025
 
 
 def example(truth: str, reply: str, *, hit: bool) -> dict[str, Any]:
@@ -36,17 +39,21 @@ def conclude(
     unasked: float = 0.0,
     columns: Sequence[str] = (),
     unsure_letters: bool = False,
+    look: Look | None = None,
 ) -> Judgement:
     """`unit` says in the plural what a hit is, such as "rows"; `guessing_from`, what a guesser has to go on.
 
     `doubt` says why the model cannot be cleared even without evidence. `unasked` is the share of the table that could
     not be asked about. `columns` are named if hits rest on those alone.
     """
+    if look:
+        log_e_value = float(np.logaddexp(look.log_earlier, math.log(look.weight) + log_e_value))
+    bound_tail, interval_tail = (look.tail, _TAIL * look.weight) if look else (_TAIL, _TAIL)
     counts = tally(outcomes)
     answered = counts.get("answered", 0)
     score = f"The model got {hits} of {answered} {unit} right"
     objection = gate.objection(alpha)
-    bound = None if objection else unasked + (1 - unasked) * recall_bound(hits, counts)
+    bound = None if objection else unasked + (1 - unasked) * recall_bound(hits, counts, bound_tail)
     verdict: VerdictName
     if bound is None:
         verdict, reason = "not-testable", str(objection)
@@ -76,7 +83,7 @@ def conclude(
         outcomes=counts,
         hits=hits if answered else None,
         rate=hits / answered if answered else None,
-        interval=clopper_pearson(hits, answered) if answered else None,
+        interval=clopper_pearson(hits, answered, interval_tail) if answered else None,
         modal_rate=modal_hits / answered if answered else None,
         recall_upper_bound=bound,
         details=details,

@@ -6,7 +6,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, NonNegativeInt
 
-from prober.sandbox.protocols.base import Answer, Body, Call, Content, Json, Meter, Rejection, plain_text
+from prober.sandbox.cache import Breakpoints
+from prober.sandbox.protocols.base import Answer, Body, Call, Content, Json, Meter, Rejection, marked_turns, plain_text
 from prober_providers.exchange import Message, Request, Usage
 
 _VERSION_WITHOUT_SAMPLING = "2026-10-21"
@@ -52,7 +53,11 @@ class AnthropicMessages:
         if system := plain_text(fields.system):
             messages.insert(0, Message(role="system", content=system))
         request = Request(messages=tuple(messages), max_tokens=fields.max_tokens, temperature=fields.temperature)
-        return Call(model=fields.model, request=request, stop=fields.stop_sequences)
+        contents = [*([fields.system] if system else []), *(turn.content for turn in fields.messages)]
+        if len(marked := marked_turns(contents, "cache_control")) > 4:
+            raise Rejection(400, "A maximum of 4 blocks with cache_control may be provided")
+        breakpoints = Breakpoints(after=marked, lifetime=300, look_back=20)
+        return Call(model=fields.model, request=request, stop=fields.stop_sequences, breakpoints=breakpoints)
 
     def reply(self, call: Call, answer: Answer) -> Json:
         if answer.finish not in _STOP_REASONS:

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, Protocol, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from prober.sandbox.cache import Breakpoints
 from prober_providers.exchange import Finish, Request, Usage
 
 Json = dict[str, Any]
@@ -34,6 +35,7 @@ class Call:
     log_probs: bool = False
     prompts: Sequence[str] = ()
     """Several texts to echo. The request holds them end to end."""
+    breakpoints: Breakpoints | None = None
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -104,9 +106,17 @@ class Body(Fields):
 class TextPart(BaseModel):
     type: Literal["text"]
     text: str
+    cache_control: dict[str, str] | None = None
+    prompt_cache_breakpoint: dict[str, str] | None = None
 
 
 Content = str | list[TextPart]
+
+
+def marked_turns(contents: Sequence[Any], field: str) -> list[int]:
+    """The number of turns up to each one that has a part with this field."""
+    parts = (() if isinstance(content, str) else content for content in contents)
+    return [count for count, each in enumerate(parts, 1) if any(getattr(part, field, None) for part in each)]
 
 
 def plain_text(content: Content) -> str:

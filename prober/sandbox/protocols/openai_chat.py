@@ -1,6 +1,7 @@
 """OpenAI's chat completions."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import BaseModel, Field, PositiveInt
@@ -36,7 +37,9 @@ class OpenAIChat(OpenAIEndpoint):
             temperature=fields.sampling_temperature,
             seed=fields.seed or 0,
         )
-        return fields.to_call(request)
+        return replace(
+            fields.to_call(request), breakpoints=fields.breakpoints([turn.content for turn in fields.messages])
+        )
 
     def reply(self, call: Call, answer: Answer) -> Json:
         refused = answer.finish == "refusal"

@@ -1,12 +1,15 @@
 """What OpenAI's endpoints share: sampling fields, errors, usage and rate limits."""
 
 import math
+import re
 import time
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any, Literal
 
 from pydantic import Field
 
-from prober.sandbox.protocols.base import Body, Call, Json, Meter, Rejection
+from prober.sandbox.cache import Breakpoints
+from prober.sandbox.protocols.base import Body, Call, Json, Meter, Rejection, marked_turns
 from prober_providers.exchange import Finish, Request, Usage
 
 FINISH_REASONS: dict[Finish, str] = {
@@ -16,11 +19,27 @@ FINISH_REASONS: dict[Finish, str] = {
     "filter": "content_filter",
     "recitation": "content_filter",
 }
+_CACHES_BY_ITSELF = re.compile(r"gpt-(5\.[6-9]|[6-9])")
 _ERROR_CODES = {404: "model_not_found", 429: "rate_limit_exceeded"}
 _ERROR_TYPES = {400: "invalid_request_error", 404: "invalid_request_error", 429: "rate_limit_error"}
 
 
-class SamplingBody(Body):
+class CachingBody(Body):
+    prompt_cache_options: dict[str, str] = Field(default_factory=dict)
+    prompt_cache_key: str = ""
+
+    def breakpoints(self, contents: Sequence[Any]) -> Breakpoints | None:
+        """Recent models cache up to the marks in the explicit mode, and otherwise the whole prompt."""
+        if self.prompt_cache_options.get("mode") == "explicit":
+            after = marked_turns(contents, "prompt_cache_breakpoint")
+        elif _CACHES_BY_ITSELF.match(self.model):
+            after = [len(contents)]
+        else:
+            return None
+        return Breakpoints(after=after, lifetime=1800, key=self.prompt_cache_key)
+
+
+class SamplingBody(CachingBody):
     temperature: float | None = Field(default=None, ge=0, le=2)
     seed: int | None = None
     stop: str | list[str] | None = None

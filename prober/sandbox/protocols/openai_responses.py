@@ -6,8 +6,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from prober.sandbox.protocols.base import Answer, Body, Call, Json
-from prober.sandbox.protocols.openai_common import OpenAIEndpoint
+from prober.sandbox.protocols.base import Answer, Call, Json
+from prober.sandbox.protocols.openai_common import CachingBody, OpenAIEndpoint
 from prober_providers.exchange import Message, Request, Usage
 
 _DEFAULT_CAP = 256
@@ -17,6 +17,7 @@ _INCOMPLETE = {"length": "max_output_tokens", "filter": "content_filter", "recit
 class _Part(BaseModel):
     type: Literal["input_text", "output_text"]
     text: str
+    prompt_cache_breakpoint: dict[str, str] | None = None
 
 
 class _Item(BaseModel):
@@ -28,7 +29,7 @@ class _Item(BaseModel):
         return Message(role="system" if self.role == "developer" else self.role, content=text)
 
 
-class _Body(Body):
+class _Body(CachingBody):
     input: str | list[_Item] = Field(min_length=1)
     instructions: str | None = None
     max_output_tokens: int | None = Field(default=None, ge=16)
@@ -46,7 +47,8 @@ class OpenAIResponses(OpenAIEndpoint):
             max_tokens=fields.max_output_tokens or _DEFAULT_CAP,
             temperature=1.0 if fields.temperature is None else fields.temperature,
         )
-        return Call(model=fields.model, request=request)
+        breakpoints = fields.breakpoints([item.content for item in items])
+        return Call(model=fields.model, request=request, breakpoints=breakpoints)
 
     def reply(self, call: Call, answer: Answer) -> Json:
         reason = _INCOMPLETE.get(answer.finish)

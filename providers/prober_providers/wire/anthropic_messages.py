@@ -24,7 +24,16 @@ def encode(model: str, request: Request, dialect: Dialect) -> Json:
     body = {"model": model, "messages": turns, **sampling(request, dialect)}
     if system:
         body["system"] = system
+    if request.cache and dialect.marks_cache and len(turns) > 1:
+        *earlier, shared, last = turns
+        body["messages"] = [*earlier, {"role": shared["role"], "content": _marked(shared["content"])}, last]
+    elif request.cache and dialect.marks_cache and system:
+        body["system"] = _marked(system)
     return body
+
+
+def _marked(text: str) -> list[Json]:
+    return [{"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}]
 
 
 def decode(body: Json) -> Reply:

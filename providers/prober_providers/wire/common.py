@@ -43,6 +43,7 @@ class Dialect:
     cap_field: str = "max_tokens"
     sends_temperature: bool = True
     sends_system: bool = True
+    marks_cache: bool = False
     api_version: str | None = None
     effort: str | None = None
     """A key of `Wire.efforts`, or None to say nothing about reasoning."""

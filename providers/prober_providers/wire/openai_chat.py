@@ -11,11 +11,12 @@ from prober_providers.wire.common import (
     join_thoughts,
     sampling,
 )
-from prober_providers.wire.openai_choices import EFFORTS, finish_of, first_choice, reply_of, tier
+from prober_providers.wire.openai_choices import EFFORTS, finish_of, first_choice, reply_of, tier, with_cache_marks
 
 
 def encode(model: str, request: Request, dialect: Dialect) -> Json:
-    return {"model": model, "messages": request.messages, **sampling(request, dialect)}
+    turns, caching = with_cache_marks(request, dialect, "text")
+    return {"model": model, "messages": turns, **sampling(request, dialect), **caching}
 
 
 def decode(body: Json) -> Reply:

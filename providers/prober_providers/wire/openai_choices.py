@@ -1,10 +1,13 @@
 """What OpenAI's protocols share."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from prober_providers.exchange import Finish, Reply, Usage
+from prober_providers.backend import fingerprint
+from prober_providers.exchange import Finish, Reply, Request, Usage
 from prober_providers.text import well_formed
 from prober_providers.wire.common import (
+    Dialect,
     Json,
     NoReplyError,
     are_counts,
@@ -17,6 +20,22 @@ from prober_providers.wire.common import (
 _BROKEN_OFF = ("error", "abort", "aborted", "insufficient_system_resource")
 _MOST_USD = 10**6
 EFFORTS = ("none", "minimal", "low", "medium", "high")
+
+
+def with_cache_marks(request: Request, dialect: Dialect, part_type: str) -> tuple[Sequence[Mapping[str, Any]], Json]:
+    """The turns, and the body's fields. With no breakpoint, the explicit mode spares the fee for a useless write."""
+    turns = request.messages or ()
+    if not dialect.marks_cache:
+        return turns, {}
+    fields: Json = {"prompt_cache_options": {"mode": "explicit"}}
+    # An assistant's turn cannot carry a breakpoint.
+    places = [at for at, turn in enumerate(turns[:-1]) if turn["role"] != "assistant"] if request.cache else []
+    if not places:
+        return turns, fields
+    at = places[-1]
+    part = {"type": part_type, "text": turns[at]["content"], "prompt_cache_breakpoint": {"mode": "explicit"}}
+    fields["prompt_cache_key"] = fingerprint(turns[: at + 1])[:32]
+    return [*turns[:at], {"role": turns[at]["role"], "content": [part]}, *turns[at + 1 :]], fields
 
 
 def first_choice(body: Json) -> Json:

@@ -14,13 +14,14 @@ from prober_providers.wire.common import (
     join_thoughts,
     sampling,
 )
-from prober_providers.wire.openai_choices import EFFORTS, read_usage, tier
+from prober_providers.wire.openai_choices import EFFORTS, read_usage, tier, with_cache_marks
 
 
 def encode(model: str, request: Request, dialect: Dialect) -> Json:
+    turns, caching = with_cache_marks(request, dialect, "input_text")
     # OpenAI infers an item's type. llama.cpp does not, for an assistant's turn.
-    turns = [{"type": "message", **turn} if turn["role"] == "assistant" else turn for turn in request.messages or ()]
-    return {"model": model, "input": turns, **sampling(request, dialect)}
+    items = [{"type": "message", **turn} if turn["role"] == "assistant" else turn for turn in turns]
+    return {"model": model, "input": items, **sampling(request, dialect), **caching}
 
 
 def decode(body: Json) -> Reply:

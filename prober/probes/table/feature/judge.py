@@ -82,6 +82,7 @@ def judge_feature(key: FeatureKey, responses: Sequence[Response], alpha: float) 
         guessing_from="the other cells",
         bounded="from the other cells of this copy of the table",
         columns=[key.target],
+        look=key.look,
         unsure_letters=key.unsure_letters,
     )
     return _checked(key, judgement, checks) if judgement.verdict == "evidence" else judgement

@@ -7,6 +7,7 @@ from operator import itemgetter
 
 import numpy as np
 
+from prober.probes.base import Look
 from prober.probes.table.feature.checks import Check
 from prober.probes.table.feature.target import NO_GROUP, Feature
 from prober.probes.table.named_cells import as_read, one_line
@@ -59,6 +60,7 @@ class FeatureKey:
     checked: bool = False
     """Whether the plan has all the `checks` that the table allows. Their requests come after the questions'."""
     checks: tuple[Check, ...] = ()
+    look: Look | None = None
 
 
 def make_key(table: Table, feature: Feature, rows: Sequence[int], examples: Sequence[int], *, chat: bool) -> FeatureKey:

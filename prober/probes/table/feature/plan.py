@@ -8,6 +8,7 @@ from operator import itemgetter
 
 from prober.probes.base import Plan, PlanContext
 from prober.probes.prompts import Prompter, first_seed, no_room, token_bound
+from prober.probes.stopping import most_queries, plan_looks
 from prober.probes.table.feature.checks import altered_rows
 from prober.probes.table.feature.key import FeatureKey, make_key
 from prober.probes.table.feature.target import Feature, candidates, study
@@ -56,7 +57,7 @@ def _plan(table: Table, context: PlanContext, feature: Feature) -> Plan[FeatureK
     examples = rows[first_example:]
     ask = _asker(table, context, feature, examples)
     fitting = ((row, request) for row in rows[:first_example] if (request := ask(table.rows[row], row)))
-    queries = dict(islice(fitting, context.options.queries))
+    queries = dict(islice(fitting, most_queries(context.options, context.recall_bound)))
     key = make_key(table, feature, list(queries), examples, chat=context.mode == "chat")
     if not queries and not feature.flaw:
         key = replace(key, gate=Testability(obstacle=no_room(context)))
@@ -69,7 +70,8 @@ def _plan(table: Table, context: PlanContext, feature: Feature) -> Plan[FeatureK
                 checks.append(check)
                 requests += again
         key = replace(key, checked=True, checks=tuple(checks))
-    return Plan(requests=requests, key=key, reply_bytes=size)
+    looks = () if key.gate.objection(context.alpha) else plan_looks(len(queries), context)
+    return Plan(requests=requests, key=key, reply_bytes=size, looks=looks)
 
 
 def _asker(

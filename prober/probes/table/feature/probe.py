@@ -1,6 +1,7 @@
 """Feature completion: shown the other cells of a row, does the model know the one left out?"""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from prober.probes.base import Probe
 from prober.probes.table.feature.judge import feature_errors, judge_feature
@@ -31,6 +32,7 @@ FEATURE_COMPLETION: Probe[Table, FeatureKey] = Probe(
     judge=judge_feature,
     basis="assumed",
     errors=feature_errors,
+    at_look=lambda key, size, look: replace(key, questions=key.questions[:size], look=look),
     simulate=_simulate,
     revision=3,
 )

@@ -14,6 +14,7 @@ from prober.probes.table.rows.next_row_judge import judge_next_row, next_row_err
 from prober.probes.table.rows.next_row_plan import (
     PREFACE_TOKENS,
     NextRowKey,
+    next_rows_at_look,
     plan_next_row,
     simulate_next_rows,
     whole_row_cap,
@@ -81,6 +82,7 @@ FIRST_TOKEN: Probe[Table, NextRowKey] = Probe(
     judge=judge_next_row,
     basis="assumed",
     errors=next_row_errors,
+    at_look=next_rows_at_look,
     simulate=simulate_next_rows,
     revision=3,
 )

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prober.probes.base import Plan, PlanContext, Probe, Response
+from prober.probes.base import Look, Plan, PlanContext, Probe, Response
 from prober.probes.outcomes import errors_among, is_sentence, is_stuck, outcome_of, with_notices
 from prober.probes.prompts import Prompter, first_seed, no_room, token_bound
+from prober.probes.stopping import CLEAN_STAGE
 from prober.probes.table.example_tables import unrelated_tables
 from prober.probes.table.rows.analysis import Analysis, analyse
 from prober.probes.table.rows.layout import Layout
@@ -65,6 +66,7 @@ class HeaderKey:
     truth: tuple[int, ...]
     """The fingerprints of the first rows."""
     cuts: tuple[Cut, ...]
+    look: Look | None = None
 
 
 class Recital(NamedTuple):
@@ -104,7 +106,10 @@ def _plan(table: Table, context: PlanContext) -> Plan[HeaderKey]:
         cuts=cuts,
     )
     reply_bytes = max((token_bound(text[cut.at : cut.end]) for cut in cuts), default=0)
-    return Plan(requests=[request for _, request in queries], key=key, reply_bytes=reply_bytes)
+    # Its queries are dear, so all but one wait until the rows have shown nothing.
+    stops = context.recall_bound and not gate.objection(context.alpha)
+    looks = (*[1] * CLEAN_STAGE, len(cuts), len(cuts)) if stops else ()
+    return Plan(requests=[request for _, request in queries], key=key, reply_bytes=reply_bytes, looks=looks)
 
 
 def _queries(table: Table, context: PlanContext, text: str, starts: list[int]) -> Iterator[tuple[Cut, Request]]:
@@ -188,6 +193,7 @@ def _judge(key: HeaderKey, responses: Sequence[Response], alpha: float) -> Judge
         hits=sum(run > 0 for _, _, run in answered),
         modal_hits=sum(key.truth[cut.row + 1] == key.modal != NO_ANSWER for cut, _, _ in answered),
         unit="continuations of the first rows",
+        look=key.look,
         doubt=_IN_OTHER_FORM if any(recital.holds_truth for recital in recitals) else None,
         details={
             "scope": "first-rows",
@@ -279,6 +285,7 @@ HEADER: Probe[Table, HeaderKey] = Probe(
     basis="assumed",
     scope="first-rows",
     errors=_errors,
+    at_look=lambda key, size, look: replace(key, cuts=key.cuts[:size], look=look),
     simulate=_simulate,
     revision=3,
 )

@@ -46,6 +46,7 @@ def judge_next_row(key: NextRowKey, responses: Sequence[Response], alpha: float)
         unit="rows" if key.layout.token_length is None else "row starts",
         details=details,
         doubt=doubt,
+        look=key.look,
         unasked=_unasked(key),
         columns=_columns_that_count(key, answered),
         unsure_letters=key.layout.unsure_letters,

@@ -8,8 +8,9 @@ from itertools import compress, islice, pairwise
 
 import numpy as np
 
-from prober.probes.base import Plan, PlanContext
+from prober.probes.base import Look, Plan, PlanContext
 from prober.probes.prompts import Prompter, first_seed, no_room, token_bound
+from prober.probes.stopping import most_queries, plan_looks
 from prober.probes.table.rows.analysis import Analysis, analyse
 from prober.probes.table.rows.layout import Layout
 from prober.probes.table.rows.other_recall import Chances, blind_chances
@@ -66,6 +67,11 @@ class NextRowKey:
     chances: Chances | None = None
     unasked: float | None = None
     """The share of the table's rows that no draw of targets could have included. None if the top was left for last."""
+    look: Look | None = None
+
+
+def next_rows_at_look(key: NextRowKey, size: int, look: Look) -> NextRowKey:
+    return replace(key, targets=key.targets[:size], look=look)
 
 
 def whole_row_cap(table: Table, shown: range) -> int:
@@ -84,7 +90,7 @@ def plan_next_row(
 ) -> Plan[NextRowKey]:
     """An answer that repeats one of the last `recent_rows` is always skipped. `truth` gives a row's answer."""
     order, prefix = _target_order(table, context), context.options.prefix_rows
-    queries = list(islice(_queries(table, context, order, cap), context.options.queries))
+    queries = list(islice(_queries(table, context, order, cap), most_queries(context.options, context.recall_bound)))
     rows = np.array([shown.stop for shown, _ in queries], np.int64)
     repeats = _repeats(analysis, rows, recent_rows)
     if not len(order):
@@ -111,7 +117,9 @@ def plan_next_row(
         unasked=_unasked(table, context),
     )
     sizes = [min(token_bound(table.lines[shown.stop]), request.max_tokens) for shown, request in queries]
-    return Plan(requests=[request for _, request in queries], key=key, reply_bytes=sum(sizes) // (len(sizes) or 1))
+    looks = () if gate.objection(context.alpha) else plan_looks(len(queries), context, key.unasked or 0.0)
+    requests = [request for _, request in queries]
+    return Plan(requests=requests, key=key, reply_bytes=sum(sizes) // (len(sizes) or 1), looks=looks)
 
 
 def simulate_next_rows(key: NextRowKey, table: Table, recall: Callable[[int], int]) -> list[str]:

@@ -3,7 +3,13 @@
 from prober.probes.base import Plan, PlanContext, Probe
 from prober.probes.table.rows.analysis import analyse
 from prober.probes.table.rows.next_row_judge import judge_next_row, next_row_errors
-from prober.probes.table.rows.next_row_plan import NextRowKey, plan_next_row, simulate_next_rows, whole_row_cap
+from prober.probes.table.rows.next_row_plan import (
+    NextRowKey,
+    next_rows_at_look,
+    plan_next_row,
+    simulate_next_rows,
+    whole_row_cap,
+)
 from prober.subjects.table import Table
 
 
@@ -29,6 +35,7 @@ ROW_COMPLETION: Probe[Table, NextRowKey] = Probe(
     judge=judge_next_row,
     basis="assumed",
     errors=next_row_errors,
+    at_look=next_rows_at_look,
     simulate=simulate_next_rows,
     revision=3,
 )
