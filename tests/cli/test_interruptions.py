@@ -45,8 +45,11 @@ class Stage:
 @pytest.fixture
 def stage(table, cli):
     stage = Stage(table)
+    # Under nohup the command would inherit an ignored SIGHUP. A handler is not inherited.
+    before = signal.signal(signal.SIGHUP, lambda *_: None)
     with running_in_thread(stage.sandbox):
         yield stage
+    signal.signal(signal.SIGHUP, before)
 
 
 @pytest.mark.parametrize(
