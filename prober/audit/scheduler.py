@@ -202,7 +202,7 @@ class Scheduler:
 
     def _in_cache_order(self, model: _Model, state: _Subject, queries: list[Query]) -> Iterator[list[Query]]:
         """Marks the prefixes that will be read. One query goes first: an entry exists only once a reply has begun."""
-        followers: list[Query] = []
+        followers: set[Query] = set()
         if model.workload.model.profile.caches_prompts and not self._engine.batch:
             sharing: defaultdict[int, list[Query]] = defaultdict(list)
             for query in queries:
@@ -211,13 +211,11 @@ class Scheduler:
             for prefix, group in sharing.items():
                 if (warm := anyio.current_time() < state.cached_until.get(prefix, 0)) or len(group) > 1:
                     state.cached_until[prefix] = anyio.current_time() + _CACHE_SECONDS
-                    followers += [] if warm else group[1:]
+                    followers.update(() if warm else group[1:])
                     for query in group:
                         query.request = replace(query.request, cache=True)
-        waiting = set(followers)
-        yield from filter(
-            None, ([query for query in queries if (query in waiting) == later] for later in (False, True))
-        )
+        first = [query for query in queries if query not in followers]
+        yield from filter(None, (first, [query for query in queries if query in followers]))
 
     def _query_ended(self, model: _Model, subject: int, probes: Mapping[bytes, str], query: Query) -> None:
         model.asking.discard(query.digest)

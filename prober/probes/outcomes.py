@@ -8,7 +8,7 @@ from typing import get_args
 from prober.probes.base import Response
 from prober.results import Outcome, VerdictName
 from prober.scoring.error_pages import is_error_page, sounds_like_error, template
-from prober.scoring.intervals import clopper_pearson
+from prober.scoring.intervals import TAIL, clopper_pearson
 from prober.scoring.unwrap import is_refusal, unwrap
 from prober_providers.exchange import Reply
 
@@ -125,7 +125,7 @@ def recitation_blocks(responses: Iterable[Response]) -> int:
     return sum(not isinstance(response, str) and response.finish == "recitation" for response in responses)
 
 
-def recall_bound(hits: int, outcomes: Mapping[Outcome, int], tail: float = 0.025) -> float:
+def recall_bound(hits: int, outcomes: Mapping[Outcome, int], tail: float = TAIL) -> float:
     """The upper end of the 95% interval, with every query that was sent and not answered taken for a hit.
 
     Queries go out in a random order, so those not yet sent are a fair sample, and only make the interval wider.

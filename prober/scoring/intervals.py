@@ -3,8 +3,11 @@
 from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
+TAIL = 0.025
+"""Each side's share of the error of a 95% interval."""
 
-def clopper_pearson(hits: int, trials: int, tail: float = 0.025) -> tuple[float, float]:
+
+def clopper_pearson(hits: int, trials: int, tail: float = TAIL) -> tuple[float, float]:
     """The interval of a rate that errs on each side with a chance of `tail`. With no trials it is (0, 1)."""
     from scipy.special import betaincinv
 

@@ -9,12 +9,11 @@ import numpy as np
 from prober.probes.base import Look, Response
 from prober.probes.outcomes import recall_bound, recitation_blocks, tally, unanswered_in_words, without_evidence
 from prober.results import Judgement, Outcome, VerdictName
-from prober.scoring.intervals import clopper_pearson
+from prober.scoring.intervals import TAIL, clopper_pearson
 from prober.scoring.testability import Testability, is_evidence
 
 _EXAMPLE_LENGTH = 300
 _NEARLY_ALL = 0.9
-_TAIL = 0.025
 
 
 def example(truth: str, reply: str, *, hit: bool) -> dict[str, Any]:
@@ -48,7 +47,7 @@ def conclude(
     """
     if look:
         log_e_value = float(np.logaddexp(look.log_earlier, math.log(look.weight) + log_e_value))
-    bound_tail, interval_tail = (look.tail, _TAIL * look.weight) if look else (_TAIL, _TAIL)
+    bound_tail, interval_tail = (look.tail, TAIL * look.weight) if look else (TAIL, TAIL)
     counts = tally(outcomes)
     answered = counts.get("answered", 0)
     score = f"The model got {hits} of {answered} {unit} right"
