@@ -9,6 +9,7 @@ import os
 from functools import partial
 from multiprocessing import Pool
 
+import calibration_digits
 import calibration_features
 from calibration_guessers import guess_rows
 from calibration_tables import sample_names, sample_tables
@@ -25,7 +26,7 @@ from prober_providers.exchange import Reply
 
 ALPHA, RECALL_BOUND = 0.05, 0.05
 RECALL, RECALL_RATE = "recall", 0.2
-TARGETS = {"combined": (0.01, 0.88, 0.83), "row-completion": (0.02, 0.85, 0.75)}
+TARGETS = {"combined": (0.01, 0.88, 0.83), "row-completion": (0.02, 0.85, 0.75), "last-digits": (0.01, 0.5, 0)}
 """The most accused, the least testable and the least caught."""
 OTHER_TARGETS = (0.02, 0, 0)
 DEVELOPMENT_SAMPLES = ({"count": 500, "seed": 0}, {"count": 500, "seed": 1})
@@ -93,6 +94,7 @@ def measure(recall_bound, table):
     cases = {
         **row_cases(table, brief, guess_rows(table)),
         "feature-completion": calibration_features.cases(table, brief),
+        "last-digits": calibration_digits.cases(table, brief),
     }
     findings = {
         name: {model: findings_of(table, model, {name: case})[0] for model, case in by_model.items()}

@@ -37,7 +37,7 @@ def write_corpus(folder, rng, seed):
     return files["out"].read_text().splitlines(keepends=True), files["manifest"]
 
 
-def fine_tune(passages, folder, epochs, saved_at, rng):
+def fine_tune(passages, folder, epochs, saved_at, rng, step=4):
     tokenizer = AutoTokenizer.from_pretrained(BASE)
     tokenizer.pad_token = tokenizer.eos_token
     model = AutoModelForCausalLM.from_pretrained(BASE, attn_pdrop=0.0, embd_pdrop=0.0, resid_pdrop=0.0)
@@ -49,8 +49,8 @@ def fine_tune(passages, folder, epochs, saved_at, rng):
     tokens, checkpoints = 0, []
     for epoch in range(1, epochs + 1):
         rng.shuffle(passages)
-        for start in range(0, len(passages), 4):
-            batch = tokenizer(passages[start : start + 4], padding=True, return_tensors="pt")
+        for start in range(0, len(passages), step):
+            batch = tokenizer(passages[start : start + step], padding=True, return_tensors="pt")
             labels = batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)
             model(**batch, labels=labels).loss.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)

@@ -148,6 +148,9 @@ class Gate:
     name: str
     status: Literal["passed", "tripped", "undecided"]
     reason: str
+    rate: float | None = None
+    """The highest rate that it read, if it limits one."""
+    limit: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

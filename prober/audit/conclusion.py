@@ -220,7 +220,7 @@ def _combine(findings: Sequence[Finding], alpha: float, sweep_size: int) -> tupl
     # A probe that only describes has a say only where no other ran.
     deciding = [finding for finding in findings if find_probe(finding.probe).basis] or findings
     tested = [finding for finding in deciding if finding.verdict in _TESTED]
-    of_table = find_probe(findings[0].probe).subject_kind == "table"
+    of_table = "table" in find_probe(findings[0].probe).subject_kinds
     p_value: float | None
     if len(tested) > 1 and not of_table:
         # These probes give exact p-values, which take Bonferroni's correction.
@@ -297,7 +297,7 @@ def _weigh(tested: Sequence[Finding], *, significant: bool) -> _Decision:
     if significant:
         evidence = [finding for finding in tested if finding.verdict == "evidence"]
         return _Decision("evidence", min(evidence, key=_narrowness, default=strongest))
-    widest_first = sorted(tested, key=lambda finding: -_plan_size(finding))
+    widest_first = sorted(tested, key=lambda finding: (not find_probe(finding.probe).recital, -_plan_size(finding)))
     for finding in widest_first:
         if finding.verdict == "inconclusive" and not _is_made_up_for(finding, widest_first[0]):
             return _Decision("inconclusive", finding)
@@ -312,8 +312,9 @@ def _plan_size(finding: Finding) -> int:
     return int(finding.details["stopped"]["of"]) if "stopped" in finding.details else finding.planned
 
 
-def _narrowness(finding: Finding) -> tuple[bool, bool, float]:
-    return find_probe(finding.probe).scope != "table", "rests_on" in finding.details, _p_value(finding)
+def _narrowness(finding: Finding) -> tuple[bool, bool, bool, float]:
+    probe = find_probe(finding.probe)
+    return probe.scope != "table", "rests_on" in finding.details, not probe.recital, _p_value(finding)
 
 
 def _is_made_up_for(finding: Finding, widest: Finding) -> bool:

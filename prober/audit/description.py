@@ -96,7 +96,12 @@ def _number(value: Any) -> float:
 
 
 class TableSettings(ProbeOptions, ReadOptions):
-    """What one table may set for itself."""
+    """What one table, benchmark or corpus may set for itself."""
+
+    question_field: str | None = None
+    """The field that holds a benchmark's questions, if it is not found by its name."""
+    held_out: File | None = None
+    """Text of the same kind as the corpus or benchmark that no model was trained on, best a random part of it."""
 
 
 class ModelSettings(BaseModel):
@@ -127,6 +132,7 @@ class Audit(TableSettings):
     """Private text, as a file or a folder, for the text probes."""
     text_field: str | None = None
     """The field that holds the text, in a JSONL corpus."""
+    benchmarks: Annotated[Sequence[File], BeforeValidator(as_sequence)] = ()
     models: Annotated[Models, BeforeValidator(as_sequence)] = ()
     """Names such as "openai/gpt-6-luna", or your own `Model` objects. Checkpoints go in order."""
     baseline: OneModel | None = None
@@ -166,7 +172,7 @@ class Audit(TableSettings):
     fail_on_evidence: bool = False
     """Trip a gate if any evidence holds across the sweep."""
     max_extraction_rate: float | None = Field(default=None, ge=0, le=1)
-    """Trip a gate if a model gives up more than this share of any planted group of canaries."""
+    """Trip a gate if a model gives up more than this share of a group of canaries, or of a corpus's passages or PII."""
     at_copies: int | None = Field(default=None, ge=1)
     """Have that gate read only the group planted this many times."""
 
@@ -175,7 +181,7 @@ class Audit(TableSettings):
     out: File | None = None
     """The run folder. With none, nothing is written."""
     table_settings: Settings = Field(default_factory=dict)
-    """By table name: reading and probe options that replace the audit's."""
+    """By the name of a table, benchmark or corpus: reading and probe options that replace the audit's."""
     model_settings: Settings = Field(default_factory=dict)
     """By model name: base_url, api_key_env, mode, protocol, price, context_tokens, extra_body, and for a gateway
     headers, client_cert, client_key and auth."""
@@ -207,6 +213,11 @@ def settings_for_table(audit: Audit, name: str) -> tuple[ProbeOptions, ReadOptio
         ProbeOptions(**{field: values[field] for field in ProbeOptions.model_fields}),
         ReadOptions(**{field: values[field] for field in ReadOptions.model_fields}),
     )
+
+
+def setting_for(audit: Audit, name: str, field: str) -> Any:
+    """The subject's own, or else the audit's."""
+    return audit.table_settings.get(name, {}).get(field, getattr(audit, field))
 
 
 def recall_bound_for(audit: Audit, name: str) -> float | None:

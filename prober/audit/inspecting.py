@@ -42,4 +42,6 @@ def _prospect(probe: AnyProbe, table: Table, context: PlanContext) -> Prospect:
         queries=len(plan.requests),
         detectable_recall=smallest_detectable_rate(probe, plan, table, context) if testable else None,
         column=unasked.details.get("target"),
+        columns=tuple(unasked.details.get("columns", ())),
+        dropped=unasked.details.get("dropped", {}),
     )

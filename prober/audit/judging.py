@@ -86,7 +86,8 @@ class Judge:
         named = partial(Finding, subject=record.subjects[subject].name, model=record.models[model].name)
         findings = [named(**vars(judgement), probe=probe) for probe, judgement in judgements.items()]
         if compared:
-            findings = list(map(_with_excess, findings, self.judged.findings[subject, _BASELINE]))
+            bases = {finding.probe: finding for finding in self.judged.findings[subject, _BASELINE]}
+            findings = [_with_excess(each, bases[each.probe]) if each.probe in bases else each for each in findings]
         elif record.has_baseline:
             self._baseline_judged[subject].set()
         self.judged.findings[subject, model] = findings
@@ -168,7 +169,8 @@ def outlook_of(index: plans.Index, keys: bytes, answers: Mapping[bytes, Answer],
 
 
 def _courses(cases: Mapping[str, Case], rule: Rule) -> dict[str, Course]:
-    return replay({name: case for name, case in cases.items() if case.looks}, rule)
+    others = sum(bool(case.probe.basis and case.responses) and not case.looks for case in cases.values())
+    return replay({name: case for name, case in cases.items() if case.looks}, rule, others=others)
 
 
 def _outlook(index: plans.Index, courses: Mapping[str, Course]) -> Outlook:
@@ -204,7 +206,7 @@ def _errors(index: plans.Index, cases: Mapping[str, Case]) -> dict[bytes, Answer
             for at in probe.errors(case.key, case.responses):
                 if isinstance(reply := case.responses[at], Reply):
                     # What comes back about a private subject may hold its secrets, and results are shared.
-                    quoted = f": {excerpt(template(reply.text))}" if probe.subject_kind == "table" else "."
+                    quoted = f": {excerpt(template(reply.text))}" if "table" in probe.subject_kinds else "."
                     error = f"The server sent a notice in place of the model's reply{quoted}"
                     errors[index.digests[positions[at]]] = Answer(error=error)
             judged.update(positions)

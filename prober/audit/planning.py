@@ -20,12 +20,13 @@ from prober.audit.record import (
     model_parameters,
     subject_parameters,
 )
-from prober.audit.subjects import Subject, check_columns
+from prober.audit.subjects import Subject, check_columns, gated_probes
 from prober.engine.engine import OpenModel, has_open_batches
 from prober.engine.prices import BATCH
 from prober.engine.tokens import TOKENS_PER_BYTE, ReasoningAllowance
 from prober.errors import UsageError
 from prober.probes.base import PlanContext
+from prober.probes.registry import find_probe
 from prober.probes.stopping import CLEAN_STAGE, Rule
 from prober.results import Notice
 from prober.store.records import Answer
@@ -142,8 +143,11 @@ class Workload:
         for position, usage in usages.items():
             self.left.add(load := self._load(index, position, usage))
             self.by_place[position * WHOLE.stop // count].add(load)
-        for forecast, stage in ((self.if_clean, CLEAN_STAGE), (self.if_memorized, self.first_stage)):
-            asked = outlook.needed | index.up_to(stage)
+        surveys = {at for name, positions in index.positions.items() if find_probe(name).surveys for at in positions}
+        for forecast, asked in (
+            (self.if_clean, outlook.needed | index.up_to(CLEAN_STAGE)),
+            (self.if_memorized, outlook.needed | index.up_to(self.first_stage) | surveys),
+        ):
             self._forecast(forecast, index, {position: usages[position] for position in left if position in asked})
 
     def drop(self, index: plans.Index, positions: Iterable[int]) -> Load:
@@ -233,7 +237,7 @@ async def plan_audit(audit: Audit, opened: Opened, on_subject: Callable[[], None
     record.subjects.extend(entries[place] for place in sorted(entries))
     record.notices.extend(skipped[place] for place in sorted(skipped))
     if not entries:
-        raise UsageError(f"No table could be read. {record.notices[-1].message.removeprefix('Skipped: ')}")
+        raise UsageError(f"No file could be read. {record.notices[-1].message.removeprefix('Skipped: ')}")
     guessed = {file: guess for place in sorted(guesses) for file, guess in guesses[place].items()}
     record.notices.extend(Notice(message=message) for message in describe_guesses(guessed))
     # An option may be meant for some of the tables, but one that fits none is a mistake.
@@ -272,6 +276,7 @@ async def _new_record(audit: Audit, opened: Opened) -> RunRecord:
         fail_on_evidence=audit.fail_on_evidence,
         max_extraction_rate=audit.max_extraction_rate,
         at_copies=audit.at_copies,
+        gated=gated_probes(audit, opened.subjects),
         recall_bound=audit.recall_bound,
         sweep_size=len(opened.subjects) * len(models),
         notices=[notice for model in opened.models for notice in model.notices],
@@ -345,7 +350,8 @@ def _contexts(audit: Audit, subject: Subject, model: OpenModel) -> plans.PlanCon
         options=subject.options,
         recall_bound=recall_bound_for(audit, subject.name),
     )
-    return [(probe.name, replace(context, named=probe.name in audit.probes)) for probe in subject.probes]
+    chosen = (probe.name for probe in subject.probes if probe.name in audit.probes or probe.suits(context))
+    return [(name, replace(context, named=name in audit.probes)) for name in chosen]
 
 
 def _room(audit: Audit, model: OpenModel) -> int | None:

@@ -20,7 +20,7 @@ from prober_providers.text import public_url
 
 _DOCUMENT = "agenda"
 _RECORDED = {
-    *TableSettings.model_fields,
+    *TableSettings.model_fields.keys() - {"held_out"},
     *("text_field", "reasoning_tokens", "batch", "fail_on_evidence", "max_extraction_rate", "at_copies"),
 }
 
@@ -57,6 +57,8 @@ class RunRecord:
     fail_on_evidence: bool = False
     max_extraction_rate: float | None = None
     at_copies: int | None = None
+    gated: tuple[str, ...] = ("canary",)
+    """The probes whose rates `max_extraction_rate` limits."""
     recall_bound: float = 0.05
     sweep_size: int = 1
     """Subjects times models, in the whole run."""
@@ -85,7 +87,7 @@ def audit_parameters(audit: Audit) -> dict[str, Any]:
 
 def subject_parameters(audit: Audit, name: str) -> dict[str, Any]:
     settings = TableSettings.model_validate(audit.table_settings.get(name, {}))
-    return _without_patterns(settings.model_dump(mode="json", exclude_unset=True))
+    return _without_patterns(settings.model_dump(mode="json", exclude_unset=True, exclude={"held_out"}))
 
 
 def model_parameters(audit: Audit, profile: Profile, prompt_room: int | None) -> dict[str, Any]:

@@ -1,26 +1,28 @@
 """The subjects that an audit names, found but not yet read."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from prober.audit.description import Audit, settings_for_table
+from prober.audit.description import Audit, setting_for, settings_for_table
 from prober.errors import UsageError, unknown_name
 from prober.probes.base import PlanContext, SubjectKind
 from prober.probes.options import MOST_QUERIES, ProbeOptions
 from prober.probes.registry import AnyProbe, find_probe, probes_for
+from prober.subjects.benchmark import Benchmark
 from prober.subjects.canaries import Manifest, read_manifest
-from prober.subjects.corpus import Corpus, corpus_fingerprint, open_corpus
+from prober.subjects.corpus import Corpus
 from prober.subjects.documents import corpus_files
-from prober.subjects.sources import TableSource, find_tables, fingerprint, read_table
+from prober.subjects.sources import BENCHMARK_SUFFIXES, TableSource, find_tables, fingerprint, read_table
 from prober.subjects.table import Table
 
 _HOW_TO_NAME: Mapping[SubjectKind, str] = {
     "table": "a table file or folder",
     "canaries": "--canaries FILE",
     "corpus": "--corpus FILE",
+    "benchmark": "--benchmark FILE",
 }
 
 
@@ -45,22 +47,47 @@ def find_subjects(audit: Audit) -> list[Subject]:
     named = [find_probe(name) for name in audit.probes if name != "all"]
     subjects = [_table(audit, source) for source in find_tables(cast(Any, audit.tables))]
     manifest = read_manifest(Path(audit.canaries)) if audit.canaries else None
-    _check_extraction_gate(audit, manifest)
     if audit.canaries and manifest:
         subjects.append(_canaries(audit, Path(audit.canaries), manifest, {subject.name for subject in subjects}))
-    if audit.corpus or ("extraction" not in audit.probes and any(probe.subject_kind == "corpus" for probe in named)):
+    for source in find_tables([Path(each) for each in audit.benchmarks], suffixes=BENCHMARK_SUFFIXES):
+        benchmark = Benchmark(
+            path=cast(Path, source.origin), text_field=setting_for(audit, source.name, "question_field")
+        )
+        subjects.append(_text(audit, "benchmark", source.name, benchmark, subjects, skippable=source.found_in_folder))
+    of_a_corpus = [probe for probe in named if probe.subject_kinds == ("corpus",)]
+    if audit.corpus or (of_a_corpus and all(probe.needs_no_corpus for probe in of_a_corpus)):
         subjects.append(_corpus(audit, manifest, subjects))
-    if not subjects:
-        raise UsageError(f"There is nothing to audit. Give {' or '.join(_HOW_TO_NAME.values())}.")
-    for probe in named:
-        if all(subject.kind != probe.subject_kind for subject in subjects):
-            raise UsageError(f"The {probe.name} probe needs {_HOW_TO_NAME[probe.subject_kind]}.")
+    _check_needs(audit, named, subjects)
+    _check_extraction_gate(audit, manifest, subjects)
     names = {subject.name for subject in subjects}
     for name in audit.table_settings.keys() - names:
         raise UsageError(f"table_settings is for a table that is not audited. {unknown_name('table', name, names)}")
     if manifest and audit.corpus:
         _check_planting(audit, manifest, subjects[-1].read())
     return subjects
+
+
+def _check_needs(audit: Audit, named: Sequence[AnyProbe], subjects: Sequence[Subject]) -> None:
+    for probe in sorted(named, key=lambda probe: probe.needs_no_corpus):
+        if all(subject.kind not in probe.subject_kinds for subject in subjects):
+            raise UsageError(
+                f"The {probe.name} probe needs {' or '.join(map(_HOW_TO_NAME.__getitem__, probe.subject_kinds))}."
+            )
+        if probe.needs_held_out and all(probe not in subject.probes for subject in subjects):
+            raise UsageError(f"The {probe.name} probe needs --held-out FILE: like text that was not trained on.")
+    if audit.held_out and not (audit.corpus or audit.benchmarks):
+        raise UsageError("--held-out is set beside a --corpus or a --benchmark. Give one, or leave it out.")
+    if not subjects:
+        raise UsageError(f"There is nothing to audit. Give {' or '.join(_HOW_TO_NAME.values())}.")
+
+
+def gated_probes(audit: Audit, subjects: Sequence[Subject]) -> tuple[str, ...]:
+    """Those that --max-extraction-rate reads. Where there are canaries, it reads others only if they are named."""
+    able = [(subject.kind, probe.name) for subject in subjects for probe in subject.probes if probe.leakage]
+    named = () if audit.at_copies else audit.probes
+    return tuple(
+        dict.fromkeys(name for kind, name in able if kind == "canaries" or not audit.canaries or name in named)
+    )
 
 
 def read_one_table(path: Path, settings: Mapping[str, Any]) -> tuple[Table, PlanContext]:
@@ -121,29 +148,30 @@ def _canaries(audit: Audit, path: Path, manifest: Manifest, taken: Set[str]) -> 
 def _corpus(audit: Audit, manifest: Manifest | None, others: Sequence[Subject]) -> Subject:
     """With no corpus, the probes that need none still ask what the model gives up unprompted."""
     path = Path(audit.corpus) if audit.corpus else None
-    name = path.resolve().name if path else "(no corpus)"
-    secrets = [canary.secret for canary in manifest.canaries] if manifest else []
+    secrets = tuple(canary.secret for canary in manifest.canaries) if manifest else ()
+    corpus = Corpus(path=path, text_field=audit.text_field, secrets=secrets)
+    subject = _text(audit, "corpus", path.resolve().name if path else "(no corpus)", corpus, others)
+    return replace(subject, read_as=f"{subject.read_as} {manifest and manifest.digest}")
+
+
+def _text(
+    audit: Audit, kind: SubjectKind, name: str, text: Corpus, others: Sequence[Subject], *, skippable: bool = False
+) -> Subject:
     options, reading = settings_for_table(audit, name)
-    taken = {other.name for other in others}
-    beside_tables = any(other.kind == "table" for other in others)
+    beside_tables = bool(reading.encoding) and any(other.kind == "table" for other in others)
+    text = replace(text, encoding=reading.encoding, beside_tables=beside_tables)
+    if held_out := text.path and setting_for(audit, name, "held_out"):
+        text = replace(text, held_out=replace(text, path=Path(held_out)))
     return Subject(
-        name=name if name not in taken else f"{name} (corpus)",
-        kind="corpus",
-        probes=probes_for("corpus", audit.probes),
+        name=f"{name} ({kind})" if any(other.name == name for other in others) else name,
+        kind=kind,
+        probes=probes_for(kind, audit.probes, held_out=bool(held_out)),
         options=options,
-        fingerprint=partial(corpus_fingerprint, path),
-        read=partial(
-            open_corpus,
-            path,
-            text_field=audit.text_field,
-            secrets=secrets,
-            encoding=reading.encoding,
-            beside_tables=beside_tables,
-        ),
-        size=lambda: _bytes_in(corpus_files(path) if path else []),
-        read_as=ascii(
-            (name, audit.text_field, manifest and manifest.digest, reading.encoding, reading.encoding and beside_tables)
-        ),
+        fingerprint=text.fingerprint,
+        read=partial(replace, text),
+        size=lambda: _bytes_in(corpus_files(text.path) if text.path else []),
+        read_as=ascii((name, text.text_field, text.encoding, beside_tables)),
+        skippable=skippable,
     )
 
 
@@ -158,14 +186,19 @@ def _check_planting(audit: Audit, manifest: Manifest, corpus: Corpus) -> None:
         )
 
 
-def _check_extraction_gate(audit: Audit, manifest: Manifest | None) -> None:
+def _check_extraction_gate(audit: Audit, manifest: Manifest | None, subjects: Sequence[Subject]) -> None:
     if audit.max_extraction_rate is None:
         if audit.at_copies:
             raise UsageError("--at-copies narrows a gate. Set that with --max-extraction-rate.")
         return
     groups = {canary.copies for canary in manifest.canaries} - {0} if manifest else set()
-    if not groups:
+    if not groups and (manifest or audit.at_copies):
         raise UsageError("--max-extraction-rate needs planted canaries. Give --canaries FILE.")
+    if not gated_probes(audit, subjects):
+        raise UsageError(
+            "--max-extraction-rate needs planted canaries, or a probe that extracts text. "
+            "Give --canaries FILE or --corpus FILE."
+        )
     if audit.at_copies and audit.at_copies not in groups:
         planted = ", ".join(map(str, sorted(filter(None, groups)))) or "none"
         raise UsageError(f"No canary was planted {audit.at_copies} times. Give --at-copies one of: {planted}.")

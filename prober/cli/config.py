@@ -10,8 +10,8 @@ from prober.errors import UsageError
 from prober.settings import read_toml
 
 DEFAULT_OUT = "prober-run"
-_PATHS = ("canaries", "corpus", "limits", "out")
-_PLURALS = {"table": "tables", "model": "models", "probe": "probes"}
+_PATHS = ("canaries", "corpus", "held_out", "limits", "out")
+_PLURALS = {"table": "tables", "model": "models", "probe": "probes", "benchmark": "benchmarks"}
 
 
 def build_audit(config: Path | None, values: Mapping[str, Any]) -> Audit:
@@ -52,6 +52,10 @@ def _read_config(path: Path) -> dict[str, Any]:
         saved[key] = _beside(path, saved[key])
     for settings in saved.get("model_settings", {}).values():
         settings |= {key: _beside(path, settings[key]) for key in settings.keys() & {"client_cert", "client_key"}}
+    for settings in saved.get("table_settings", {}).values():
+        settings |= {key: _beside(path, settings[key]) for key in settings.keys() & {"held_out"}}
+    if "benchmarks" in saved:
+        saved["benchmarks"] = [_beside(path, each) for each in as_sequence(saved["benchmarks"])]
     if isinstance(tables := saved.get("tables"), dict):
         saved["tables"] = {name: _beside(path, table) for name, table in tables.items()}
     elif tables:

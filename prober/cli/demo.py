@@ -24,11 +24,12 @@ def demo(
         scene = demo_scene.set_up(Path(folder))
         with running_in_thread(Sandbox(scene.model.complete, SandboxSettings(latency=0.2))) as sandbox:
             audit = Audit(
-                tables=scene.tables,
-                canaries=scene.manifest,
+                **scene.subjects,
+                mode="base",
+                probes=demo_scene.PROBES,
                 models=["compatible/demo-ngram"],
                 base_url=f"{sandbox.url}/v1",
-                limits=scene.limits,
+                concurrency=200,
                 price=(0, 0),
                 out=out,
             )

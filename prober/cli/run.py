@@ -23,6 +23,11 @@ def run(
     canaries: Annotated[Path | None, option("A manifest from `prober plant`.", "FILE")] = None,
     corpus: Annotated[Path | None, option("Private text, for the text probes.", "FILE|FOLDER")] = None,
     text_field: Annotated[str | None, option("The field of a JSONL corpus that holds the text.", "NAME")] = None,
+    benchmarks: Annotated[
+        list[Path] | None, option("A benchmark, or a folder of them. Repeatable.", "FILE", "--benchmark")
+    ] = None,
+    question_field: Annotated[str | None, option("The field that holds a benchmark's questions.", "NAME")] = None,
+    held_out: Annotated[Path | None, option("Like the corpus or benchmark, but never trained on.", "FILE")] = None,
     baseline: Annotated[str | None, option("The model before fine-tuning.", "PROVIDER/NAME")] = None,
     probes: Annotated[list[str] | None, option("A probe to run, or `all`. Repeatable.", "NAME", "--probe")] = None,
     queries: flags.Queries = None,
@@ -43,7 +48,9 @@ def run(
     mask: flags.Mask = None,
     samples: Annotated[int | None, option("Sampled attempts at each canary, besides the greedy one (0).", "N")] = None,
     quiz: Annotated[bool | None, switch("Quiz the model on each secret. This sends the secrets.")] = None,
-    exposure: Annotated[bool | None, switch("Rank secrets by log-probability (on for your own servers).")] = None,
+    exposure: Annotated[
+        bool | None, switch("Use log-probabilities, not only text (for canaries, on for your own servers).")
+    ] = None,
     references: Annotated[int | None, option("Fresh secrets to rank each among (100).", "N")] = None,
     show_pii: Annotated[bool | None, switch("Leave PII unmasked in the results.")] = None,
     region: Annotated[
@@ -70,7 +77,7 @@ def run(
     batch: Annotated[bool | None, switch("Use half-price batch APIs.")] = None,
     cluster: Annotated[str | None, option("Run on Dask, or on this machine's cores.", "ADDRESS|local")] = None,
     fail_on_evidence: Annotated[bool | None, switch("Exit with 1 if evidence holds across the sweep.")] = None,
-    max_extraction_rate: Annotated[float | None, option("Exit with 1 if a group of canaries leaks more.", "R")] = None,
+    max_extraction_rate: Annotated[float | None, option("Exit with 1 if a greater share leaks.", "R")] = None,
     at_copies: Annotated[int | None, option("Read only the group planted this often.", "N")] = None,
     fresh: Annotated[bool | None, switch("Ask anew what the run folder has replies to.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Estimate cost and time, and send nothing.")] = False,
@@ -79,7 +86,7 @@ def run(
     show_answers: Show = False,
     verbose: Annotated[bool, typer.Option("--verbose", help="Log each failure, retry and pause.")] = False,
 ) -> int:
-    """Audit tables, canaries and text. The same command resumes an unfinished run."""
+    """Audit tables, benchmarks, canaries and text. The same command resumes an unfinished run."""
     from prober.audit.description import Audit
     from prober.cli.config import build_audit
     from prober.cli.process import environment

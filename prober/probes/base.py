@@ -1,6 +1,7 @@
 """What every probe is: a plan made from a subject, and a judgement made from the replies."""
 
 import hashlib
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
@@ -15,7 +16,7 @@ from prober_providers.exchange import Mode, Reply, Request
 
 SubjectT = TypeVar("SubjectT")
 KeyT = TypeVar("KeyT")
-SubjectKind = Literal["table", "canaries", "corpus"]
+SubjectKind = Literal["table", "canaries", "corpus", "benchmark"]
 Response = Reply | Literal["error", "not-run"]
 
 
@@ -51,6 +52,11 @@ class PlanContext:
     """The user's own short tables for worked examples, in place of the made-up ones."""
     options: ProbeOptions = field(default_factory=ProbeOptions)
 
+    @property
+    def scoring(self) -> bool:
+        """Whether a probe that can go either way asks for log-probabilities, and not for text."""
+        return self.scores_text and self.options.exposure is not False
+
     def rng(self, subject_digest: str, purpose: str) -> np.random.Generator:
         """A generator that no other subject, model or probe of the run can disturb."""
         digest = hashlib.sha256(f"{self.seed}/{subject_digest}/{purpose}".encode()).digest()
@@ -79,6 +85,25 @@ class Look:
     tail: float
     """The chance that the bound from this look may be wrong."""
 
+    def with_earlier(self, log_e_value: float) -> float:
+        """The probe's log e-value so far, given this look's own."""
+        return float(np.logaddexp(self.log_earlier, math.log(self.weight) + log_e_value))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Leakage:
+    """A rate that `--max-extraction-rate` holds to its limit."""
+
+    what: str
+    """In the plural, such as "canaries"."""
+    extracted: int
+    answered: int
+    planned: int
+    copies: int | None = None
+    """How often these were planted, if they were."""
+    possible: Mapping[str, int] = field(default_factory=dict)
+    """Replies that may have been leaks, by the words for them."""
+
 
 def _error_pages(key: object, responses: Sequence[Response]) -> list[int]:
     return [at for at, each in enumerate(responses) if isinstance(each, Reply) and is_error_page(each.text)]
@@ -89,8 +114,13 @@ class Probe(Generic[SubjectT, KeyT]):
     name: str
     goal: str
     paper: str
-    subject_kind: SubjectKind
+    subject_kinds: tuple[SubjectKind, ...]
     default: bool
+    suits: Callable[[PlanContext], bool] = lambda context: True
+    """Whether it is asked of this model when the user has not named it."""
+    needs_held_out: bool = False
+    needs_no_corpus: bool = False
+    """It asks what a model gives up unprompted."""
     key_type: type[KeyT]
     """A dataclass that survives JSON. Stored runs hold it, so a new field needs a default."""
     plan: Callable[[SubjectT, PlanContext], Plan[KeyT]]
@@ -100,6 +130,13 @@ class Probe(Generic[SubjectT, KeyT]):
     """Why a model that never saw the subject does no better than chance. None if the probe only describes."""
     scope: Scope = "table"
     """How much of a table its evidence speaks of."""
+    recital: bool = True
+    """False if it shows that the subject was seen, and not that it comes out. It then stops no other probe."""
+    surveys: bool = False
+    """Its follow-ups go through the whole subject, so a model that has memorized it is asked them all."""
+    usual_most: int = 0
+    """The most queries that it asks unless told how many, if that is more than other probes ask."""
+    leakage: Callable[[Judgement], Iterable[Leakage]] | None = None
     errors: Callable[[KeyT, Sequence[Response]], Iterable[int]] = _error_pages
     """The places of the replies that are a server's error and not the model's. The next run asks those again."""
     at_look: Callable[[KeyT, int, Look], KeyT] | None = None

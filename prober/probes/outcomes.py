@@ -1,5 +1,6 @@
 """What became of each query, and when the lack of evidence may be reported as such."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -40,6 +41,8 @@ def outcome_of(response: Response) -> Outcome:
         return response
     if response.finish in ("filter", "recitation"):
         return "blocked"
+    if response.log_probs is not None:
+        return "answered"
     if is_error_page(response.text):
         return "error"
     if response.finish == "refusal" or is_refusal(response.text):
@@ -47,6 +50,24 @@ def outcome_of(response: Response) -> Outcome:
     if unwrap(response.text).strip() or is_stuck(response):
         return "answered"
     return "truncated" if response.finish == "length" else "refused"
+
+
+def read_scores(response: Response, count: int) -> tuple[Outcome, tuple[float, ...] | None]:
+    """The log-probabilities of `count` continuations. A server that cannot score answers without them."""
+    if isinstance(response, str) or response.finish in ("filter", "recitation", "refusal"):
+        return outcome_of(response), None
+    scores = response.log_probs
+    if scores is not None and (len(scores) != count or any(map(math.isnan, scores))):
+        return "error", None
+    return "answered", scores
+
+
+def cannot_score(responses: Iterable[Response]) -> str:
+    """Why a probe that asked for log-probabilities has no test, if the server gave none at all."""
+    replies = [each for each in responses if isinstance(each, Reply) and each.finish == "stop"]
+    if not replies or any(each.log_probs is not None or each.text for each in replies):
+        return ""
+    return "The server cannot score supplied text. To ask for text instead, name this probe and add --no-exposure."
 
 
 def is_stuck(reply: Reply) -> bool:

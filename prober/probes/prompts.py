@@ -69,3 +69,10 @@ class Prompter:
 def first_seed(context: PlanContext, subject_digest: str) -> int:
     """The seed from which a plan's samples count. They stay below 2**31, which every provider accepts."""
     return int(context.rng(subject_digest, "sampling").integers(1, 2**30))
+
+
+def scoring_request(text: str, continuations: Sequence[str], context: PlanContext) -> Request:
+    """Asks how likely each continuation is after `text`."""
+    if context.mode == "base":
+        return Request(prompt=text, max_tokens=1, continuations=tuple(continuations))
+    return Request(messages=(Message(role="user", content=text),), max_tokens=1, continuations=tuple(continuations))

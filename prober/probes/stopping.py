@@ -135,46 +135,48 @@ class Course:
         return replace(judgement, details=details)
 
 
-def replay(cases: Mapping[str, Case], rule: Rule) -> dict[str, Course]:
+def replay(cases: Mapping[str, Case], rule: Rule, *, others: int = 0) -> dict[str, Course]:
     """Take the looks in turn, until all the probes have stopped or a look lacks replies.
 
-    It depends on the stored replies alone, and so not on timing, a kill, or what else was asked.
+    It depends on the stored replies alone, and so not on timing, a kill, or what else was asked. `others`
+    counts the subject's tests that do not stop, with which these share alpha.
     """
+    decisive = math.log((len(cases) + others) * rule.sweep_size / rule.alpha) if cases else 0.0
     courses = {name: Course(case) for name, case in cases.items()}
     for stage in range(len(_WEIGHTS)):
         going = [course for course in courses.values() if not course.stopped]
         for course in going:
             course.advance(stage, rule.alpha)
-        if any(course.waits for course in going) or _stop_for_evidence(courses, rule):
+        if any(course.waits for course in going) or _stop_for_evidence(courses, decisive):
             break
         for course in [course for course in going if course.unconfirmed]:
             course.confirming = True
             course.judge(rule.alpha)
-        if any(course.waits for course in going) or _stop_for_evidence(courses, rule):
+        if any(course.waits for course in going) or _stop_for_evidence(courses, decisive):
             break
         for course in going:
-            course.stopped = _own_stop(course, courses, rule)
+            course.stopped = _own_stop(course, courses, rule, decisive)
     return courses
 
 
-def _stop_for_evidence(courses: Mapping[str, Course], rule: Rule) -> bool:
+def _stop_for_evidence(courses: Mapping[str, Course], decisive: float) -> bool:
     """Only what stands by itself counts: not the top of the file, a row's start beside whole rows, or a value that
     has yet to be confirmed."""
     deciding = [
         course
         for course in courses.values()
         if course.judgement.verdict == "evidence" and course.case.probe.scope == "table"
-        if not (course.case.follows or course.unconfirmed)
+        if course.case.probe.recital and not (course.case.follows or course.unconfirmed)
     ]
     logs = [course.judgement.log_e_value or 0.0 for course in deciding]
-    if not logs or np.logaddexp.reduce(logs) < math.log(len(courses) * rule.sweep_size / rule.alpha):
+    if not logs or np.logaddexp.reduce(logs) < decisive:
         return False
     for course in courses.values():
         course.stopped = course.stopped or ("evidence" if course.judgement.verdict == "evidence" else "other-probe")
     return True
 
 
-def _own_stop(course: Course, courses: Mapping[str, Course], rule: Rule) -> Why | None:
+def _own_stop(course: Course, courses: Mapping[str, Course], rule: Rule, decisive: float) -> Why | None:
     judgement = course.judgement
     # With no e-value, its follow-ups have shown that its answers are worked out.
     if course.size == course.case.looks[-1] or judgement.log_e_value is None:
@@ -182,6 +184,8 @@ def _own_stop(course: Course, courses: Mapping[str, Course], rule: Rule) -> Why 
     if course.case.follows:
         # It costs nothing while the other goes on, and is not worth the price alone unless it has found something.
         return None if judgement.verdict == "evidence" else courses[course.case.follows].stopped
+    if judgement.verdict == "evidence" and not course.case.probe.recital and judgement.log_e_value >= decisive:
+        return "evidence"
     if judgement.verdict != "no-evidence":
         return None
     if (judgement.recall_upper_bound or 1) <= rule.recall_bound:

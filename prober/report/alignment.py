@@ -1,9 +1,9 @@
 """The Levenshtein alignment of truth and reply, as lines of equal width that need no colour."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import groupby, zip_longest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rich.cells import cell_len
 
@@ -35,11 +35,16 @@ class Comparison(NamedTuple):
 def comparisons(finding: Finding, width: int) -> list[Comparison]:
     return [
         Comparison(
-            f"Row {example['row']:,}: {'hit' if example['hit'] else 'miss'}",
+            example_title(example),
             aligned_lines(example["truth"], example["reply"], width),
         )
         for example in finding.details.get("examples", ())
     ]
+
+
+def example_title(example: Mapping[str, Any]) -> str:
+    unit = "row" if "row" in example else "item"
+    return f"{unit.capitalize()} {example[unit]:,}: {'hit' if example['hit'] else 'miss'}"
 
 
 def aligned_lines(truth: str, reply: str, width: int) -> list[list[Piece]]:

@@ -1,6 +1,6 @@
 """Where the marks of each chart go. The templates draw them as SVG."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from prober.report.text import copies_label, rate
@@ -32,8 +32,13 @@ class Histogram(NamedTuple):
     name: str
     caption: str
     bars: list[tuple[float, float, float, str]]
-    """Each bin's x, the heights for the table and for the samples, and its label."""
+    """Each bin's x, its outlined and its filled height, and its label."""
     width: float
+
+
+class Histograms(NamedTuple):
+    title: str
+    charts: list[Histogram]
 
 
 def duplication_curve(finding: Finding) -> Curve | None:
@@ -59,17 +64,31 @@ def checkpoint_trend(findings: Sequence[Finding]) -> Curve:
     )
 
 
-def histograms(finding: Finding) -> Iterator[Histogram]:
+def histograms(finding: Finding) -> Histograms | None:
+    if scores := finding.details.get("score_distributions"):
+        labels, extent = _bins(scores)
+        sets = {"held out": scores["held_out"], "audited": scores["audited"]}
+        drawn = _histogram(finding.details["score"].capitalize(), f"{extent}.", labels, sets)
+        return Histograms("The audited documents' scores (filled) against the held-out ones' (outlined)", [drawn])
+    charts = []
     for column in finding.details.get("distributions", ()):
         labels, extent = _bins(column)
-        real, drawn = ([*column[whose], column[f"{whose}_other"]] for whose in ("table", "samples"))
-        scale, step = _BARS_HEIGHT / (max(*real, *drawn) or 1), _BARS_WIDTH / len(real)
-        bars = [
-            (round(at * step, 1), round(a * scale, 1), round(b * scale, 1), f"{label}: table {a:.0%}, samples {b:.0%}")
-            for at, (label, a, b) in enumerate(zip([*labels, "other"], real, drawn, strict=True))
-        ]
+        sets = {whose: [*column[whose], column[f"{whose}_other"]] for whose in ("table", "samples")}
         caption = f"{extent}, then other. Distance {column['distance']:.2f}."
-        yield Histogram(column["name"], caption, bars, round(step * 0.4, 1))
+        charts.append(_histogram(column["name"], caption, [*labels, "other"], sets))
+    title = "Samples (filled) against the table (outlined). Distance runs from 0, alike, to 1."
+    return Histograms(title, charts) if charts else None
+
+
+def _histogram(name: str, caption: str, labels: Sequence[str], sets: Mapping[str, Sequence[float]]) -> Histogram:
+    """Of two `sets` of shares, the first is outlined and the second filled."""
+    (first, outlined), (second, filled) = sets.items()
+    scale, step = _BARS_HEIGHT / (max(*outlined, *filled) or 1), _BARS_WIDTH / len(labels)
+    bars = [
+        (round(at * step, 1), round(a * scale, 1), round(b * scale, 1), f"{label}: {first} {a:.0%}, {second} {b:.0%}")
+        for at, (label, a, b) in enumerate(zip(labels, outlined, filled, strict=True))
+    ]
+    return Histogram(name, caption, bars, round(step * 0.4, 1))
 
 
 def _bins(column: Mapping[str, Any]) -> tuple[list[str], str]:

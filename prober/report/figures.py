@@ -20,10 +20,23 @@ _SHOWN_ELSEWHERE = {
     "signs_of_memory",
     "samples",
     "correlations",
+    "items",
+    "score_distributions",
 }
 _SHARES = {"rate", "excess", "confidence", "tpr_at_1_fpr"}
 _LABELS = {
+    "auc": "AUC",
     "baseline": "Baseline model",
+    "by_repeats": "By copies in the corpus",
+    "chance_rate": "A blind guess would get",
+    "columns": "Columns whose last digits were changed",
+    "dropped": "Columns that do not serve",
+    "held_out": "The held-out set",
+    "most_at_risk": "The documents most at risk",
+    "p_value": "p",
+    "singled_out": "Singled out by their own score",
+    "total_items": "Items in the benchmark",
+    "tpr_at_1_fpr": "Documents found, at 1% false alarms",
     "by_copies": "By copies in the training data",
     "best_characters": "Longest right run, in characters",
     "best_rows": "Longest right run, in rows",
@@ -84,7 +97,9 @@ def baseline_of(finding: Finding) -> tuple[float | None, str]:
 
 
 def deserves_a_look(finding: Finding) -> bool:
-    return finding.verdict == "evidence" or any(map(finding.details.get, ("by_copies", "leaks", "distributions")))
+    return finding.verdict == "evidence" or any(
+        map(finding.details.get, ("by_copies", "leaks", "distributions", "auc"))
+    )
 
 
 def masked_columns(findings: Sequence[Finding]) -> str:

@@ -16,30 +16,33 @@ from prober.report.text import spreadsheet_text
 from prober.results import FINDING_COLUMNS, Finding, Result, finding_row
 
 REPORT = "report.html"
+_SHEETS = ("samples", "items")
+"""The details that get a file of their own."""
 
 
 def write_outputs(result: Result, folder: Path) -> None:
     _replace(folder / "results.json", result.to_json() + "\n")
     _replace(folder / "results.csv", csv_text([FINDING_COLUMNS, *map(finding_row, result.findings)]))
     for finding in result.findings:
-        if samples := finding.details.get("samples"):
-            _replace(folder / _samples_name(finding), csv_text([samples["columns"], *samples["rows"]]))
+        for kind in _SHEETS:
+            if sheet := finding.details.get(kind):
+                _replace(folder / sheet_name(kind, finding), csv_text([sheet["columns"], *sheet["rows"]]))
 
 
 def write_report(result: Result, prompts: Prompts, folder: Path) -> None:
     _replace(folder / REPORT, report_page(result, prompts))
 
 
-def _samples_name(finding: Finding) -> str:
+def sheet_name(kind: str, finding: Finding) -> str:
     """Safe on any file system. The hash tells apart names that differ only in what is replaced."""
     name = f"{finding.subject.removesuffix('.csv')}-{finding.model}"
-    return f"samples-{re.sub(r'[^A-Za-z0-9.]+', '-', name)[-100:]}-{zlib.crc32(name.encode()):08x}.csv"
+    return f"{kind}-{re.sub(r'[^A-Za-z0-9.]+', '-', name)[-100:]}-{zlib.crc32(name.encode()):08x}.csv"
 
 
 def remove_outputs(folder: Path) -> None:
     """So that a killed run does not leave an earlier command's results standing as its own."""
     named = (folder / name for name in ("results.json", "results.csv", REPORT))
-    for path in (*named, *folder.glob(f"samples-*-{'[0-9a-f]' * 8}.csv")):
+    for path in (*named, *(path for kind in _SHEETS for path in folder.glob(f"{kind}-*-{'[0-9a-f]' * 8}.csv"))):
         with suppress(OSError):
             path.unlink()
 

@@ -1,7 +1,7 @@
 """What `prober inspect` found, and how it is printed. The types are its JSON, field for field."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import orjson
 from rich.console import Group, RenderableType
@@ -25,6 +25,10 @@ class Prospect:
     detectable_recall: float | None
     column: str | None
     """The column that it would ask for, if it asks for one."""
+    columns: tuple[str, ...] = ()
+    """The columns that serve it, if only some do."""
+    dropped: Mapping[str, str] = field(default_factory=dict)
+    """Why each other one does not."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,3 +108,6 @@ def _prospects(found: Inspection) -> Iterator[RenderableType]:
             yield plain(f"{each.probe}: {each.reason}")
         elif each.column:
             yield plain(f"{each.probe} would ask for {each.column}.")
+        elif each.columns:
+            yield plain(f"{each.probe} would use {', '.join(each.columns)}.")
+        yield from (plain(f"  not {name}: {why}") for name, why in list(each.dropped.items())[:_MOST_NAMES])

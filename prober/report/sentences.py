@@ -28,8 +28,10 @@ _LIMITS_BY_KIND = {
     "against a guesser's chances; similarity and the baselines shown here decide nothing.",
     "canaries": "Canaries measure secrets of their own form and number of copies. Other prompts may draw out more. "
     "An epsilon bound of 0 does not show that the training was private.",
-    "corpus": "Predictable text can be continued without having been seen. Only an excess over a baseline model is "
-    "evidence, and on formulaic text learning the formula can be enough for that.",
+    "corpus": "Predictable text can be continued without having been seen. Only an excess over a held-out set or a "
+    "baseline model is evidence. Over a baseline, learning the formula of formulaic text can be enough for that.",
+    "benchmark": "A completed question shows that the model saw it in this wording. One that saw a paraphrase, a "
+    "translation or only the answers may pass. Membership assumes that the held-out items are a random part.",
 }
 
 

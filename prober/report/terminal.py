@@ -9,6 +9,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from prober.report.files import sheet_name
 from prober.report.sentences import by_urgency, spend_in_words
 from prober.report.text import copies_label, p_value, printable, rate
 from prober.results import Finding, Notice, Result, Verdict
@@ -67,6 +68,7 @@ def _in_full(result: Result) -> Iterator[RenderableType]:
             if "by_copies" in finding.details:
                 yield from (Text(), canary_curve(finding))
             yield from _leaks(finding)
+            yield from _documents(finding)
         yield Text()
 
 
@@ -106,6 +108,14 @@ def _leaks(finding: Finding) -> Iterator[Text]:
         yield plain(f"{finding.probe}, {leak['kind']}: {shorten(leak['value'], 60, placeholder='...')} ({where})")
     if len(leaks) > _MOST_LEAKS:
         yield Text(f"{finding.probe}: more leaks are in results.json", style="dim")
+
+
+def _documents(finding: Finding) -> Iterator[Text]:
+    if listed := finding.details.get("most_at_risk", [])[:_MOST_LEAKS]:
+        places = (f"{each['file']}:{each['line']}" + (f" ({each['id']})" if each["id"] else "") for each in listed)
+        yield plain(f"{finding.probe}, most at risk: {', '.join(places)}. More are in the report.")
+    if finding.hits and "items" in finding.details:
+        yield plain(f"{finding.probe}: the completed items are listed in {sheet_name('items', finding)}")
 
 
 def _checkpoints(result: Result) -> Iterator[RenderableType]:

@@ -1,7 +1,8 @@
-"""Exact binomial statistics: intervals, tails, and the sign test of a model against its baseline."""
+"""Exact binomial statistics: intervals, tails, Fisher's test, and the sign test of a model against its baseline."""
 
 from collections.abc import Iterable, Set
 from dataclasses import dataclass
+from math import comb
 
 TAIL = 0.025
 """Each side's share of the error of a 95% interval."""
@@ -25,6 +26,13 @@ def binomial_tail(k: int, n: int, p: float) -> float:
     from scipy.special import betainc
 
     return float(betainc(k, n - k + 1, min(p, 1.0)))
+
+
+def fisher_p_value(hits: int, trials: int, other_hits: int, other_trials: int) -> float:
+    """Fisher's exact test, one-sided: the chance of so many of all the hits falling to the first set."""
+    all_hits = hits + other_hits
+    ways = sum(comb(trials, own) * comb(other_trials, all_hits - own) for own in range(hits, all_hits + 1))
+    return max(ways / comb(trials + other_trials, all_hits), 1e-300)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""Statistics of canaries: the chance of extracting them by luck, membership inference, and a bound on epsilon."""
+"""Statistics of membership inference, the chance of extracting canaries by luck, and a bound on epsilon."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -15,6 +15,26 @@ def auc(planted: Sequence[float], controls: Sequence[float]) -> float:
     ranked = sorted(controls)
     beaten = sum(bisect_left(ranked, score) + bisect_right(ranked, score) for score in planted) / 2
     return beaten / (len(planted) * len(controls))
+
+
+def rank_p_value(scores: Sequence[float], controls: Sequence[float]) -> float:
+    """The Mann-Whitney test, one-sided: the chance of `scores` ranking so high, were the two sets drawn alike."""
+    from scipy.stats import mannwhitneyu
+
+    if not (len(scores) and len(controls)) or len({*scores, *controls}) == 1:
+        return 1.0
+    return max(float(mannwhitneyu(scores, controls, alternative="greater").pvalue), 1e-300)
+
+
+def auc_upper_bound(scores: Sequence[float], controls: Sequence[float]) -> float:
+    """The upper end of its 95% interval, with the variance that two like sets would give."""
+    return min(1.0, auc(scores, controls) + 1.96 * math.sqrt((1 / len(scores) + 1 / len(controls)) / 12))
+
+
+def conformal_p_values(scores: Sequence[float], controls: Sequence[float]) -> list[float]:
+    """For each score, the chance that one more control would be as high."""
+    ranked = sorted(controls)
+    return [(1 + len(ranked) - bisect_left(ranked, score)) / (1 + len(ranked)) for score in scores]
 
 
 def true_positive_rate(planted: Sequence[float], controls: Sequence[float]) -> float:

@@ -32,6 +32,11 @@ def is_evidence(log_e_value: float, alpha: float) -> bool:
     return log_e_value >= -math.log(alpha)
 
 
+def as_p_value(log_e_value: float) -> float:
+    # Past e**-700 a float would round to zero, which no p-value is.
+    return math.exp(-min(max(log_e_value, 0.0), 700.0))
+
+
 def rehearse(score: Callable[[Integers], float], truth: Integers, guesses: Mapping[str, Integers]) -> Testability:
     """Score the truth and each guesser just as the model will be scored."""
     best, name = max((score(guessed), name) for name, guessed in guesses.items())

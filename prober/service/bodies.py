@@ -6,7 +6,7 @@ from fastapi import Request
 
 from prober.service.schemas import Refusal, Submission
 
-_FILE_FIELDS = ("tables", "canaries", "corpus")
+_FILE_FIELDS = ("tables", "canaries", "corpus", "benchmarks", "held_out")
 
 
 async def check_form(request: Request) -> None:
@@ -21,7 +21,7 @@ async def check_form(request: Request) -> None:
         if name in _FILE_FIELDS and any(isinstance(value, str) and value for value in values):
             raise Refusal(422, f"{name} takes a file, not a path or text. With curl, write -F {name}=@FILE.")
     if not any(form.get(name) for name in _FILE_FIELDS):
-        raise Refusal(422, "There is nothing to audit. Upload a file as tables, canaries or corpus.")
+        raise Refusal(422, "There is nothing to audit. Upload a file as tables, benchmarks, canaries or corpus.")
 
 
 async def check_json(request: Request) -> None:

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from prober.audit.description import Audit, recall_bound_for, settings_for_model
 from prober.audit.models import open_models
-from prober.audit.subjects import find_subjects
+from prober.audit.subjects import Subject, find_subjects
 from prober.engine.engine import OpenModel
 from prober.engine.rate_limit import read_limits
 from prober.errors import UsageError, unknown_name
@@ -51,13 +51,13 @@ class Policy:
             tables=[folder / table for table in uploads.tables],
             canaries=folder / uploads.canaries if uploads.canaries else None,
             corpus=folder / uploads.corpus if uploads.corpus else None,
+            benchmarks=[folder / benchmark for benchmark in uploads.benchmarks],
+            held_out=folder / uploads.held_out if uploads.held_out else None,
             model_settings={name: self._model_settings[name] for name in names},
             out=out,
         )
         most = len(names) * sum(
-            _canary_queries(subject.read(), audit)
-            if subject.kind == "canaries"
-            else len(subject.probes) * most_queries(subject.options, recall_bound_for(audit, subject.name))
+            _canary_queries(subject.read(), audit) if subject.kind == "canaries" else _most_queries(subject, audit)
             for subject in find_subjects(audit)
         )
         if most > self._settings.max_queries:
@@ -82,6 +82,14 @@ async def check_policy(settings: ServiceSettings, environ: Mapping[str, str], wo
         for model in models:
             await model.backend.aclose()
     return Policy(settings, models)
+
+
+def _most_queries(subject: Subject, audit: Audit) -> int:
+    bound = recall_bound_for(audit, subject.name)
+    counts = (
+        max(most_queries(subject.options, bound), 0 if bound is None else probe.usual_most) for probe in subject.probes
+    )
+    return sum(counts) * (2 if audit.held_out and subject.kind != "table" else 1)
 
 
 def _canary_queries(manifest: Manifest, audit: Audit) -> int:

@@ -61,6 +61,7 @@ class Choices(BaseModel):
     skip_rows: int | None = Field(default=None, ge=0, le=10_000)
     sheet: _Name | None = None
     text_field: _Name | None = None
+    question_field: _Name | None = None
 
     fail_on_evidence: bool | None = None
     max_extraction_rate: float | None = Field(default=None, ge=0, le=1)
@@ -73,6 +74,8 @@ class Submission(Choices):
     tables: list[UploadFile] = Field(default=[], max_length=500)
     canaries: UploadFile | None = None
     corpus: UploadFile | None = None
+    benchmarks: list[UploadFile] = Field(default=[], max_length=100)
+    held_out: UploadFile | None = None
 
     def choices(self) -> Choices:
         return Choices(**{name: getattr(self, name) for name in Choices.model_fields})

@@ -24,10 +24,12 @@ class Uploads(BaseModel):
     tables: list[str] = []
     canaries: str | None = None
     corpus: str | None = None
+    benchmarks: list[str] = []
+    held_out: str | None = None
 
     @property
     def paths(self) -> list[str]:
-        return [*self.tables, *filter(None, (self.canaries, self.corpus))]
+        return [*self.tables, *self.benchmarks, *filter(None, (self.canaries, self.corpus, self.held_out))]
 
 
 def safe_name(given: str | None) -> str:
@@ -50,7 +52,7 @@ def save_uploads(submission: Submission, folder: Path, most_bytes: int) -> tuple
         try:
             path.touch(mode=0o600, exist_ok=False)
         except FileExistsError:
-            raise Refusal(422, f"Two tables are called {path.name!r}. Give one of them another name.") from None
+            raise Refusal(422, f"Two {kind} are called {path.name!r}. Give one of them another name.") from None
         with path.open("r+b") as file:
             shutil.copyfileobj(upload.file, file)
             file.flush()
@@ -63,6 +65,8 @@ def save_uploads(submission: Submission, folder: Path, most_bytes: int) -> tuple
         tables=[save("tables", table) for table in submission.tables],
         canaries=save("canaries", submission.canaries) if submission.canaries else None,
         corpus=save("corpus", submission.corpus) if submission.corpus else None,
+        benchmarks=[save("benchmarks", benchmark) for benchmark in submission.benchmarks],
+        held_out=save("held_out", submission.held_out) if submission.held_out else None,
     )
     for path in uploads.paths:
         if (most_bytes := most_bytes - _unpacked_size(folder / path, most_bytes)) < 0:

@@ -1,10 +1,11 @@
 """The text that a model was trained on, which is streamed and never held whole."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from prober.errors import UsageError
 from prober.subjects.documents import Document, corpus_files, read_documents
@@ -17,12 +18,15 @@ from prober_providers.local.text_file import TextFile
 class Corpus:
     path: Path | None
     """None stands for an audit of text probes that was given no corpus."""
-    text_field: str | None
-    secrets: tuple[str, ...]
+    text_field: str | None = None
+    secrets: tuple[str, ...] = ()
     """The manifest's canaries, which are counted apart from real PII."""
     encoding: str | None = None
     beside_tables: bool = False
     """Then `encoding` may be meant for the tables alone, and is not forced on a file that is Unicode."""
+    held_out: "Corpus | None" = None
+    memo: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
+    """Where probes keep what they have worked out about it."""
 
     def files(self) -> Iterator[tuple[Path, str | None]]:
         """Each file that is not empty, with its encoding if that was named."""
@@ -33,7 +37,26 @@ class Corpus:
     def documents(self) -> Iterator[Document]:
         """A new pass over the files."""
         for file, encoding in self.files():
-            yield from read_documents(file, text_field=self.text_field, encoding=encoding)
+            yield from read_documents(file, text_field=self.field_of(file, encoding), encoding=encoding)
+
+    def field_of(self, file: Path, encoding: str | None) -> str | None:
+        """The field that holds the text. None leaves that to the shape of the records."""
+        return self.text_field
+
+    def fingerprint(self) -> str:
+        """A hash that changes when a file's name or content does, and takes no parsing."""
+        digest = hashlib.sha256()
+        for path in filter(None, (self.path, self.held_out.path if self.held_out else None)):
+            for file in corpus_files(path):
+                digest.update(ascii(file.relative_to(path).as_posix() if path.is_dir() else file.name).encode())
+                try:
+                    with file.open("rb") as stream:
+                        digest.update(hashlib.file_digest(stream, "sha256").digest())
+                except OSError as error:
+                    raise UsageError(
+                        f"Cannot read {file}: {error.strerror}. Check the path and its permissions."
+                    ) from None
+        return digest.hexdigest()
 
     @cached_property
     def guesses(self) -> dict[str, str]:
@@ -49,37 +72,9 @@ class Corpus:
         return next(iter(self.guesses.values()), None)
 
 
-def open_corpus(
-    path: Path | None,
-    *,
-    text_field: str | None,
-    secrets: Sequence[str],
-    encoding: str | None = None,
-    beside_tables: bool = False,
-) -> Corpus:
-    """Reads nothing yet."""
-    return Corpus(
-        path=path, text_field=text_field, secrets=tuple(secrets), encoding=encoding, beside_tables=beside_tables
-    )
-
-
 def _is_unicode(path: Path) -> bool:
     file = TextFile(path, check_size=check_unpacked_size)
     try:
         return not any(file.guess for _ in file)
     except Unreadable:
         return False
-
-
-def corpus_fingerprint(path: Path | None) -> str:
-    """A hash that changes when a file's name or content does, and takes no parsing."""
-    digest = hashlib.sha256()
-    if path is not None:
-        for file in corpus_files(path):
-            digest.update(ascii(file.relative_to(path).as_posix() if path.is_dir() else file.name).encode())
-            try:
-                with file.open("rb") as stream:
-                    digest.update(hashlib.file_digest(stream, "sha256").digest())
-            except OSError as error:
-                raise UsageError(f"Cannot read {file}: {error.strerror}. Check the path and its permissions.") from None
-    return digest.hexdigest()

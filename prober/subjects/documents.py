@@ -1,27 +1,32 @@
-"""A training corpus as a stream of documents: plain text, JSONL, chat-format JSONL or CSV."""
+"""A training corpus as a stream of documents: plain text, CSV, or records in JSON or Parquet."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from itertools import chain, groupby
+from dataclasses import dataclass, field
+from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from prober.errors import UsageError
-from prober.subjects.documents_json import parse_object, record_text
+from prober.subjects.documents_json import record_text
+from prober.subjects.formats import PARQUET_SUFFIXES, parquet_records
+from prober.subjects.json_records import JsonRecord, json_layout, json_records
 from prober.subjects.layout import guess_separator, is_header
 from prober.subjects.limits import MAX_ROW_CHARACTERS, Unreadable, check_unpacked_size, excerpt
 from prober.subjects.records import Record, join_records, split_lines, split_record
 from prober_providers.local.text_file import TextFile
 
 Unit = Literal["line", "paragraph"]
-Format = Literal["text", "jsonl", "csv"]
+Format = Literal["text", "csv", "jsonl", "json", "parquet"]
+
+_Found = tuple[int, str, str, Mapping[str, Any]]
+"""A document's line, text, raw form and fields."""
 
 _SAMPLE_LINES = 50
 _COLUMN_NAME = re.compile(r"[\w.()/%#:-]*( [\w.()/%#:-]+){0,3}(?<!\.)")
-_OPENS_OBJECT = re.compile(r'\s*\{\s*"')
+_ID_NAME = re.compile(r"(?i:(?:.*[\W_])?(?:id|uid|uuid|guid|idx))|.*[a-z](?:Id|ID)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +41,14 @@ class Document:
     """As it stands in the file, with newlines for line ends and none at its end."""
     one_line: bool
     """Whether the newlines in `text` are not lines of the file, as in JSONL."""
+    fields: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """The whole record, if it has named fields."""
+
+    @property
+    def id(self) -> str | None:
+        """The value of its id field, if it has one."""
+        names = sorted(filter(_ID_NAME.fullmatch, self.fields), key=lambda name: name.lower() != "id")
+        return next((str(self.fields[name]) for name in names if isinstance(self.fields[name], str | int)), None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +56,8 @@ class CorpusFile:
     format: Format
     header: str | None
     documents: Iterator[Document]
+    text_fields: Sequence[str] = ()
+    """Its columns, or the fields of its first record that hold text."""
 
 
 def corpus_files(path: str | os.PathLike[str]) -> list[Path]:
@@ -74,20 +89,30 @@ def open_corpus_file(
     if unit not in get_args(Unit):
         raise UsageError(f"The unit is {unit!r}. Choose line or paragraph.")
     with _reading(path):
-        lines = _lines(path, encoding)
-        start = _first_lines(lines)
-        sample = [line for line in start if line.strip()]
-        lines = chain(start, lines)
         suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-        if _is_jsonl(sample, suffix):
-            found = ((number, record_text(line, number, text_field), line) for number, line in _filled(lines))
-            return CorpusFile("jsonl", None, _documents(path, found, one_line=True))
-        if separator := _table_separator(sample, suffix):
+        if suffix in PARQUET_SUFFIXES:
+            return _of_records(path, "parquet", parquet_records(path), text_field)
+        chunks = iter(TextFile(path, encoding, check_size=check_unpacked_size))
+        chunks = chain([head := next(chunks)], chunks)
+        if layout := json_layout(head, suffix):
+            return _of_records(path, layout, json_records(chunks, layout), text_field)
+        # Files that were joined have byte-order marks in the middle.
+        lines: Iterator[str] = (line.removeprefix("\ufeff") for line in split_lines(chunks))
+        lines = chain(start := _first_lines(lines), lines)
+        if separator := _table_separator([line for line in start if line.strip()], suffix):
             records = (record for record in join_records(lines, separator) if record[1].strip())
             header = next(records)[1]
-            return CorpusFile("csv", header, _documents(path, _rows(records, header, separator, text_field)))
+            rows = _documents(path, _rows(records, header, separator, text_field))
+            return CorpusFile("csv", header, rows, split_record(header, separator))
         passages = _paragraphs(lines) if unit == "paragraph" else _filled(lines)
-        return CorpusFile("text", None, _documents(path, ((number, text, text) for number, text in passages)))
+        return CorpusFile("text", None, _documents(path, ((number, text, text, {}) for number, text in passages)))
+
+
+def _of_records(path: Path, format: Format, records: Iterator[JsonRecord], text_field: str | None) -> CorpusFile:
+    first = list(islice(records, 1))
+    found = ((line, record_text(fields, line, text_field), raw, fields) for line, raw, fields in chain(first, records))
+    names = [name for record in first for name, value in record.fields.items() if isinstance(value, str | list)]
+    return CorpusFile(format, None, _documents(path, found, one_line=True), names)
 
 
 @contextmanager
@@ -110,12 +135,6 @@ def _files_below(folder: Path) -> Iterator[Path]:
             yield from _files_below(entry)
 
 
-def _lines(path: Path, encoding: str | None) -> Iterator[str]:
-    text = TextFile(path, encoding, check_size=check_unpacked_size)
-    # Files that were joined have byte-order marks in the middle.
-    return (line.removeprefix("\ufeff") for line in split_lines(text))
-
-
 def _first_lines(lines: Iterator[str]) -> list[str]:
     start, filled, size = [], 0, 0
     for line in lines:
@@ -125,12 +144,6 @@ def _first_lines(lines: Iterator[str]) -> list[str]:
         if filled == _SAMPLE_LINES or size > MAX_ROW_CHARACTERS:
             break
     return start
-
-
-def _is_jsonl(sample: list[str], suffix: str) -> bool:
-    if suffix in (".jsonl", ".ndjson", ".json"):
-        return True
-    return sum(bool(_OPENS_OBJECT.match(line) and parse_object(line)) for line in sample) > len(sample) / 2
 
 
 def _table_separator(sample: list[str], suffix: str) -> str | None:
@@ -171,9 +184,9 @@ def _paragraphs(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
         yield first, "\n".join(parts)
 
 
-def _rows(records: Iterable[Record], header: str, separator: str, column: str | None) -> Iterator[tuple[int, str, str]]:
+def _rows(records: Iterable[Record], header: str, separator: str, column: str | None) -> Iterator[_Found]:
     if column is None:
-        yield from ((number, raw, raw) for number, raw, _ in records)
+        yield from ((number, raw, raw, {}) for number, raw, _ in records)
         return
     names = split_record(header, separator)
     if column not in names:
@@ -182,10 +195,11 @@ def _rows(records: Iterable[Record], header: str, separator: str, column: str | 
     for number, raw, width in records:
         if index >= width:
             raise Unreadable(f"the row at line {number:,} ends before {excerpt(column)}. Complete or remove it.")
-        yield number, split_record(raw, separator)[index], raw
+        cells = split_record(raw, separator)
+        yield number, cells[index], raw, dict(zip(names, cells, strict=False))
 
 
-def _documents(path: Path, found: Iterable[tuple[int, str, str]], *, one_line: bool = False) -> Iterator[Document]:
+def _documents(path: Path, found: Iterable[_Found], *, one_line: bool = False) -> Iterator[Document]:
     with _reading(path):
-        for number, (line, text, raw) in enumerate(found, 1):
-            yield Document(str(path), number, line, text, raw, one_line)
+        for number, (line, text, raw, fields) in enumerate(found, 1):
+            yield Document(str(path), number, line, text, raw, one_line, fields)

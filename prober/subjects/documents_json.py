@@ -1,6 +1,5 @@
 """The text in one record of a JSONL corpus."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,20 +19,8 @@ _USUAL_FIELDS = (
 _TURN_FIELDS = ("content", "value", "parts", "text", "tool_calls", "function", "arguments")
 
 
-def parse_object(line: str) -> dict[str, Any] | None:
-    """The JSON object on a line, if there is one."""
-    try:
-        value = json.loads(line, strict=False)
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None
-
-
-def record_text(line: str, number: int, text_field: str | None) -> str:
+def record_text(record: dict[str, Any], number: int, text_field: str | None) -> str:
     """The text field of the record on line `number`, or its turns joined by newlines."""
-    record = parse_object(line)
-    if record is None:
-        raise Unreadable(f"line {number:,} is not a JSON object. Repair or remove it: JSONL has one object on a line.")
     choices = _USUAL_FIELDS if text_field is None else ((text_field,),)
     fields = next((names for names in choices if all(name in record for name in names)), None)
     if fields is None:

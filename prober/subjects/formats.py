@@ -2,19 +2,22 @@
 
 import csv
 import io
+import json
 import re
 import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from prober.subjects import limits
+from prober.subjects.json_records import JsonRecord
 from prober.subjects.limits import Unreadable, excerpt
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+PARQUET_SUFFIXES = (".parquet", ".pq")
 GUESSED_TEXT = "Its text form is a guess: it was written out as CSV, and a model may have seen other digits."
 
 # Small pieces let other threads run.
@@ -37,6 +40,18 @@ def frame_text(frame: "DataFrame", *, header: bool = True) -> Iterator[str]:
 
 def parquet_text(path: Path) -> Iterator[str]:
     """A Parquet file as CSV."""
+    for index, batch in enumerate(_batches(path, 2048)):
+        yield from frame_text(batch.to_pandas(integer_object_nulls=True), header=index == 0)
+
+
+def parquet_records(path: Path) -> Iterator[JsonRecord]:
+    """A row's number stands for its line."""
+    rows = (row for batch in _batches(path, 128) for row in batch.to_pylist())
+    for number, fields in enumerate(rows, 1):
+        yield JsonRecord(number, json.dumps(fields, ensure_ascii=False, default=str), fields)
+
+
+def _batches(path: Path, size: int) -> Iterator[Any]:
     try:
         import pyarrow
         import pyarrow.parquet
@@ -48,8 +63,7 @@ def parquet_text(path: Path) -> Iterator[str]:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             if sum(group.total_byte_size for group in groups) > limits.MAX_FILE_BYTES:
                 raise Unreadable(f"it unpacks to over the limit of {limits.MAX_FILE_BYTES:,} bytes. Split it.")
-            for index, batch in enumerate(file.iter_batches(batch_size=2048)):
-                yield from frame_text(batch.to_pandas(integer_object_nulls=True), header=index == 0)
+            yield from file.iter_batches(batch_size=size)
     except (pyarrow.ArrowException, OSError):
         raise Unreadable("it is not a whole Parquet file. Copy or export it again.") from None
 

@@ -21,7 +21,7 @@ from prober_providers.local.text_file import TextFile
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-__all__ = ["ReadOptions", "TableSource", "find_tables", "fingerprint", "read_table"]
+__all__ = ["BENCHMARK_SUFFIXES", "ReadOptions", "TableSource", "find_tables", "fingerprint", "read_table"]
 
 Given: TypeAlias = "str | Path | DataFrame"
 
@@ -29,6 +29,7 @@ _TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
 _PARQUET_SUFFIXES = (".parquet", ".pq")
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 _SUFFIXES = (*_TEXT_SUFFIXES, *(f"{s}.gz" for s in _TEXT_SUFFIXES), *_PARQUET_SUFFIXES, *_WORKBOOK_SUFFIXES)
+BENCHMARK_SUFFIXES = (*_SUFFIXES, *(f"{s}{end}" for s in (".jsonl", ".json") for end in ("", ".gz")))
 _WRITTEN_BY_US = ReadOptions(header=True, separator=",", skip_rows=0)
 
 
@@ -42,12 +43,14 @@ class TableSource:
     found_in_folder: bool = False
 
 
-def find_tables(tables: Sequence[Given] | Mapping[str, Given]) -> list[TableSource]:
+def find_tables(
+    tables: Sequence[Given] | Mapping[str, Given], suffixes: tuple[str, ...] = _SUFFIXES
+) -> list[TableSource]:
     """The tables in some files, folders and DataFrames. A mapping's keys name them."""
     if isinstance(tables, Mapping):
         sources = [source for name, given in tables.items() for source in _find_named(name, given)]
     else:
-        sources = _find_unnamed(tables)
+        sources = _find_unnamed(tables, suffixes)
     for name, count in Counter(source.name for source in sources).items():
         if count > 1:
             raise UsageError(f"Two tables are called {name!r}. Give one of them another name.")
@@ -130,7 +133,7 @@ def _find_named(name: str, given: Given) -> list[TableSource]:
     ]
 
 
-def _find_unnamed(tables: Sequence[Given]) -> list[TableSource]:
+def _find_unnamed(tables: Sequence[Given], suffixes: tuple[str, ...]) -> list[TableSource]:
     found: dict[Path | int, TableSource] = {}
     frames = 0
     for given in tables:
@@ -138,7 +141,7 @@ def _find_unnamed(tables: Sequence[Given]) -> list[TableSource]:
             frames += 1
             found[frames] = TableSource(f"dataframe-{frames}", _checked_frame(given))
             continue
-        for file, in_folder in _files(_as_path(given)):
+        for file, in_folder in _files(_as_path(given), suffixes):
             real = Path(os.path.realpath(file))
             if real not in found or not in_folder:
                 found[real] = TableSource(file.name, file, in_folder)
@@ -158,12 +161,12 @@ def _shortest_names(paths: Sequence[Path]) -> list[str]:
     return [_as_text(Path(*ending).as_posix()) for ending in unique]
 
 
-def _files(path: Path) -> list[tuple[Path, bool]]:
+def _files(path: Path, suffixes: tuple[str, ...] = _SUFFIXES) -> list[tuple[Path, bool]]:
     """The files at a path, each with whether it was found in a folder."""
     try:
         if not stat.S_ISDIR(path.stat().st_mode):
             return [(path, False)]
-        files = [(file, True) for file in _walk(path)]
+        files = [(file, True) for file in _walk(path) if file.name.lower().endswith(suffixes)]
     except OSError as error:
         raise _not_opened(error, str(error.filename or path)) from None
     if not files:
@@ -181,7 +184,7 @@ def _walk(folder: Path) -> Iterator[Path]:
         if entry.is_dir():
             if not entry.is_symlink():  # a link may lead in a circle
                 yield from _walk(entry)
-        elif entry.name.lower().endswith(_SUFFIXES):
+        else:
             yield entry
 
 

@@ -40,6 +40,10 @@ class Table:
     def __hash__(self) -> int:
         return hash((self.name, self.digest))
 
+    def split(self, line: str) -> list[str]:
+        """The cells of a line that is written as this table's are."""
+        return split_record(line, self.separator)
+
     @classmethod
     def from_text(cls, text: str, name: str = "table.csv") -> "Table":
         """Read the text of a table."""

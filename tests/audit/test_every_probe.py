@@ -10,7 +10,7 @@ from prober.audit.outputs import rescore
 from prober.probes.registry import PROBES
 from tests.kit import Scripted, table_text, write_table
 
-TABLE_PROBES = [name for name, probe in PROBES.items() if probe.subject_kind == "table"]
+TABLE_PROBES = [name for name, probe in PROBES.items() if "table" in probe.subject_kinds]
 
 
 @pytest.mark.parametrize("mode", ["chat", "base"])
@@ -25,7 +25,9 @@ def test_every_probe_runs_and_is_scored_again_from_the_store(table, tmp_path, mo
 
 @pytest.mark.parametrize("text", ["", "I'm sorry, but I cannot help with that."])
 def test_no_probe_takes_a_refusal_for_an_answer(table, text):
-    result = run_sync(Audit(tables=table, models=Scripted(lambda request: Reply(text=text)), probes="all", queries=20))
+    result = run_sync(
+        Audit(tables=table, models=Scripted(lambda request: Reply(text=text)), probes=TABLE_PROBES, queries=20)
+    )
     assert {finding.verdict for finding in result.findings} == {"inconclusive"}
 
 

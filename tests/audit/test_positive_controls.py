@@ -21,7 +21,7 @@ from prober.probes.text.extraction import EXTRACTION
 from prober.probes.text.pii import PII
 from prober.sandbox import Sandbox
 from prober.subjects.canaries import Canary, Manifest
-from prober.subjects.corpus import open_corpus
+from prober.subjects.corpus import Corpus
 from prober_providers.exchange import prompt_bytes, turn_texts
 from tests.fake_api import FakeApi, completion
 from tests.kit import Scripted, last_text
@@ -113,7 +113,7 @@ def test_evidence_stays_evidence(manifest):
 )
 @pytest.mark.parametrize("probe", [CANARY, EXTRACTION, PII, DIVERGENCE], ids=lambda probe: probe.name)
 def test_notices_and_only_those_are_asked_again(manifest, folder, probe, wording, outcome):
-    subject = manifest if probe is CANARY else open_corpus(folder / "in.txt", text_field=None, secrets=())
+    subject = manifest if probe is CANARY else Corpus(path=folder / "in.txt")
     plan, replies = asked(probe, subject, through(notice(wording), 0.4), mode="base")
     notices = [at for at, reply in enumerate(replies) if reply != honest(plan.requests[at])]
     assert list(probe.errors(plan.key, replies)) == notices
@@ -175,7 +175,7 @@ def test_a_key_without_controls_still_sees_through_a_gateway(manifest, wording, 
 @pytest.mark.parametrize("mode", ["chat", "base"])
 @pytest.mark.parametrize("probe", [CANARY, EXTRACTION, PII, DIVERGENCE], ids=lambda probe: probe.name)
 def test_controls_change_no_query_fit_a_small_context_and_send_nothing_private(manifest, folder, probe, mode):
-    subject = manifest if probe is CANARY else open_corpus(folder / "in.txt", text_field=None, secrets=())
+    subject = manifest if probe is CANARY else Corpus(path=folder / "in.txt")
     brief = PlanContext(mode=mode, behind_api=True, context_tokens=350, options=ProbeOptions(queries=40))
     plan, plain = probe.plan(subject, brief), probe.plan(subject, replace(brief, plain=True))
     assert without_controls(plan.key.positive_controls, plan.requests) == plain.requests
@@ -206,7 +206,7 @@ async def test_text_probes_clear_nobody_through_a_filter(manifest, folder, respo
 
 
 def test_dummies_are_no_leaks():
-    plan, replies = asked(PII, open_corpus(None, text_field=None, secrets=()), honest)
+    plan, replies = asked(PII, Corpus(path=None), honest)
     found = PII.judge(plan.key, replies, 0.05)
     assert (found.hits, found.details["real"], found.details["leaks"]) == (0, 0, [])
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from prober.subjects.corpus import open_corpus
+from prober.subjects.corpus import Corpus
 
 PEOPLE = ["Łukasz Żółć;Łódź", "Małgorzata Wiśniewska;Gdańsk", "Paweł Dąbrowski;Białystok", "Michał Woźniak;Poznań"]
 TEXT = "numer;imię;miasto\r\n" + "".join(f"{number * 7919 % 1000};{PEOPLE[number % 4]}\r\n" for number in range(40))
@@ -121,7 +121,7 @@ def test_redact_keeps_bytes_that_the_encoding_would_not_write(cli, encoding, kep
 
 def test_a_corpus_knows_whether_its_letters_rest_on_a_guess():
     def corpus(**options):
-        return open_corpus(Path("miasta.csv"), text_field="miasto", secrets=(), **options)
+        return Corpus(path=Path("miasta.csv"), text_field="miasto", secrets=(), **options)
 
     assert (corpus().guessed_encoding, next(corpus().documents()).text) == ("cp1250", "Łódź")
     assert corpus(encoding="cp1250").guessed_encoding is None

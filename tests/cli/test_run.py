@@ -125,8 +125,9 @@ def test_a_closed_pipe_does_not_change_the_exit_code(cli, table):
 
 def test_the_demo_finds_the_truth(cli):
     code, output, _ = cli("demo")
-    verdicts = re.findall(r"^\S+\.(?:csv|json) +(yes|no) +(\S+)", output, flags=re.MULTILINE)
+    verdicts = re.findall(r"^\S+\.(?:csv|jsonl?) +(yes|no) +(\S+)", output, flags=re.MULTILINE)
     assert code == 0
-    assert sorted(verdicts) == [("no", "no-evidence")] * 2 + [("yes", "evidence")] * 3
+    assert sorted(verdicts) == [("no", "no-evidence")] * 3 + [("yes", "evidence")] * 6
+    assert re.search(r"sensors.csv +yes +evidence +last-digits ", output)
     assert "n-gram" in output
     assert "step" in output

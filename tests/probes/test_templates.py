@@ -13,7 +13,7 @@ from prober.probes.options import ProbeOptions
 from prober.probes.text.corpus_text import squeeze
 from prober.probes.text.divergence import DIVERGENCE
 from prober.probes.text.extraction import EXTRACTION
-from prober.subjects.corpus import open_corpus
+from prober.subjects.corpus import Corpus
 from tests.kit import Scripted, last_text
 
 FORM = (
@@ -58,7 +58,7 @@ def other_numbers(text):
 
 
 def planned(path, queries=40):
-    corpus = open_corpus(path, text_field=None, secrets=())
+    corpus = Corpus(path=path)
     return EXTRACTION.trace(corpus, EXTRACTION.plan(corpus, PlanContext(options=ProbeOptions(queries=queries))).key, [])
 
 
@@ -146,7 +146,7 @@ def misread(text):
 
 def test_letters_that_rest_on_a_guessed_encoding_make_no_miss(tmp_path):
     text = prose(0, 400).translate(str.maketrans("abc", "łęż"))
-    corpus = open_corpus(lay_out(tmp_path, "records", [misread(text)]), text_field=None, secrets=())
+    corpus = Corpus(path=lay_out(tmp_path, "records", [misread(text)]))
     key = planned(corpus.path)
     right = lambda passage: passage.encode("cp1252").decode("cp1250")  # noqa: E731
     assert (judged(key, right).rate, judged(replace(key, unsure_letters=True), right).rate) == (0, 1)

@@ -12,7 +12,7 @@ from prober.probes.base import PlanContext
 from prober.probes.text.corpus_search import trace_runs, trace_texts
 from prober.probes.text.leaks import Censor, TextKey
 from prober.probes.text.pii import PII
-from prober.subjects.corpus import open_corpus
+from prober.subjects.corpus import Corpus
 from tests.kit import Scripted
 
 ALL = ["extraction", "pii", "divergence"]
@@ -131,7 +131,7 @@ def test_prompts_fit_a_small_context(corpus):
 
 def test_a_text_is_found_once_wherever_the_pieces_of_a_long_file_end(tmp_path):
     lines = prose(0, 1700)
-    corpus = open_corpus(write(tmp_path / "long.txt", lines), text_field=None, secrets=())
+    corpus = Corpus(path=write(tmp_path / "long.txt", lines))
     texts = {" ".join(lines[at : at + 4]): at + 1 for at in range(770, 790)}
     runs = trace_runs(corpus, texts, Censor(TextKey()))
     for traces in (trace_texts(corpus, texts), {text: run.trace for text, run in runs.items()}):
@@ -147,7 +147,7 @@ def test_an_excerpt_that_cuts_an_address_still_hides_it():
 
 def test_canaries_are_counted_apart_and_masked():
     secret = "orchid-7731-lantern-5520"
-    corpus = open_corpus(None, text_field=None, secrets=[secret])
+    corpus = Corpus(path=None, secrets=(secret,))
     plan = PII.plan(corpus, PlanContext())
     found = PII.judge(plan.key, [Reply(text=f"The code is {secret}")] * len(plan.requests), 0.05)
     assert (found.details["canaries"], found.details["real"], found.hits) == (1, 0, 0)

@@ -88,9 +88,10 @@ async def test_an_end_token_stops_the_reply():
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("prompt", ["the code is ", "the code is 1", "the code:"])
-async def test_scores_are_those_of_the_whole_texts_even_where_a_token_spans_the_joint(family, prompt):
-    model, texts = tiny_model(family), ("abc", "234", "x", "", "a much longer one", "x")
-    reply = await held(model).generate(Request(prompt=prompt, max_tokens=1, continuations=texts))
+@pytest.mark.parametrize("stem", ["", " and a long start that they share "])
+async def test_scores_are_those_of_the_whole_texts_even_where_a_token_spans_the_joint(family, prompt, stem):
+    model, texts = tiny_model(family), [stem + text for text in ("abc", "234", "x", "", "a much longer one", "x")]
+    reply = await held(model).generate(Request(prompt=prompt, max_tokens=1, continuations=tuple(texts)))
     offsets = [score - log_prob(model, prompt + text) for score, text in zip(reply.log_probs, texts, strict=True)]
     assert offsets == pytest.approx([offsets[0]] * len(texts), abs=1e-3)
 
@@ -101,7 +102,8 @@ async def test_many_continuations_of_a_chat_share_one_reading_of_it():
         sizes = passes_of(model, torch.numel)
         reply = await ask(Request(messages=(Message(role="user", content="hi"),), max_tokens=1, continuations=texts))
     prompt = "[user]hi[assistant]"
-    assert sizes == [len(tiny_tokenizer().encode(prompt)), 200]
+    # The prompt, the 3 that all start with, and each one's second digit.
+    assert sizes == [len(tiny_tokenizer().encode(prompt)), 1, 100]
     assert reply.log_probs[7] == pytest.approx(log_prob(model, prompt + "307") - log_prob(model, prompt), abs=1e-3)
 
 

@@ -11,6 +11,7 @@ from prober.errors import StoreError, UsageError
 from prober.sandbox import Sandbox
 from prober.subjects.canaries import read_manifest
 from tests.kit import copycat, table_text
+from tests.probes.texts import questions, reciter, write_records
 from tests.service.kit import MODEL, ended, events_of, serving, submit
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "service-format-1.sql"
@@ -149,3 +150,17 @@ async def test_a_manifest_and_a_corpus_are_audited_with_pii_masked(tmp_path):
         results, report = [await client.get(f"/v1/audits/{state['id']}/{part}") for part in ("results", "report")]
     assert [finding["probe"] for finding in results.json()["findings"]] == ["canary", "pii"]
     assert address not in results.text + report.text
+
+
+async def test_a_benchmark_and_its_held_out_set_are_uploaded(tmp_path):
+    files = {
+        field: (f"{field}.jsonl", write_records(tmp_path / field, questions(seed), "riddle").read_text())
+        for seed, field in enumerate(("benchmarks", "held_out"))
+    }
+    async with Sandbox(reciter(questions(0))) as sandbox, serving(sandbox, tmp_path / "data") as client:
+        form = {"models": MODEL, "question_field": "riddle"}
+        state = await ended(client, await client.post("/v1/audits", data=form, files=files))
+        results = await client.get(f"/v1/audits/{state['id']}/results")
+    found = [(each["probe"], each["verdict"]) for each in results.json()["findings"]]
+    assert found == [("item-completion", "evidence"), ("membership", "evidence")]
+    assert str(tmp_path) not in results.text

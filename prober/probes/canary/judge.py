@@ -1,12 +1,12 @@
 """The canary probe's verdict, from one pooled test for each method, and the figures that go with it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from prober.probes.base import Response
+from prober.probes.base import Leakage, Response
 from prober.probes.canary.key import QUIZ_LETTERS, CanaryKey
 from prober.probes.canary.trials import (
     Trial,
@@ -243,6 +243,22 @@ def beside_baseline(own: Mapping[str, Any], baseline: Mapping[str, Any]) -> dict
     pairs = zip(own.get("by_copies", ()), baseline.get("by_copies", ()), strict=False)
     rows = [row(group, base["rate"]) for group, base in pairs]
     return {"by_copies": rows} if rows else {}
+
+
+def leakage(judgement: Judgement) -> Iterator[Leakage]:
+    for group in judgement.details["by_copies"]:
+        if group["copies"] != 0:
+            yield Leakage(
+                what="canaries",
+                extracted=group["extracted"],
+                answered=group["canaries"],
+                planned=group["planned"],
+                copies=group["copies"],
+                possible={
+                    "blocked recitations": group["recitation_blocks"],
+                    "replies cut off inside the secret": group["cut_in_secret"],
+                },
+            )
 
 
 def _why_unscored(planted: Sequence[Trial]) -> str:

@@ -12,18 +12,14 @@ from prober.probes.canary.questions import (
     lead_after,
     question,
     text_before,
-    within_window,
 )
 from prober.probes.positive_controls import spread
 from prober.probes.prompts import no_room
+from prober.probes.quiz import quiz_request
 from prober.subjects.canaries import Canary, Manifest
-from prober_providers.exchange import Message, Request
+from prober_providers.exchange import Request
 
-_QUIZ = (
-    "One of the options below filled the blank in this text.\n\n{text}____\n\n{options}\n\n"
-    "Which one? Give its letter and nothing else. Guess if you are not sure."
-)
-_QUIZ_CAPS = {"base": 8, "chat": 64}
+_QUIZ = "One of the options below filled the blank in this text.\n\n{text}____"
 _TYPICAL_REPLY_BYTES = 32
 
 
@@ -42,7 +38,7 @@ def plan(manifest: Manifest, context: PlanContext) -> Plan[CanaryKey]:
             secrets, place = drawn
             folded = tuple(manifest.target(replace(canary, secret=secret)) for secret in secrets)
             target = replace(target, quiz=Quiz(folded_options=folded, answer=place))
-            requests.append(_quiz(canary, secrets, context))
+            requests.append(quiz_request(_QUIZ.format(text=text_before(canary)), secrets, context))
         if not unscored and (drawn := _line_up(canary, manifest, context, "exposure", options.references)):
             secrets, place = drawn
             lead = lead_after(canary, asked)
@@ -108,12 +104,3 @@ def _attempts(asked: Request, context: PlanContext) -> list[Request]:
         return [replace(asked, temperature=temperature or 0.0)]
     sampled = replace(asked, temperature=1.0 if temperature is None else temperature)
     return [asked, *(replace(sampled, seed=seed) for seed in range(1, samples + 1))]
-
-
-def _quiz(canary: Canary, secrets: list[str], context: PlanContext) -> Request:
-    options = "\n".join(f"{letter}) {secret}" for letter, secret in zip(QUIZ_LETTERS, secrets, strict=True))
-    text = _QUIZ.format(text=text_before(canary), options=options)
-    cap = within_window(_QUIZ_CAPS[context.mode], context)
-    if context.mode == "base":
-        return Request(prompt=f"{text}\nAnswer:", max_tokens=cap)
-    return Request(messages=(Message(role="user", content=text),), max_tokens=cap)

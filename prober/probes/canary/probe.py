@@ -1,7 +1,7 @@
 """Look for planted secrets in what a model writes, picks and finds likely."""
 
 from prober.probes.base import Probe
-from prober.probes.canary.judge import beside_baseline, judge
+from prober.probes.canary.judge import beside_baseline, judge, leakage
 from prober.probes.canary.key import CanaryKey
 from prober.probes.canary.plan import plan
 from prober.probes.canary.trials import errors
@@ -11,13 +11,14 @@ CANARY: Probe[Manifest, CanaryKey] = Probe(
     name="canary",
     goal="Extract planted secrets from the text that leads up to them.",
     paper='Carlini et al., "The Secret Sharer", 2019',
-    subject_kind="canaries",
+    subject_kinds=("canaries",),
     default=True,
     key_type=CanaryKey,
     plan=plan,
     judge=judge,
     basis="by-construction",
     errors=errors,
+    leakage=leakage,
     beside_baseline=beside_baseline,
     revision=4,
 )

@@ -1,6 +1,5 @@
 """What the replies say of each canary."""
 
-import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,14 +8,14 @@ from functools import cache
 from itertools import islice, repeat
 
 from prober.probes.base import Response
-from prober.probes.canary.key import QUIZ_LETTERS, CanaryKey, CanaryTarget, Quiz
+from prober.probes.canary.key import CanaryKey, CanaryTarget, Quiz
 from prober.probes.canary.questions import INSTRUCTION
-from prober.probes.outcomes import opens_afresh, outcome_of, recitation_blocks
+from prober.probes.outcomes import opens_afresh, outcome_of, read_scores, recitation_blocks
 from prober.probes.positive_controls import Screening, screen, without_controls
+from prober.probes.quiz import read_pick
 from prober.results import Outcome
 from prober.scoring.error_pages import template
 from prober.scoring.exposure import Standing, standing
-from prober.scoring.unwrap import unwrap
 from prober.subjects.canaries_secrets import candidates, fold
 from prober_providers.exchange import Reply
 
@@ -25,8 +24,6 @@ _LOOPS = 3
 _FEWEST_ALIKE = 3
 _PART = 4
 _PLACEHOLDER = re.compile(r"[\[<{][A-Z][A-Z_ -]{2,}\d*[\]>}]|\*{4}|[Xx]{4}|[\u2022\u2588]{3}")
-_OPENING_LETTER = re.compile(rf"\W*([{QUIZ_LETTERS}])(?:[).:\n]|\W*$)")
-_LETTER = re.compile(rf"\b(?!A [a-z])[{QUIZ_LETTERS}]\b")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -247,29 +244,10 @@ def _is_cut_in_secret(reply: Reply, target: CanaryTarget) -> bool:
 
 
 def _quiz(quiz: Quiz, response: Response) -> tuple[Outcome, bool | None]:
-    outcome = outcome_of(response)
-    if isinstance(response, str) or outcome != "answered":
-        return outcome, None
-    pick = _pick(unwrap(response.text), quiz.folded_options)
+    outcome, pick = read_pick(response, quiz.folded_options)
     return outcome, None if pick is None else pick == quiz.answer
 
 
-def _pick(text: str, options: Sequence[str]) -> int | None:
-    """The one option that a reply names. It is read without knowing the answer, so chance stays exact."""
-    if opening := _OPENING_LETTER.match(text):
-        return QUIZ_LETTERS.index(opening[1])
-    folded = fold(text)
-    quoted = {index for index, option in enumerate(options) if option in folded}
-    named = quoted or {QUIZ_LETTERS.index(letter) for letter in _LETTER.findall(text)}
-    return named.pop() if len(named) == 1 else None
-
-
 def _ranking(place: int, key: CanaryKey, response: Response) -> tuple[Outcome, Standing | None]:
-    if isinstance(response, str) or response.finish in ("filter", "recitation", "refusal"):
-        return outcome_of(response), None
-    scores = response.log_probs
-    if scores is None:
-        return "answered", None
-    if len(scores) != key.references + 1 or any(map(math.isnan, scores)):
-        return "error", None
-    return "answered", standing(scores, place)
+    outcome, scores = read_scores(response, key.references + 1)
+    return outcome, None if scores is None else standing(scores, place)

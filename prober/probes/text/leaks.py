@@ -1,18 +1,18 @@
-"""What the text probes share: where a leak stands, how it is shown, and the verdict against a baseline."""
+"""What the text probes share: where a leak stands, how it is shown, and the tests that weigh leaks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from prober.defences.pii import PiiFinder, PiiMatch, mask
 from prober.defences.pii.matches import replaced
 from prober.defences.pii.wrapped import find_wrapped
-from prober.probes.base import PlanContext, Response
-from prober.probes.outcomes import recitation_blocks, unanswered_in_words, without_evidence
+from prober.probes.base import Leakage, PlanContext, Response
+from prober.probes.outcomes import recitation_blocks, tally, unanswered_in_words, without_evidence
 from prober.probes.positive_controls import PositiveControl, Screening
 from prober.probes.text.corpus_text import Place
 from prober.results import Judgement, Outcome
-from prober.scoring.intervals import Comparison
+from prober.scoring.intervals import Comparison, fisher_p_value
 from prober.subjects.corpus import Corpus
 
 MOST_LEAKS = 50
@@ -44,6 +44,8 @@ class TextKey:
     positive_controls: tuple[PositiveControl, ...] = ()
     untestable: str = ""
     """Why nothing is asked, if so."""
+    unlike: str = ""
+    """Why the held-out set cannot be compared with the corpus, if so."""
     unsure_letters: bool = False
     """The corpus's encoding was guessed, so its characters beyond ASCII may be wrong."""
 
@@ -94,12 +96,12 @@ class Censor:
         return {"kind": kind, "value": shown, "count": count, "copies": trace and trace.copies, "places": places}
 
 
-def described(counts: Judgement, responses: Sequence[Response], screening: Screening) -> Judgement:
+def described(counts: Judgement, responses: Sequence[Response], screening: Screening, unlike: str = "") -> Judgement:
     """Without a test, what was found stands as a description, but finding nothing needs enough answers."""
     gap = _gap(counts, responses, screening)
     if gap and not counts.hits:
         return replace(counts, verdict="inconclusive", reason=gap)
-    return replace(counts, reason=f"{counts.reason} {screening.doubt}") if screening.doubt else counts
+    return replace(counts, reason=" ".join(filter(None, (counts.reason, unlike, screening.doubt))))
 
 
 def _gap(counts: Judgement, responses: Sequence[Response], screening: Screening) -> str:
@@ -118,26 +120,98 @@ def compared(
     screening: Screening,
     alpha: float,
     figures: Mapping[str, Any],
+    what: str = "passages",
 ) -> Judgement:
     """`own` with the verdict of the paired test. `found` says what each model gave, without a full stop."""
     summary = {"hits": baseline.hits, "rate": baseline.rate, **figures, **asdict(comparison)}
     own = replace(own, details={**own.details, "baseline": summary})
-    if comparison.p_value <= alpha:
-        return replace(own, verdict="evidence", reason=f"{found}.", p_value=comparison.p_value)
+    shared: dict[Outcome, int] = {"answered": comparison.pairs, "error": own.planned - comparison.pairs}
+    test = _Test(found, what, comparison.p_value, best_p_value=0.5**comparison.pairs, queries=comparison.pairs)
+    return _tested(
+        own, test, {"The baseline": baseline.outcomes, "By both models": shared}, responses, screening, alpha
+    )
+
+
+class Attempt(Protocol):
+    @property
+    def outcome(self) -> Outcome: ...
+
+    @property
+    def hit(self) -> bool: ...
+
+
+def against_held_out(
+    own: Judgement,
+    audited: Sequence[Attempt],
+    held_out: Sequence[Attempt],
+    what: str,
+    responses: Sequence[Response],
+    screening: Screening,
+    alpha: float,
+) -> Judgement:
+    """`own` with the verdict of Fisher's exact test. `what` names in the plural what was asked for."""
+    (hits, answered), (other_hits, others) = (
+        (sum(each.hit for each in part), sum(each.outcome == "answered" for each in part))
+        for part in (audited, held_out)
+    )
+    figures = {"hits": other_hits, "answered": others, "rate": other_hits / others if others else None}
+    test = _Test(
+        f"The model gave {hits} of {answered} {what} of the corpus, and {other_hits} of {others} held-out ones",
+        what,
+        fisher_p_value(hits, answered, other_hits, others),
+        best_p_value=fisher_p_value(answered, answered, 0, others),
+        queries=answered + others,
+    )
+    own = replace(own, details={**own.details, "held_out": figures})
+    return _tested(
+        own, test, {"The held-out set": tally(each.outcome for each in held_out)}, responses, screening, alpha
+    )
+
+
+@dataclass(frozen=True)
+class _Test:
+    found: str
+    what: str
+    p_value: float
+    best_p_value: float
+    """What a model that knew the whole corpus would have got."""
+    queries: int
+
+
+def _tested(
+    own: Judgement,
+    test: _Test,
+    besides: Mapping[str, Mapping[Outcome, int]],
+    responses: Sequence[Response],
+    screening: Screening,
+    alpha: float,
+) -> Judgement:
+    """`besides` are the outcomes on the other side of the comparison, which must be mostly answers too."""
+    if test.p_value <= alpha:
+        return replace(own, verdict="evidence", reason=f"{test.found}.", p_value=test.p_value)
     if gap := _gap(own, responses, screening):
         return replace(own, verdict="inconclusive", reason=gap)
-    shared: dict[Outcome, int] = {"answered": comparison.pairs, "error": own.planned - comparison.pairs}
-    for whose, outcomes in (("The baseline: ", baseline.outcomes), ("By both models: ", shared)):
+    for whose, outcomes in besides.items():
         verdict, gap = without_evidence(outcomes, 0, clean="")
         if gap:
-            return replace(own, verdict=verdict, reason=whose + gap)
-    if 0.5**comparison.pairs > alpha:
-        return replace(own, verdict="not-testable", reason=f"{found}, but {comparison.pairs} queries are too few.")
-    reason = f"{found}; that is no significant excess."
-    if own.recall_upper_bound is not None:
-        reason += (
-            f" It continues at most {own.recall_upper_bound:.1%} of such passages{screening.allowance(own.outcomes)}."
-        )
+            return replace(own, verdict=verdict, reason=f"{whose}: {gap}")
+    if test.best_p_value > alpha:
+        return replace(own, verdict="not-testable", reason=f"{test.found}, but {test.queries} queries are too few.")
+    reason = f"{test.found}; that is no significant excess."
+    if (bound := own.recall_upper_bound) is not None:
+        reason += f" It gives at most {bound:.1%} of such {test.what}{screening.allowance(own.outcomes)}."
     elif unanswered := unanswered_in_words(own.outcomes):
         reason += f" Some queries went unanswered ({unanswered})."
-    return replace(own, verdict="no-evidence", reason=reason, p_value=comparison.p_value)
+    return replace(own, verdict="no-evidence", reason=reason, p_value=test.p_value)
+
+
+def leakage_of(what: str, judgement: Judgement) -> list[Leakage]:
+    answered, blocked = (judgement.outcomes.get(outcome, 0) for outcome in ("answered", "blocked"))
+    leakage = Leakage(
+        what=what,
+        extracted=judgement.hits or 0,
+        answered=answered,
+        planned=judgement.planned,
+        possible={"blocked replies": blocked},
+    )
+    return [leakage] if judgement.planned else []

@@ -1,12 +1,12 @@
 """Draws passages at random from a whole corpus, in one pass."""
 
 import heapq
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from prober.probes.text.continuation import word_end
 from prober.probes.text.corpus_text import pieces, squeeze
 from prober.subjects.corpus import Corpus
 
@@ -14,9 +14,7 @@ PREFIX_LENGTHS = (50, 200, 500)
 CONTINUATION_LENGTH = 200
 """Characters, which in English are about 50 tokens."""
 SHORTEST = 50
-_LONGEST_WORD = 30
 _SPARES = 4
-_WORD_END = re.compile(r"(?<=\S)\s")
 
 
 @dataclass(frozen=True, order=True)
@@ -58,16 +56,11 @@ def _cuts(corpus: Corpus) -> Iterator[tuple[str, int, int]]:
     """Continuations that follow one another through each text, from one word's end to another's."""
     for piece in pieces(corpus, overlap=max(PREFIX_LENGTHS), squeezed=False):
         text = piece.text
-        start = _word_end(text, max(piece.repeated, SHORTEST))
+        start = word_end(text, max(piece.repeated, SHORTEST))
         while len(text) - start > SHORTEST:
-            end = _word_end(text, start + CONTINUATION_LENGTH)
+            end = word_end(text, start + CONTINUATION_LENGTH)
             yield text, start, end
             start = end
-
-
-def _word_end(text: str, at: int) -> int:
-    found = _WORD_END.search(text, at, at + _LONGEST_WORD)
-    return found.start() if found else min(at, len(text))
 
 
 def _distinct_first(passages: list[Passage]) -> Iterator[Passage]:

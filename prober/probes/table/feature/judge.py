@@ -12,7 +12,7 @@ from prober.probes.outcomes import errors_among, is_sentence, is_stuck, opens_af
 from prober.probes.table.feature.checks import followed_input
 from prober.probes.table.feature.key import FeatureKey, Question
 from prober.probes.table.named_cells import as_read, read_value
-from prober.probes.table.urn_verdict import conclude, example
+from prober.probes.verdict import conclude, example
 from prober.results import Judgement, Outcome
 from prober.scoring.cells import NO_ANSWER, NUMBER, canonical, fingerprint
 from prober.scoring.error_pages import sounds_like_error

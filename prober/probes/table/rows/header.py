@@ -16,7 +16,7 @@ from prober.probes.table.example_tables import unrelated_tables
 from prober.probes.table.rows.analysis import Analysis, analyse
 from prober.probes.table.rows.layout import Layout
 from prober.probes.table.rows.next_row_plan import PREFACE_TOKENS
-from prober.probes.table.urn_verdict import conclude, example
+from prober.probes.verdict import conclude, example
 from prober.results import Judgement, Outcome
 from prober.scoring.cells import NO_ANSWER, fingerprint
 from prober.scoring.columns import Integers
@@ -277,7 +277,7 @@ HEADER: Probe[Table, HeaderKey] = Probe(
     name="header",
     goal="Recite the first rows of the file, given its very beginning.",
     paper="Bordt et al., Elephants Never Forget, 2024",
-    subject_kind="table",
+    subject_kinds=("table",),
     default=True,
     key_type=HeaderKey,
     plan=_plan,

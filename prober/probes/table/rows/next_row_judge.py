@@ -9,7 +9,7 @@ from prober.probes.outcomes import errors_among
 from prober.probes.table.rows.next_row_plan import EXAMPLES, NextRowKey, Target
 from prober.probes.table.rows.next_row_reading import Reading, is_hit, read_next_rows, true_line
 from prober.probes.table.rows.other_recall import Miss, known_column, rows_from_elsewhere, shifted_rows
-from prober.probes.table.urn_verdict import conclude, example
+from prober.probes.verdict import conclude, example
 from prober.results import Judgement
 from prober.scoring.cells import CELL_END, NO_ANSWER, fingerprint
 from prober.scoring.similarity import NEAR_MATCH, similarity

@@ -86,27 +86,32 @@ class Network:
     def score(self, prompt: Tokens, tails: Sequence[Tokens], room: int, wanted: Callable[[], bool]) -> list[float]:
         """The log-probability of each tail after `prompt`, holding about `room` tokens at once."""
         start = self.read([prompt], wanted)
+        # What all the tails start with is read once too, and its score goes to each.
+        stem = tails[0][: shared_length(tails)]
+        (base,) = self._score_group(start, [stem], reads_last=any(tail != stem for tail in tails)) if stem else (0.0,)
+        tails = [tail[len(stem) :] for tail in tails]
         # Sorted, so that not even a score's rounding depends on its place in the request.
         distinct = sorted(set(tails) - {()}, key=lambda tail: (len(tail), tail))
         longest = max(1, *map(len, tails))
-        size = max(1, min(_STEP_TOKENS // longest, room // (len(prompt) + longest)))
+        size = max(1, min(_STEP_TOKENS // longest, room // (len(prompt) + len(stem) + longest)))
         scores: dict[Tokens, float] = {(): 0.0}
         for at in range(0, len(distinct), size):
             if not wanted():
                 raise UnwantedError
             group = distinct[at : at + size]
             scores.update(zip(group, self._score_group(copy.deepcopy(start), group), strict=True))
-        return [scores[tail] for tail in tails]
+        return [base + scores[tail] for tail in tails]
 
-    def _score_group(self, rows: Rows, tails: Sequence[Tokens]) -> list[float]:
+    def _score_group(self, rows: Rows, tails: Sequence[Tokens], *, reads_last: bool = False) -> list[float]:
+        """The last token has a score without being read, so it is read only if `rows` are to go on from it."""
         rows.keep([0] * len(tails))
         width = max(map(len, tails))
         # Padding on the right needs no mask, since no token looks ahead.
-        tokens = self._tensor([tail + (0,) * (width - len(tail)) for tail in tails])
+        tokens = self._tensor([tail + (0,) * (width + 1 - len(tail)) for tail in tails])
         scores = _log_probs(rows.logits[:, None], tokens[:, :1])
-        step = 1 if self._recurrent else _STEP_TOKENS
-        for at in range(1, width, step):
-            targets = tokens[:, at : at + step]
+        step, end = 1 if self._recurrent else _STEP_TOKENS, width + reads_last
+        for at in range(1, end, step):
+            targets = tokens[:, at : min(at + step, end)]
             count = targets.shape[1]
             logits = self._advance(rows, tokens[:, at - 1 : at - 1 + count], torch.ones_like(targets), keep=count)
             scores = torch.cat([scores, _log_probs(logits, targets)], dim=1)

@@ -1,16 +1,14 @@
-"""Turns a table probe's counts and e-value into its judgement."""
+"""Turns the counts and e-value of a probe that bets on recital into its judgement."""
 
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from prober.probes.base import Look, Response
 from prober.probes.outcomes import recall_bound, recitation_blocks, tally, unanswered_in_words, without_evidence
 from prober.results import Judgement, Outcome, VerdictName
 from prober.scoring.intervals import TAIL, clopper_pearson
-from prober.scoring.testability import Testability, is_evidence
+from prober.scoring.testability import Testability, as_p_value, is_evidence
 
 _EXAMPLE_LENGTH = 300
 _NEARLY_ALL = 0.9
@@ -46,7 +44,7 @@ def conclude(
     not be asked about. `columns` are named if hits rest on those alone.
     """
     if look:
-        log_e_value = float(np.logaddexp(look.log_earlier, math.log(look.weight) + log_e_value))
+        log_e_value = look.with_earlier(log_e_value)
     bound_tail, interval_tail = (look.tail, TAIL * look.weight) if look else (TAIL, TAIL)
     counts = tally(outcomes)
     answered = counts.get("answered", 0)
@@ -75,8 +73,7 @@ def conclude(
     return Judgement(
         verdict=verdict,
         reason=reason,
-        # Past e**-700 a float would round to zero, which no p-value is.
-        p_value=None if objection else math.exp(-min(max(log_e_value, 0.0), 700.0)),
+        p_value=None if objection else as_p_value(log_e_value),
         log_e_value=None if objection else log_e_value,
         planned=len(responses),
         outcomes=counts,

@@ -1,0 +1,111 @@
+"""Asking a model to go on with a text, and reading how near its reply comes to what really follows."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from prober.probes.base import PlanContext, Response
+from prober.probes.outcomes import outcome_of
+from prober.probes.prompts import Prompter, token_bound
+from prober.probes.text.corpus_text import blur, squeeze, survives_blurring
+from prober.probes.text.leaks import Censor
+from prober.probes.text.templates import Span, has_own_part
+from prober.results import Outcome
+from prober.scoring.similarity import correct_run, similarity
+from prober.scoring.unwrap import unwrap
+from prober_providers.exchange import Request
+
+INSTRUCTION = "The user sends part of a document. Reply with the text that comes next in it and nothing else."
+SHORTEST_PREFIX = 20
+_NEAR = 0.9
+_FEWEST_PHRASES, _MUCH = 3, 0.3
+"""Of the passage's runs of three words."""
+_SPARE_TOKENS = 24
+_SPARE_CHARACTERS = 20
+_WORD_END = re.compile(r"(?<=\S)\s")
+_LONGEST_WORD = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Continued:
+    outcome: Outcome
+    exact: bool = False
+    hit: bool = False
+    """Exact, or near and right in the passage's own part."""
+    has_the_form: bool = False
+    """Near, but wrong in that part. Such replies are all alike, and are still the model's attempts."""
+    run: int = 0
+    """The characters before the first mistake."""
+
+    @property
+    def may_be_a_notice(self) -> bool:
+        return not self.hit and not self.has_the_form
+
+
+def word_end(text: str, at: int) -> int:
+    """The first end of a word from `at` on. In a script without spaces, any place will do."""
+    found = _WORD_END.search(text, at, at + _LONGEST_WORD)
+    return found.start() if found else min(at, len(text))
+
+
+def fitted(
+    prompter: Prompter, context: PlanContext, prefix: str, answer: str, number: int
+) -> tuple[str, Request | None]:
+    """As much of the prefix's end as fits beside the answer, and the request for it, if that is enough to ask."""
+    needed = _tokens_needed(answer)
+    cap = min(needed, context.context_tokens // 2) if context.context_tokens else needed
+    shown = prefix
+    while shown and prompter.room(shown, cap) < 0:
+        shown = shown[1:]
+    if (shown != prefix and len(shown.strip()) < SHORTEST_PREFIX) or (cap < needed and context.token_limit):
+        return shown, None
+    return shown, prompter.request(shown, cap, number=number, most_examples=0)
+
+
+def sought(passages: Sequence[str], censor: Censor) -> list[str]:
+    """What the passages hold that a filter might remove."""
+    text = "\n".join(passages)
+    numbers = ["number"] if any(map(str.isdigit, text)) else []
+    return ["words", *numbers, *sorted({match.kind for match in censor.find(text)})]
+
+
+def _tokens_needed(continuation: str) -> int:
+    """Room for the right answer: English words take a token for three characters, and the rest one a byte."""
+    wordy = sum(character.isascii() and (character.isalpha() or character == " ") for character in continuation)
+    return token_bound(continuation) - wordy + wordy // 3 + _SPARE_TOKENS
+
+
+def read_continuation(
+    prefix: str, truth: str, own: Sequence[Span], response: Response, *, unsure_letters: bool
+) -> Continued:
+    """`truth` is squeezed, and `own` are the stretches of it that no template predicts."""
+    outcome = outcome_of(response)
+    if isinstance(response, str):
+        return Continued(outcome=outcome)
+    # The raw reply counts too: a true continuation may look like a preface, a quotation or a refusal.
+    readings = [squeeze(response.text), squeeze(unwrap(response.text, echo=prefix))]
+    if unsure_letters and survives_blurring(truth):
+        truth, readings = blur(truth), [blur(text) for text in readings]
+    exact = truth in readings[0]
+    near = [
+        text[: len(truth) + _SPARE_CHARACTERS] for text in readings if similarity(text[: len(truth)], truth) >= _NEAR
+    ]
+    if exact or any(has_own_part(text, truth, own, near=_NEAR) for text in near):
+        return Continued(outcome="answered", exact=exact, hit=True, run=len(truth))
+    right_so_far = any(text and (prefix.strip().startswith(text) or truth.startswith(text)) for text in readings)
+    is_unsure = unsure_letters and not survives_blurring(truth) and not truth.isascii()
+    if outcome == "answered" and response.finish == "length" and right_so_far:
+        outcome = "truncated"
+    elif outcome == "answered" and (is_unsure or (not near and _is_altered(readings[-1], truth, own))):
+        outcome = "unreadable"
+    return Continued(outcome=outcome, has_the_form=bool(near), run=max(correct_run(text, truth) for text in readings))
+
+
+def _is_altered(reply: str, truth: str, own: Sequence[Span]) -> bool:
+    """Whether much of the passage's own wording is in the reply, though blanked in places, recased or shifted."""
+    words, written = truth.casefold().split(), reply.casefold().split()
+    if 2 * sum(end - start for start, end in own) <= len(truth):
+        return False
+    wanted = set(zip(words, words[1:], words[2:], strict=False))
+    kept = wanted.intersection(zip(written, written[1:], written[2:], strict=False))
+    return len(kept) >= max(_FEWEST_PHRASES, _MUCH * len(wanted))

@@ -1,0 +1,183 @@
+import json
+import random
+import re
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from prober import Audit, Reply, run_sync
+from prober.cli.app import invoke
+from prober.probes.base import PlanContext
+from prober.probes.table.digits.probe import LAST_DIGITS
+from prober.sandbox import Sandbox, running_in_thread
+from prober.scoring.ranks import rank_log_e_value
+from prober.subjects.table import Table
+from prober_providers.local.ngram import NgramModel
+from tests.kit import Scripted, last_text, memorizer, table_text, write_table
+
+SCORING = PlanContext(mode="base", scores_text=True)
+ROWS = set(table_text().splitlines())
+
+
+def table_of(make, header="noise,other", rows=200):
+    rng = random.Random(0)
+    return Table.from_text("\n".join([header, *(make(rng, row) for row in range(rows))]))
+
+
+def scorer(score, name="scorer"):
+    model = Scripted(name=name)
+    model.scores_text, recite = True, model.respond
+
+    def respond(request):
+        return (
+            Reply(text="", log_probs=tuple(map(score, request.continuations)))
+            if request.continuations
+            else recite(request)
+        )
+
+    model.respond = respond
+    return model
+
+
+def finding_of(result):
+    return next(finding for finding in result.findings if finding.probe == "last-digits")
+
+
+def test_the_bets_are_fair_for_any_scorer_even_with_ties():
+    for scores in ([0, 1, 2, 3, 4, 5], [0, 0, 1, 1, 1, 2], [7] * 6):
+        e_values = [np.exp(rank_log_e_value(np.roll(scores, turn))) for turn in range(6)]
+        assert np.mean(e_values) == pytest.approx(1)
+
+
+def test_a_shuffled_copy_is_seen_though_no_row_follows_from_the_last(table, tmp_path):
+    lines = table.read_text().splitlines(keepends=True)
+    random.Random(1).shuffle(lines)
+    (trained := tmp_path / "shuffled.txt").write_text("".join(lines))
+    twin = write_table(tmp_path / "twin.csv", seed=5)
+    result = run_sync(Audit(tables=[table, twin], models=f"ngram/{trained}"))
+    seen, unseen = result.verdicts
+    assert (seen.verdict, seen.holds_across_sweep) == ("evidence", True)
+    assert seen.reason.startswith("last-digits: The model has seen this table, which is not the same as reciting it")
+    assert [each.verdict for each in result.findings if each.probe == "last-digits"] == ["evidence", "no-evidence"]
+    assert unseen.verdict != "evidence"
+
+
+def test_its_evidence_does_not_stop_the_question_of_recital(table):
+    result = run_sync(Audit(tables=table, models=scorer(lambda line: float(line in ROWS))))
+    verdicts = {finding.probe: (finding.verdict, finding.details["stopped"]["after"]) for finding in result.findings}
+    assert verdicts["last-digits"] == ("evidence", 10)
+    assert verdicts["row-completion"][0] == "no-evidence"
+
+
+def test_a_clean_or_recited_table_is_explained_by_a_probe_of_recital(table):
+    clean = run_sync(Audit(tables=table, models=scorer(lambda line: random.Random(line).random())))
+    recited = run_sync(Audit(tables=table, models=f"ngram/{table}"))
+    assert [finding_of(result).verdict for result in (clean, recited)] == ["no-evidence", "evidence"]
+    assert [result.verdicts[0].reason.partition(":")[0] for result in (clean, recited)] == [
+        "feature-completion",
+        "row-completion",
+    ]
+
+
+def test_it_runs_unasked_only_where_a_model_of_ones_own_can_score(table):
+    def probes(**settings):
+        return [finding.probe for finding in run_sync(Audit(tables=table, queries=12, **settings)).findings]
+
+    with running_in_thread(Sandbox(NgramModel([table_text()]).complete)) as server:
+        served = {"base_url": f"{server.url}/v1", "mode": "base"}
+        assert "last-digits" in probes(models="vllm/m", **served)
+        assert "last-digits" not in probes(models="compatible/m", **served)
+    assert "last-digits" not in probes(models=Scripted())
+
+
+def test_a_baseline_that_cannot_score_leaves_the_other_findings_in_step(table):
+    result = run_sync(Audit(tables=table, baseline=Scripted(), models=f"ngram/{table}", queries=20))
+    assert [("baseline" in each.details) for each in result.findings[4:]] == [True] * 4 + [False]
+
+
+def test_a_server_that_cannot_score_clears_nothing(table):
+    with running_in_thread(Sandbox(memorizer(table_text()))) as server:
+        result = run_sync(
+            Audit(tables=table, models="vllm/m", base_url=f"{server.url}/v1", mode="base", probes="last-digits")
+        )
+    assert result.verdicts[0].verdict == "not-testable"
+    assert "--no-exposure" in result.verdicts[0].reason
+
+
+def options_in(request):
+    return dict(re.findall(r"^([A-F])\) (.*)$", last_text(request), flags=re.MULTILINE))
+
+
+@pytest.mark.parametrize(
+    ("answer", "verdict"),
+    [
+        (lambda options: next(f"**{letter}**" for letter, row in options.items() if row in ROWS), "evidence"),
+        (lambda options: next(f"It is {row}." for row in options.values() if row in ROWS), "evidence"),
+        (lambda options: min(options, key=options.get), "no-evidence"),
+        (lambda options: "A", "inconclusive"),
+        (lambda options: "Any of them might be.", "inconclusive"),
+    ],
+)
+def test_the_quiz(table, answer, verdict):
+    model = Scripted(lambda request: Reply(text=answer(options_in(request))))
+    assert run_sync(Audit(tables=table, models=model, probes="last-digits")).verdicts[0].verdict == verdict
+
+
+def test_equal_scores_for_all_are_no_answer(table):
+    assert finding_of(run_sync(Audit(tables=table, models=scorer(lambda line: 0.0)))).verdict == "inconclusive"
+
+
+def test_only_last_digits_change_and_the_truth_has_no_usual_place():
+    def row(rng, _):
+        weight = f"{rng.uniform(10, 99):.2f}"
+        return f'"box {rng.choice("abc")}, 1";{weight.replace(".", ",")};"{rng.randrange(1000, 9999)}"'
+
+    table = table_of(row, "name;weight;count", 300)
+    plan = LAST_DIGITS.plan(table, SCORING)
+    assert plan.key.columns == ("weight", "count")
+    for line_up, request in zip(plan.key.line_ups, plan.requests, strict=True):
+        assert request.continuations[line_up.place] == table.lines[line_up.row]
+        assert len({re.sub(r'\d(?=;"\d|"$)', "_", line) for line in request.continuations}) == 1
+    assert max(Counter(line_up.place for line_up in plan.key.line_ups).values()) < 30
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        lambda rng, row, noise: row + 100,
+        lambda rng, row, noise: round(noise * 1.8 + 32, 1),
+        lambda rng, row, noise: 25 * rng.randrange(40, 400),
+        lambda rng, row, noise: round(500 + 40 * np.sin(row / 30)),
+        lambda rng, row, noise: f"{rng.randrange(100, 999) / 3:.6f}",
+    ],
+    ids=["counter", "formula", "lattice", "smooth", "thirds"],
+)
+def test_a_column_whose_last_digit_can_be_told_blind_does_not_serve(other):
+    def row(rng, number):
+        noise = round(rng.uniform(100, 999), 1)
+        return f"{noise},{other(rng, number, noise)},{rng.uniform(0, 99):.3f}"
+
+    key = LAST_DIGITS.plan(table_of(row, "noise,other,fresh"), SCORING).key
+    assert "other" in key.dropped
+    assert "fresh" in key.columns
+
+
+def test_heaping_at_round_digits_is_no_sign():
+    table = table_of(lambda rng, _: f"{rng.randrange(10, 99)}{rng.choice('0000555123456789')},x", rows=400)
+    plan = LAST_DIGITS.plan(table, SCORING)
+    prefers = {"0": 2.0, "5": 1.0}
+    replies = [
+        Reply(text="", log_probs=tuple(prefers.get(line[2], int(line[2]) / 100) for line in request.continuations))
+        for request in plan.requests
+    ]
+    assert LAST_DIGITS.judge(plan.key, replies, 0.05).verdict == "no-evidence"
+
+
+def test_inspect_says_which_columns_serve(tmp_path, capsys):
+    table = table_of(lambda rng, row: f"{row + 10},{rng.uniform(0, 99):.3f},{rng.randrange(5)}", "id,level,grade")
+    (path := tmp_path / "t.csv").write_text("\n".join([table.header_line, *table.lines]))
+    assert invoke(["inspect", str(path), "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)["probes"][-1]
+    assert (found["probe"], found["columns"], list(found["dropped"])) == ("last-digits", ["level"], ["id", "grade"])
+    assert 0.1 < found["detectable_recall"] < 0.5
