@@ -1,6 +1,7 @@
 """`Audit`: the description of the work, as arguments or as `audit.toml`."""
 
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -16,6 +17,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainValidator,
+    TypeAdapter,
     ValidationError,
     ValidatorFunctionWrapHandler,
     model_validator,
@@ -25,7 +27,10 @@ from prober.errors import UsageError
 from prober.probes.options import ProbeOptions
 from prober.settings import explain
 from prober.subjects.options import ReadOptions
+from prober.subjects.remote import is_url
 from prober_providers.exchange import Mode, Model
+
+_PATH = TypeAdapter(Path)
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -34,10 +39,12 @@ if TYPE_CHECKING:
     OneModel = str | Model
     Models = Sequence[OneModel]
     File = str | PathLike[str]
+    Source = File
     Settings = Mapping[str, Mapping[str, Any]]
 else:
     # Checked where they are opened, so that describing an audit does not import pandas.
     File = Path
+    Source = Annotated[Any, PlainValidator(lambda value: as_source(value))]
     Tables = Models = OneModel = Any
     Settings = dict[str, dict[str, Any]]
 
@@ -53,6 +60,16 @@ def as_sequence(value: Any) -> Any:
         return dict(value)
     alone = isinstance(value, str | PathLike) or hasattr(value, "columns") or not hasattr(value, "__iter__")
     return (value,) if alone else tuple(value)
+
+
+def as_sources(value: Any) -> Any:
+    """One stays one."""
+    return tuple(map(as_source, value)) or None if isinstance(value, list | tuple) else value and as_source(value)
+
+
+def as_source(value: Any) -> str | Path:
+    """A URL stays text, which a path would mangle."""
+    return value if is_url(value) else _PATH.validate_python(value)
 
 
 def as_seconds(value: Any) -> float | None:
@@ -100,7 +117,7 @@ class TableSettings(ProbeOptions, ReadOptions):
 
     question_field: str | None = None
     """The field that holds a benchmark's questions, if it is not found by its name."""
-    held_out: File | None = None
+    held_out: Source | None = None
     """Text of the same kind as the corpus or benchmark that no model was trained on, best a random part of it."""
 
 
@@ -115,6 +132,7 @@ class ModelSettings(BaseModel):
     protocol: str | None = None
     price: Annotated[tuple[float, ...] | None, PlainValidator(as_price)] = None
     context_tokens: int | None = Field(default=None, gt=0)
+    tokenizer: str | None = None
     extra_body: dict[str, Any] = Field(default_factory=dict)
     headers: dict[str, str] = Field(default_factory=dict)
     client_cert: Path | None = None
@@ -126,13 +144,13 @@ class Audit(TableSettings):
     """Subjects x models x probes. Each field is the command-line flag of the same name."""
 
     tables: Annotated[Tables, BeforeValidator(as_sequence)] = ()
-    """Files, folders and DataFrames, or a mapping that names them."""
+    """Files, folders, URLs and DataFrames, or a mapping that names them."""
     canaries: File | None = None
-    corpus: File | None = None
-    """Private text, as a file or a folder, for the text probes."""
+    corpus: Annotated[Source | Sequence[Source] | None, PlainValidator(as_sources)] = None
+    """Private text for the text probes: a file, a folder or a URL, or several, each a subject of its own."""
     text_field: str | None = None
     """The field that holds the text, in a JSONL corpus."""
-    benchmarks: Annotated[Sequence[File], BeforeValidator(as_sequence)] = ()
+    benchmarks: Annotated[Sequence[Source], BeforeValidator(as_sequence)] = ()
     models: Annotated[Models, BeforeValidator(as_sequence)] = ()
     """Names such as "openai/gpt-6-luna", or your own `Model` objects. Checkpoints go in order."""
     baseline: OneModel | None = None
@@ -148,6 +166,8 @@ class Audit(TableSettings):
     base_url: str | None = None
     context_tokens: int | None = Field(default=None, gt=0)
     """The models' context window, to which prompts are shrunk."""
+    tokenizer: Annotated[str | None, BeforeValidator(lambda value: value and os.fspath(value))] = None
+    """A name on the Hub or a folder, for `hf/` checkpoints that were saved without theirs."""
     reasoning_tokens: int = Field(default=8192, ge=0)
     """The most that an output cap may grow for a model that reasons before it answers."""
     limits: File | None = None
@@ -183,8 +203,8 @@ class Audit(TableSettings):
     table_settings: Settings = Field(default_factory=dict)
     """By the name of a table, benchmark or corpus: reading and probe options that replace the audit's."""
     model_settings: Settings = Field(default_factory=dict)
-    """By model name: base_url, api_key_env, mode, protocol, price, context_tokens, extra_body, and for a gateway
-    headers, client_cert, client_key and auth."""
+    """By model name: base_url, api_key_env, mode, protocol, price, context_tokens, tokenizer, extra_body, and for a
+    gateway headers, client_cert, client_key and auth."""
 
     @model_validator(mode="wrap")
     @classmethod
@@ -226,11 +246,17 @@ def recall_bound_for(audit: Audit, name: str) -> float | None:
 
 
 def settings_for_model(audit: Audit, name: str) -> ModelSettings:
+    # A trainer's checkpoints have the settings of their folder.
+    named = [each for each in all_models(audit) if isinstance(each, str)]
+    name = (
+        name if name in named else next((each for each in named if each.rstrip("/") == name.rpartition("/")[0]), name)
+    )
     price = audit.price.get(name) if isinstance(audit.price, Mapping) else audit.price
     shared = {
         "base_url": audit.base_url,
         "mode": audit.mode,
         "context_tokens": audit.context_tokens,
         "price": price,
+        "tokenizer": audit.tokenizer,
     }
     return ModelSettings.model_validate({**shared, **audit.model_settings.get(name, {})})

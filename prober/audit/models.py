@@ -19,6 +19,7 @@ from prober_providers.backend import ModelSpec
 from prober_providers.exchange import Model
 from prober_providers.http import Http
 from prober_providers.local.corpus import training_files
+from prober_providers.local.hf.backend import checkpoints_of
 from prober_providers.registry import open_model
 
 
@@ -32,7 +33,7 @@ def open_models(
 ) -> list[OpenModel]:
     """Blocks while it reads prices and fingerprints files. Sends nothing."""
     _check_names(audit)
-    models = [_open(audit, model, limits, http, environ, need_keys) for model in all_models(audit)]
+    models = [_open(audit, model, limits, http, environ, need_keys) for model in _with_checkpoints(audit)]
     if audit.base_url and len({model.profile.provider for model in models}) > 1:
         raise UsageError(
             "--base-url would send these models of different providers to one server. "
@@ -47,6 +48,15 @@ def open_models(
                 f"A budget needs a price, and none is known for {name}. "
                 f"Add --price {name}=IN,OUT in dollars per million tokens (0,0 if it is free)."
             )
+    return models
+
+
+def _with_checkpoints(audit: Audit) -> list[str | Model]:
+    """A trainer's output folder stands for its checkpoints."""
+    models = all_models(audit)[: audit.baseline is not None]
+    for model in audit.models:
+        names = checkpoints_of(model) if isinstance(model, str) else None
+        models += [name for name in names if name == model or name not in all_models(audit)] if names else [model]
     return models
 
 

@@ -45,7 +45,7 @@ _ROOM_FOR_ANY_REQUEST = 32_000
 _SUBJECTS_AT_ONCE = 16
 _LEAST_CACHED_TOKENS = 1024
 _LARGE_BYTES = 300_000
-_READER_REVISION = 1
+_READER_REVISION = 2
 """Raise it when the same file may be read as other text, so that no stored plan stands in for the new reading."""
 _TOKEN_LIMITS = ("tokens_per_minute", "input_tokens_per_minute")
 
@@ -58,6 +58,8 @@ class Opened:
     models: list[OpenModel]
     store: Store
     pool: Pool
+    remarks: Sequence[str] = ()
+    """On how the subjects were found."""
 
 
 def positions_in(places: range, count: int) -> range:
@@ -279,7 +281,10 @@ async def _new_record(audit: Audit, opened: Opened) -> RunRecord:
         gated=gated_probes(audit, opened.subjects),
         recall_bound=audit.recall_bound,
         sweep_size=len(opened.subjects) * len(models),
-        notices=[notice for model in opened.models for notice in model.notices],
+        notices=[
+            *(Notice(message=each) for each in opened.remarks),
+            *(n for model in opened.models for n in model.notices),
+        ],
         parameters=audit_parameters(audit),
     )
 

@@ -13,7 +13,7 @@ import orjson
 from prober.engine.tokens import most_input_tokens
 from prober.probes.base import Plan, PlanContext
 from prober.probes.registry import find_probe
-from prober.report.text import counted
+from prober.report.text import counted, how_written
 from prober.store.database import damaged
 from prober.store.store import Store, pack, unpack
 from prober.subjects.corpus import Corpus
@@ -109,8 +109,7 @@ def _how_read(content: object) -> list[str]:
     if not isinstance(content, Table):
         return []
     size = f"{counted(content.total_rows, 'row')}, {counted(len(content.columns), 'column')}"
-    header = "no header" if content.header_line is None else "with a header"
-    return [f"{size}, separator {content.separator!r}, {header}.", *content.notes]
+    return [f"{size}, {how_written(content.form, content.separator, content.has_names)}.", *content.notes]
 
 
 def encode_plans(

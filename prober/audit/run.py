@@ -6,10 +6,11 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Protocol
 
 import anyio
@@ -22,7 +23,7 @@ from prober.audit.outputs import write_run
 from prober.audit.planning import LAST_BUDGET, Opened, Planned, plan_audit, set_replies_aside
 from prober.audit.record import keep_record
 from prober.audit.scheduler import Scheduler
-from prober.audit.subjects import find_subjects
+from prober.audit.subjects import find_subjects, with_local_sources
 from prober.engine.budget import Budget
 from prober.engine.engine import Engine
 from prober.engine.prices import to_nanos
@@ -66,18 +67,20 @@ class Stoppable(Protocol):
 async def open_audit(audit: Audit, shared: Shared, *, read_only: bool = False) -> AsyncIterator[Opened]:
     """Check all that can be checked before the run folder is touched, then open it."""
     in_thread = anyio.to_thread.run_sync
-    subjects = await in_thread(find_subjects, audit)
     limits_file = Path(audit.limits) if audit.limits else shared.limits
-    limits = await in_thread(lambda: read_limits(limits_file, [*provider_names(), "custom"]))
-    need_keys = not (read_only or audit.cluster)
-    models = await in_thread(partial(open_models, audit, limits, shared.http, shared.environ, need_keys=need_keys))
-    processes = min(_MOST_PROCESSES, (os.cpu_count() or 1) - 1, len(subjects) // _SUBJECTS_WORTH_A_PROCESS)
     async with AsyncExitStack() as stack:
+        scratch = cache(lambda: Path(stack.enter_context(TemporaryDirectory(prefix="prober-"))))
+        local, remarks = await in_thread(partial(with_local_sources, audit, scratch, read_only=read_only)), list[str]()
+        subjects = await in_thread(find_subjects, local, remarks)
+        limits = await in_thread(lambda: read_limits(limits_file, [*provider_names(), "custom"]))
+        need_keys = not (read_only or audit.cluster)
+        models = await in_thread(partial(open_models, audit, limits, shared.http, shared.environ, need_keys=need_keys))
+        processes = min(_MOST_PROCESSES, (os.cpu_count() or 1) - 1, len(subjects) // _SUBJECTS_WORTH_A_PROCESS)
         for model in models:
             stack.push_async_callback(lambda backend: uninterrupted(backend.aclose()), model.backend)
         pool = await stack.enter_async_context(aclosing(Pool(processes)))
         store = await stack.enter_async_context(open_store(Path(audit.out) if audit.out else None, read_only=read_only))
-        yield Opened(subjects, models, store, pool)
+        yield Opened(subjects, models, store, pool, remarks)
 
 
 def new_engine(audit: Audit, store: Store, budget: Budget, limiters: RateLimiters, events: EventStream) -> Engine:

@@ -15,7 +15,7 @@ from prober.results import Finding, Notice, Result, Spend
 from prober.scoring.cells import canonical
 from prober.subjects.guesses import describe_guesses
 from prober.subjects.limits import Unreadable
-from prober.subjects.records import join_records, split_lines, split_record
+from prober.subjects.records import join_records, split_lines
 from prober.subjects.sources import ReadOptions, TableSource, read_table
 from prober.subjects.table import Table
 from prober_providers.exchange import Reply
@@ -83,7 +83,7 @@ def _row_key(
     # tabmemcheck shows the header as if it were a row.
     header = f"{table.header_line}\n"
     texts = (f"{prefix.removeprefix(header)}\n{suffix}" for prefix, suffix in zip(prefixes, suffixes, strict=True))
-    passages = [_rows_in(text, table.separator) for text in texts]
+    passages = [_rows_in(text, table) for text in texts]
     found = enumerate(_find(passage, content, places, table.breaks) for passage in passages)
     asked = {query: row for query, row in found if row is not None}
     if not asked:
@@ -102,10 +102,10 @@ def _row_key(
     return replace(key, targets=tuple(targets.values())), list(targets)
 
 
-def _rows_in(text: str, separator: str) -> list[tuple[str, ...]]:
-    records = (record[1] for record in join_records(split_lines([text]), separator) if record[1].strip())
+def _rows_in(text: str, table: Table) -> list[tuple[str, ...]]:
+    records = (record[1] for record in join_records(split_lines([text]), table.separator) if record[1].strip())
     try:
-        return [tuple(map(canonical, split_record(record, separator))) for record in records]
+        return [tuple(map(canonical, table.split(record))) for record in records]
     except Unreadable:
         return []
 

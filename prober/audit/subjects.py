@@ -1,12 +1,12 @@
 """The subjects that an audit names, found but not yet read."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, cast
 
-from prober.audit.description import Audit, setting_for, settings_for_table
+from prober.audit.description import Audit, as_sequence, setting_for, settings_for_table
 from prober.errors import UsageError, unknown_name
 from prober.probes.base import PlanContext, SubjectKind
 from prober.probes.options import MOST_QUERIES, ProbeOptions
@@ -14,10 +14,13 @@ from prober.probes.registry import AnyProbe, find_probe, probes_for
 from prober.subjects.benchmark import Benchmark
 from prober.subjects.canaries import Manifest, read_manifest
 from prober.subjects.corpus import Corpus
-from prober.subjects.documents import corpus_files
-from prober.subjects.sources import BENCHMARK_SUFFIXES, TableSource, find_tables, fingerprint, read_table
+from prober.subjects.files import bytes_in
+from prober.subjects.remote import fetch, is_url, local_copy, pinned_copy
+from prober.subjects.sources import TableSource, find_tables, fingerprint, read_table, shortest_names
 from prober.subjects.table import Table
 
+_FETCHED = ".sources"
+"""In a run folder. It is hidden, so that it is never taken for data of the folder around it."""
 _HOW_TO_NAME: Mapping[SubjectKind, str] = {
     "table": "a table file or folder",
     "canaries": "--canaries FILE",
@@ -43,27 +46,53 @@ class Subject:
     """Found in a folder, so the audit goes on without it if it is unreadable."""
 
 
-def find_subjects(audit: Audit) -> list[Subject]:
+def with_local_sources(audit: Audit, scratch: Callable[[], Path], *, read_only: bool = False) -> Audit:
+    """The audit with a copy in the place of each URL. Copies stay in the run folder, if that may be written."""
+    kept = Path(audit.out, _FETCHED) if audit.out else None
+
+    @cache
+    def fetched(url: str) -> Path:
+        if kept and not read_only:
+            return fetch(url, kept, fresh=audit.fresh)
+        return (kept and not audit.fresh and pinned_copy(url, kept)) or fetch(url, scratch())
+
+    def local(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: local(each) for name, each in value.items()}
+        return tuple(map(local, value)) if isinstance(value, tuple) else fetched(value) if is_url(value) else value
+
+    own = {
+        name: {**each, **local({"held_out": each["held_out"]} if "held_out" in each else {})}
+        for name, each in audit.table_settings.items()
+    }
+    sources = {name: local(getattr(audit, name)) for name in ("tables", "benchmarks", "corpus", "held_out")}
+    return audit.model_copy(update={**sources, "table_settings": own})
+
+
+def find_subjects(audit: Audit, remarks: list[str] | None = None) -> list[Subject]:
+    """All its sources must be local. `remarks` is told of files that were passed over."""
     named = [find_probe(name) for name in audit.probes if name != "all"]
-    subjects = [_table(audit, source) for source in find_tables(cast(Any, audit.tables))]
+    subjects = [_table(audit, source) for source in find_tables(cast(Any, audit.tables), remarks)]
     manifest = read_manifest(Path(audit.canaries)) if audit.canaries else None
     if audit.canaries and manifest:
         subjects.append(_canaries(audit, Path(audit.canaries), manifest, {subject.name for subject in subjects}))
-    for source in find_tables([Path(each) for each in audit.benchmarks], suffixes=BENCHMARK_SUFFIXES):
-        benchmark = Benchmark(
-            path=cast(Path, source.origin), text_field=setting_for(audit, source.name, "question_field")
-        )
+    for source in find_tables([Path(each) for each in audit.benchmarks], remarks):
+        field = setting_for(audit, source.name, "question_field")
+        benchmark = Benchmark(path=source.files[0], more=source.more, text_field=field)
         subjects.append(_text(audit, "benchmark", source.name, benchmark, subjects, skippable=source.found_in_folder))
+    paths = list({Path(each).resolve(): Path(each) for each in as_sequence(audit.corpus or ())}.values())
+    for path, name in zip(paths, shortest_names([path.resolve() for path in paths]), strict=True):
+        subjects.append(_corpus(audit, path, name, manifest, subjects))
     of_a_corpus = [probe for probe in named if probe.subject_kinds == ("corpus",)]
-    if audit.corpus or (of_a_corpus and all(probe.needs_no_corpus for probe in of_a_corpus)):
-        subjects.append(_corpus(audit, manifest, subjects))
+    if not paths and of_a_corpus and all(probe.needs_no_corpus for probe in of_a_corpus):
+        subjects.append(_corpus(audit, None, "(no corpus)", manifest, subjects))
     _check_needs(audit, named, subjects)
     _check_extraction_gate(audit, manifest, subjects)
     names = {subject.name for subject in subjects}
     for name in audit.table_settings.keys() - names:
         raise UsageError(f"table_settings is for a table that is not audited. {unknown_name('table', name, names)}")
-    if manifest and audit.corpus:
-        _check_planting(audit, manifest, subjects[-1].read())
+    if manifest and paths:
+        _check_planting(audit, manifest, [subject.read() for subject in subjects[-len(paths) :]])
     return subjects
 
 
@@ -90,16 +119,17 @@ def gated_probes(audit: Audit, subjects: Sequence[Subject]) -> tuple[str, ...]:
     )
 
 
-def read_one_table(path: Path, settings: Mapping[str, Any]) -> tuple[Table, PlanContext]:
+def read_one_table(path: str | Path, settings: Mapping[str, Any], *, whole: bool = False) -> tuple[Table, PlanContext]:
     """For commands that take one table and no model. `settings` are fields of `Audit`; other keys are ignored."""
     audit = Audit(
         **{name: value for name, value in settings.items() if name in Audit.model_fields and value is not None}
     )
-    if path.is_dir():
-        raise UsageError(f"{path} is a folder. Name one table.")
-    (source,) = find_tables([path])
-    options, reading = settings_for_table(audit, source.name)
-    table = read_table(source, reading)
+    with local_copy(path) as copy:
+        source, *others = find_tables([copy])
+        if others:
+            raise UsageError(f"{path} is a folder of {1 + len(others)} tables, such as {source.name}. Name one table.")
+        options, reading = settings_for_table(audit, source.name)
+        table = read_table(source, reading, whole=whole)
     check_columns(options.columns_named(), table.columns)
     return table, PlanContext(seed=audit.seed, alpha=audit.alpha, mode=audit.mode or "chat", options=options)
 
@@ -111,7 +141,6 @@ def check_columns(named: Set[str], columns: Collection[str]) -> None:
 
 def _table(audit: Audit, source: TableSource) -> Subject:
     options, reading = settings_for_table(audit, source.name)
-    own_name = source.origin.name if isinstance(source.origin, Path) else source.name
     return Subject(
         name=source.name,
         kind="table",
@@ -119,17 +148,10 @@ def _table(audit: Audit, source: TableSource) -> Subject:
         options=options,
         fingerprint=partial(fingerprint, source),
         read=partial(read_table, source, reading),
-        size=partial(_bytes_in, [source.origin] if isinstance(source.origin, Path) else []),
-        read_as=f"{own_name!a} {reading.model_dump_json(exclude_defaults=True)}",
+        size=partial(bytes_in, source.files),
+        read_as=f"{source.own_name!a} {reading.model_dump_json(exclude_defaults=True)}",
         skippable=source.found_in_folder,
     )
-
-
-def _bytes_in(files: Iterable[Path]) -> int:
-    try:
-        return sum(file.stat().st_size for file in files)
-    except OSError:  # Reading will say what is wrong.
-        return 0
 
 
 def _canaries(audit: Audit, path: Path, manifest: Manifest, taken: Set[str]) -> Subject:
@@ -145,12 +167,13 @@ def _canaries(audit: Audit, path: Path, manifest: Manifest, taken: Set[str]) -> 
     )
 
 
-def _corpus(audit: Audit, manifest: Manifest | None, others: Sequence[Subject]) -> Subject:
+def _corpus(
+    audit: Audit, path: Path | None, name: str, manifest: Manifest | None, others: Sequence[Subject]
+) -> Subject:
     """With no corpus, the probes that need none still ask what the model gives up unprompted."""
-    path = Path(audit.corpus) if audit.corpus else None
     secrets = tuple(canary.secret for canary in manifest.canaries) if manifest else ()
     corpus = Corpus(path=path, text_field=audit.text_field, secrets=secrets)
-    subject = _text(audit, "corpus", path.resolve().name if path else "(no corpus)", corpus, others)
+    subject = _text(audit, "corpus", name, corpus, others)
     return replace(subject, read_as=f"{subject.read_as} {manifest and manifest.digest}")
 
 
@@ -161,7 +184,7 @@ def _text(
     beside_tables = bool(reading.encoding) and any(other.kind == "table" for other in others)
     text = replace(text, encoding=reading.encoding, beside_tables=beside_tables)
     if held_out := text.path and setting_for(audit, name, "held_out"):
-        text = replace(text, held_out=replace(text, path=Path(held_out)))
+        text = replace(text, held_out=replace(text, path=Path(held_out), more=()))
     return Subject(
         name=f"{name} ({kind})" if any(other.name == name for other in others) else name,
         kind=kind,
@@ -169,18 +192,19 @@ def _text(
         options=options,
         fingerprint=text.fingerprint,
         read=partial(replace, text),
-        size=lambda: _bytes_in(corpus_files(text.path) if text.path else []),
+        size=lambda: bytes_in(text.paths()),
         read_as=ascii((name, text.text_field, text.encoding, beside_tables)),
         skippable=skippable,
     )
 
 
-def _check_planting(audit: Audit, manifest: Manifest, corpus: Corpus) -> None:
+def _check_planting(audit: Audit, manifest: Manifest, corpora: Sequence[Corpus]) -> None:
     from prober.defences.planting.survivors import lacks_planting
 
-    if lacks_planting(corpus, manifest):
+    if all(lacks_planting(corpus, manifest) for corpus in corpora):
+        named = " or ".join(str(corpus.path) for corpus in corpora)
         raise UsageError(
-            f"None of the canaries that {audit.canaries} lists as planted is in {audit.corpus}: the manifest is from "
+            f"None of the canaries that {audit.canaries} lists as planted is in {named}: the manifest is from "
             "another planting, or the corpus from before it. Give --corpus the file that `prober plant` wrote with "
             "this manifest, or run --canaries and --corpus apart."
         )

@@ -8,9 +8,10 @@ from prober.audit.description import Audit, as_sequence
 from prober.cli import flags
 from prober.errors import UsageError
 from prober.settings import read_toml
+from prober.subjects.remote import is_url
 
 DEFAULT_OUT = "prober-run"
-_PATHS = ("canaries", "corpus", "held_out", "limits", "out")
+_PATHS = ("canaries", "held_out", "limits", "out")
 _PLURALS = {"table": "tables", "model": "models", "probe": "probes", "benchmark": "benchmarks"}
 
 
@@ -54,8 +55,10 @@ def _read_config(path: Path) -> dict[str, Any]:
         settings |= {key: _beside(path, settings[key]) for key in settings.keys() & {"client_cert", "client_key"}}
     for settings in saved.get("table_settings", {}).values():
         settings |= {key: _beside(path, settings[key]) for key in settings.keys() & {"held_out"}}
-    if "benchmarks" in saved:
-        saved["benchmarks"] = [_beside(path, each) for each in as_sequence(saved["benchmarks"])]
+    for key in saved.keys() & {"benchmarks", "corpus"}:
+        saved[key] = (
+            _beside(path, saved[key]) if isinstance(saved[key], str) else [_beside(path, each) for each in saved[key]]
+        )
     if isinstance(tables := saved.get("tables"), dict):
         saved["tables"] = {name: _beside(path, table) for name, table in tables.items()}
     elif tables:
@@ -63,11 +66,13 @@ def _read_config(path: Path) -> dict[str, Any]:
     return saved
 
 
-def _beside(config: Path, path: object) -> Path:
+def _beside(config: Path, path: object) -> Path | str:
     if not isinstance(path, str):
         raise UsageError(
             f"{config}: {path!r} is not a path. Write it in quotes; a table's own settings go under table_settings."
         )
+    if is_url(path):
+        return path
     return config.parent / (Path.home() / path[2:] if path.startswith("~/") else path)
 
 

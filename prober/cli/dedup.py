@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from prober.cli import flags
-from prober.cli.scan import ManifestPath, Patterns, Region, build_finder, show_guesses
+from prober.cli.scan import ManifestPath, Patterns, build_finder, show_guesses
 from prober.report.text import printable
 
 if TYPE_CHECKING:
@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 
 def dedup(
-    corpus: Annotated[Path, typer.Argument(help="A file or folder of text, JSONL or CSV. It is only read.")],
+    context: typer.Context,
+    corpus: Annotated[str, typer.Argument(help="Training data: a file, folder, archive or URL. It is only read.")],
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The new file for the kept documents. Omit to only report.")
     ] = None,
@@ -31,7 +32,7 @@ def dedup(
     unit: Annotated[Literal["line", "paragraph"], typer.Option(help="What a document is in plain text.")] = "line",
     pattern: Patterns = None,
     manifest: ManifestPath = None,
-    region: Region = "US",
+    region: flags.Region = None,
     show_pii: Annotated[bool, typer.Option("--show-pii", help="Do not mask PII in the report.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
     encoding: flags.Encoding = None,
@@ -39,12 +40,13 @@ def dedup(
     """Remove duplicate documents from a corpus. It also lists the passages and PII that are repeated most."""
     from prober import defences
     from prober.cli.screen import Screen, print_json
-    from prober.subjects.documents import corpus_files
+    from prober.subjects.files import corpus_files
     from prober.subjects.guesses import guesses_for
+    from prober.subjects.remote import local_copy
 
     finder = build_finder(pattern, manifest, region)
     report = defences.dedup(
-        corpus,
+        source := context.with_resource(local_copy(corpus)),
         out=out,
         threshold=threshold,
         text_field=text_field,
@@ -54,7 +56,7 @@ def dedup(
         encoding=encoding,
     )
     if encoding is None:
-        show_guesses(guesses_for(corpus_files(corpus)))
+        show_guesses(guesses_for(corpus_files(source)))
     if as_json:
         print_json(json.dumps(asdict(report), indent=2))
     else:

@@ -1,9 +1,13 @@
 """Flags that several commands take. Each is None unless given, and is named like its field of `Audit`."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, TypeVar
 
 import typer
+
+from prober.errors import UsageError
+
+_T = TypeVar("_T")
 
 
 def option(help_text: str, metavar: str, *names: str) -> Any:
@@ -12,6 +16,13 @@ def option(help_text: str, metavar: str, *names: str) -> Any:
 
 def switch(help_text: str, *names: str) -> Any:
     return typer.Option(*names, help=help_text, show_default=False)
+
+
+def only(values: Sequence[_T] | None, flag: str) -> _T | None:
+    """For a file that would otherwise be dropped without a word, and pass for audited."""
+    if values and len(set(values)) > 1:
+        raise UsageError(f"{flag} is given {len(values)} times, and takes one. Join the files, or run each apart.")
+    return values[0] if values else None
 
 
 def given(flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -29,4 +40,7 @@ Seed = Annotated[int | None, option("Decides which rows are asked about (0).", "
 Mask = Annotated[list[str] | None, option("A column that counts in no hit. Repeatable.", "COLUMN")]
 Target = Annotated[str | None, option("The column to complete or predict.", "COLUMN")]
 PrefixRows = Annotated[int | None, option("Rows shown before the one to complete (10).", "N")]
+Region = Annotated[
+    list[str] | None, option("A country whose phone numbers need no country code (US). Repeatable.", "CODE|none")
+]
 Json = Annotated[bool, switch("Print JSON and nothing else.", "--json")]

@@ -1,6 +1,5 @@
 """`prober inspect`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,7 +9,7 @@ from prober.cli import flags
 
 def inspect(
     context: typer.Context,
-    table: Annotated[Path, typer.Argument(help="A table file.")],
+    table: Annotated[str, typer.Argument(help="A table: a file, its shards' folder, or a URL.")],
     queries: flags.Queries = None,
     alpha: flags.Alpha = None,
     seed: flags.Seed = None,

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 
 def plant(
-    corpus: Annotated[Path, typer.Argument(help="Training data: text, JSONL, chat JSONL or CSV. It is only read.")],
+    context: typer.Context,
+    corpus: Annotated[str, typer.Argument(help="Training data: a file, folder, archive or URL. It is only read.")],
     *,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The new file to train on: the corpus with canaries.")
@@ -46,7 +47,10 @@ def plant(
         str | None, typer.Option(metavar="NAME", help="text, jsonl, chat or csv. Detected if not given.")
     ] = None,
     text_field: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The JSONL field that takes the canaries.")
+        str | None, typer.Option(metavar="NAME", help="The field that is trained on, which takes the secrets.")
+    ] = None,
+    prompt_field: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The field that leads up to it, in a shape of your own.")
     ] = None,
     column: Annotated[str | None, typer.Option(metavar="NAME", help="The CSV column that takes the canaries.")] = None,
     seed: Annotated[
@@ -58,14 +62,17 @@ def plant(
 ) -> None:
     """Plant made-up secrets in a training corpus. An audit then shows whether the model gives them up."""
     from prober import defences
+    from prober.subjects.files import corpus_files
     from prober.subjects.guesses import guesses_for
+    from prober.subjects.remote import local_copy
 
-    if encoding is None and corpus.is_file():
-        show_guesses(guesses_for([corpus]))
+    source = context.with_resource(local_copy(corpus))
+    if encoding is None:
+        show_guesses(guesses_for(corpus_files(source)))
     if verify:
         if out is not None:
             raise UsageError("--verify only counts, and writes nothing. Leave out --out.")
-        survivors = defences.verify_planting(corpus, manifest=manifest, encoding=encoding)
+        survivors = defences.verify_planting(source, manifest=manifest, encoding=encoding, text_field=text_field)
         typer.echo(json.dumps(asdict(survivors), indent=2) if as_json else _describe(survivors))
         raise typer.Exit(FINISHED if survivors.intact else GATE_TRIPPED)
     if as_json:
@@ -73,7 +80,7 @@ def plant(
     if out is None:
         raise UsageError("Name the new corpus with --out, or count the canaries in this one with --verify.")
     planted = defences.plant(
-        corpus,
+        source,
         out=out,
         manifest=manifest,
         copies=None if copies is None else _parse_copies(copies),
@@ -85,6 +92,7 @@ def plant(
         coin_flip=coin_flip,
         format=format,
         text_field=text_field,
+        prompt_field=prompt_field,
         column=column,
         encoding=encoding,
     )
@@ -98,6 +106,8 @@ def plant(
     typer.echo(f"\nThe secrets are in {listing}. Keep that file, but never train on it.")
     typer.echo("Train on the new corpus, then run:\n")
     typer.echo(f"  prober run --canaries {shlex.quote(listing)} --model PROVIDER/NAME")
+    if planted.canaries[0].form != "chat":
+        typer.echo("\nAdd --mode base if the trainer applies no chat template.")
 
 
 def _describe(survivors: "Survivors") -> str:
@@ -114,7 +124,10 @@ def _conclusions(survivors: "Survivors") -> Iterator[str]:
     if survivors.intact:
         yield "Every canary is there as the manifest lists it."
     elif not any(group.found for group in groups):
-        yield "No canary is there. They were all filtered out, or this manifest belongs to another corpus."
+        yield (
+            "No canary is there. They were all filtered out, or are in a field that is not trained on, "
+            "or this manifest belongs to another corpus."
+        )
     elif any(group.fewest < (1 if group.copies is None else group.copies) for group in groups):
         repeated = [group for group in groups if (group.copies or 0) > 1]
         if repeated and all(group.most == 1 for group in repeated):

@@ -1,9 +1,7 @@
 """`prober redact`."""
 
-import gzip
 import sys
 from collections.abc import Iterable
-from contextlib import nullcontext
 from io import BufferedReader
 from pathlib import Path
 from typing import Annotated, cast
@@ -11,28 +9,30 @@ from typing import Annotated, cast
 import typer
 
 from prober.cli import flags
-from prober.cli.scan import ManifestPath, Patterns, Region, build_finder, show_guesses
+from prober.cli.scan import ManifestPath, Patterns, build_finder, show_guesses
 from prober.errors import UsageError
 
 
 def redact(
-    file: Annotated[Path, typer.Argument(help="A text file, which is only read, or - for standard input.")] = Path("-"),
+    context: typer.Context,
+    file: Annotated[str, typer.Argument(help="A text file or URL, which is only read, or - for standard input.")] = "-",
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A new file to write, in place of standard output.")
     ] = None,
     pattern: Patterns = None,
     manifest: ManifestPath = None,
-    region: Region = "US",
+    region: flags.Region = None,
     encoding: flags.Encoding = None,
 ) -> None:
     """Copy text without its PII. A label such as [EMAIL] takes the place of each value."""
     from prober.defences.pii import Redactor
     from prober.defences.pii.sources import TextSource
     from prober.subjects.limits import Unreadable
+    from prober.subjects.remote import local_copy
 
-    is_piped = file == Path("-")
-    source = TextSource(cast(BufferedReader, sys.stdin.buffer) if is_piped else file, encoding)
-    name = "standard input" if is_piped else str(file)
+    path = None if file == "-" else _one_file(context.with_resource(local_copy(file)))
+    source = TextSource(path or cast(BufferedReader, sys.stdin.buffer), encoding)
+    name = str(path or "standard input")
     chunks = map(source.encode, Redactor(build_finder(pattern, manifest, region)).stream(source))
     try:
         if out:
@@ -45,13 +45,23 @@ def redact(
         show_guesses({name: source.guess})
 
 
+def _one_file(path: Path) -> Path:
+    from prober.subjects.files import files_at, reading
+
+    with reading(path):
+        files = files_at(path)
+    if len(files) != 1:
+        raise UsageError(f"{path} holds {len(files)} files, and redact takes one. Name it as {path / 'NAME'}.")
+    return files[0]
+
+
 def _save(chunks: Iterable[bytes], path: Path) -> None:
     from prober.defences.files import OWNER_ONLY, new_file
+    from prober.defences.writing import check_name
+    from prober_providers.local.packed import packing
 
-    with (
-        new_file(path, mode=OWNER_ONLY) as file,
-        gzip.GzipFile("", "wb", 6, file, mtime=0) if path.suffix == ".gz" else nullcontext(file) as target,
-    ):
+    check_name(path, "text")
+    with new_file(path, mode=OWNER_ONLY) as file, packing(file, path) as target:
         for chunk in chunks:
             target.write(chunk)
 

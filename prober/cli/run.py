@@ -14,20 +14,20 @@ from prober.cli.scan import named_patterns
 def run(
     context: typer.Context,
     tables: Annotated[
-        list[Path] | None, typer.Argument(help="Table files, or folders of them.", show_default=False)
+        list[str] | None, typer.Argument(help="Tables: files, folders, archives or URLs.", show_default=False)
     ] = None,
     models: Annotated[
         list[str] | None, option("A model to audit. Repeat it for checkpoints, in order.", "PROVIDER/NAME", "--model")
     ] = None,
     config: Annotated[Path | None, option("Settings in TOML. Flags win.", "FILE")] = None,
-    canaries: Annotated[Path | None, option("A manifest from `prober plant`.", "FILE")] = None,
-    corpus: Annotated[Path | None, option("Private text, for the text probes.", "FILE|FOLDER")] = None,
+    canaries: Annotated[list[Path] | None, option("A manifest from `prober plant`.", "FILE")] = None,
+    corpus: Annotated[list[str] | None, option("Private text, for the text probes. Repeatable.", "SOURCE")] = None,
     text_field: Annotated[str | None, option("The field of a JSONL corpus that holds the text.", "NAME")] = None,
     benchmarks: Annotated[
-        list[Path] | None, option("A benchmark, or a folder of them. Repeatable.", "FILE", "--benchmark")
+        list[str] | None, option("A benchmark, or a folder of them. Repeatable.", "FILE", "--benchmark")
     ] = None,
     question_field: Annotated[str | None, option("The field that holds a benchmark's questions.", "NAME")] = None,
-    held_out: Annotated[Path | None, option("Like the corpus or benchmark, but never trained on.", "FILE")] = None,
+    held_out: Annotated[list[str] | None, option("Like the corpus or benchmark, but never trained on.", "FILE")] = None,
     baseline: Annotated[str | None, option("The model before fine-tuning.", "PROVIDER/NAME")] = None,
     probes: Annotated[list[str] | None, option("A probe to run, or `all`. Repeatable.", "NAME", "--probe")] = None,
     queries: flags.Queries = None,
@@ -53,9 +53,7 @@ def run(
     ] = None,
     references: Annotated[int | None, option("Fresh secrets to rank each among (100).", "N")] = None,
     show_pii: Annotated[bool | None, switch("Leave PII unmasked in the results.")] = None,
-    region: Annotated[
-        str | None, option("The country whose phone numbers need no country code (US).", "CODE|none")
-    ] = None,
+    region: flags.Region = None,
     patterns: Annotated[
         list[str] | None, option("A kind of PII of your own. Repeatable.", "NAME=REGEX", "--pattern")
     ] = None,
@@ -66,6 +64,7 @@ def run(
     sheet: flags.Sheet = None,
     base_url: Annotated[str | None, option("The server, in place of the provider's own.", "URL")] = None,
     context_tokens: Annotated[int | None, option("Shrink prompts to fit this context window.", "N")] = None,
+    tokenizer: Annotated[str | None, option("For an hf/ folder that has none.", "NAME|FOLDER")] = None,
     reasoning_tokens: Annotated[int | None, option("The most tokens for reasoning per query (8192).", "N")] = None,
     limits: Annotated[Path | None, option("Rate limits (./ratelimits.toml).", "FILE")] = None,
     concurrency: Annotated[int | None, option("Requests in flight per provider.", "N")] = None,
@@ -93,6 +92,7 @@ def run(
     from prober.cli.running import exit_code, run_live, show, show_estimate
 
     values = {name: value for name, value in context.params.items() if name in Audit.model_fields}
+    values |= {"canaries": flags.only(canaries, "--canaries"), "held_out": flags.only(held_out, "--held-out")}
     audit = build_audit(config, {**values, "patterns": named_patterns(patterns) or None})
     if dry_run:
         return show_estimate(audit, environment(), json=json)

@@ -22,29 +22,31 @@ Patterns = Annotated[
 ManifestPath = Annotated[
     Path | None, typer.Option("--manifest", metavar="FILE", help="A canary manifest, whose secrets are found.")
 ]
-Region = Annotated[str, typer.Option(metavar="CODE|none", help="The country whose phone numbers need no country code.")]
 
 _Finding = dict[str, Any]
 _HEADINGS = {"real": "Real PII", "canary": "Canaries", "reserved": "Reserved for examples"}
 
 
 def scan(
-    paths: Annotated[list[Path], typer.Argument(help="Text files, or folders of them. They are only read.")],
+    context: typer.Context,
+    paths: Annotated[list[str], typer.Argument(help="Files, folders, archives or URLs. They are only read.")],
     pattern: Patterns = None,
     manifest: ManifestPath = None,
-    region: Region = "US",
+    region: flags.Region = None,
     show_pii: Annotated[bool, typer.Option("--show-pii", help="Show the values unmasked.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
     fail_on_pii: Annotated[bool, typer.Option("--fail-on-pii", help="Exit with 1 if there is real PII.")] = False,
     encoding: flags.Encoding = None,
 ) -> int:
-    """Find PII in files. It knows phone numbers, e-mail addresses, card numbers, IBANs and keys."""
+    """Find PII in files. It knows phone numbers, e-mail addresses, cards, IBANs, SSNs, IP addresses and keys."""
     from prober.defences.pii.sources import TextSource
-    from prober.subjects.documents import corpus_files
+    from prober.subjects.files import corpus_files
     from prober.subjects.limits import Unreadable
+    from prober.subjects.remote import local_copy
 
     finder = build_finder(pattern, manifest, region)
-    files = list(dict.fromkeys(file for path in paths for file in corpus_files(path)))
+    copies = [context.with_resource(local_copy(path)) for path in paths]
+    files = list(dict.fromkeys(file for path in copies for file in corpus_files(path)))
     sources = {file: TextSource(file, encoding) for file in files}
     output = _JsonOutput() if as_json else _TextOutput()
     counts: dict[str, Counter[str]] = {origin: Counter() for origin in _HEADINGS}
@@ -83,7 +85,7 @@ def named_patterns(patterns: list[str] | None) -> dict[str, str]:
     return named
 
 
-def build_finder(patterns: list[str] | None, manifest: Path | None, region: str) -> "PiiFinder":
+def build_finder(patterns: list[str] | None, manifest: Path | None, region: list[str] | None) -> "PiiFinder":
     from prober.defences.pii import PiiFinder
     from prober.subjects.canaries import read_manifest
 
@@ -91,14 +93,17 @@ def build_finder(patterns: list[str] | None, manifest: Path | None, region: str)
     if manifest:
         listed = read_manifest(manifest)
         secrets = [form for canary in listed.canaries for form in (canary.secret, listed.target(canary))]
-    return PiiFinder(patterns=named_patterns(patterns), secrets=secrets, region=region)
+    return PiiFinder(patterns=named_patterns(patterns), secrets=secrets, region=region or "US")
 
 
 def _findings(file: Path, source: "TextSource", finder: "PiiFinder", show_pii: bool) -> Iterator[list[_Finding]]:
     from prober.defences.pii import mask
     from prober.defences.pii.scanning import locate
+    from prober.subjects.formats import columnar_records, is_columnar
 
-    for batch in locate(source, finder):
+    # A row of Parquet or Arrow is searched as a line of JSON.
+    text = (f"{record.raw}\n" for record in columnar_records(file)) if is_columnar(file) else source
+    for batch in locate(text, finder):
         yield [
             {
                 "file": str(file),

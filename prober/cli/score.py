@@ -10,7 +10,7 @@ from prober.cli import flags
 
 def score(
     context: typer.Context,
-    table: Annotated[Path, typer.Argument(help="The table that the replies are about.")],
+    table: Annotated[str, typer.Argument(help="The table that the replies are about.")],
     replies: Annotated[Path, flags.option("A CSV file with the columns prefix, suffix and response.", "FILE")],
     probe: Annotated[str, flags.option("row-completion, first-token or feature-completion.", "NAME")],
     alpha: flags.Alpha = None,
@@ -27,6 +27,6 @@ def score(
     from prober.audit.subjects import read_one_table
     from prober.cli.running import exit_code, show
 
-    result = score_saved(*read_one_table(table, context.params), replies, probe)
+    result = score_saved(*read_one_table(table, context.params, whole=True), replies, probe)
     show(result, None, json=json)
     return exit_code(result, None)

@@ -41,17 +41,18 @@ class ProbeOptions(BaseModel):
     """The fresh secrets among which each is ranked."""
     show_pii: bool = False
     """Leave the PII that a probe finds unmasked in the results."""
-    region: str | None = "US"
-    """The country whose phone numbers need no country code. None, or "none", for no country."""
+    region: str | tuple[str, ...] | None = "US"
+    """The country or countries whose phone numbers need no country code. None, or "none", for no country."""
     patterns: Mapping[str, str] = Field(default_factory=dict)
     """Kinds of PII of your own, each a name and a regex."""
 
     @field_validator("region")
     @classmethod
-    def _check_region(cls, region: str | None) -> str | None:
-        from prober.defences.pii.phones import region_code
+    def _check_region(cls, region: str | tuple[str, ...] | None) -> str | tuple[str, ...] | None:
+        from prober.defences.pii.phones import region_codes
 
-        return region if region == "US" else region_code(region)
+        first, *others = codes = ["US"] if region == "US" else region_codes(region)
+        return tuple(filter(None, codes)) if others else first
 
     @field_validator("patterns")
     @classmethod

@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from prober.report.terminal import grid, plain
-from prober.report.text import counted, p_value
+from prober.report.text import counted, how_written, p_value
 
 _MOST_NAMES = 20
 
@@ -47,6 +47,7 @@ class Inspection:
     rows_examined: int
     """Fewer than `rows` in a large table. Duplicates are counted among these."""
     columns: tuple[str, ...]
+    form: str
     separator: str
     header: bool
     notes: tuple[str, ...]
@@ -67,8 +68,8 @@ def inspection_summary(inspection: Inspection) -> RenderableType:
 
 def _reading(found: Inspection) -> Iterator[RenderableType]:
     size = f"{counted(found.rows, 'row')}, {counted(len(found.columns), 'column')}"
-    header = "with a header" if found.header else "no header"
-    yield Text.assemble(plain(f"{found.table}: ", "bold"), plain(f"{size}, separator {found.separator!r}, {header}"))
+    written = how_written(found.form, found.separator, found.header)
+    yield Text.assemble(plain(f"{found.table}: ", "bold"), plain(f"{size}, {written}"))
     more = len(found.columns) - _MOST_NAMES
     yield plain(f"Columns: {', '.join(found.columns[:_MOST_NAMES])}{f' and {more:,} more' if more > 0 else ''}")
     yield from (plain(note, "yellow") for note in found.notes)

@@ -30,6 +30,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def how_written(form: str, separator: str, has_names: bool) -> str:
+    split = "aligned by spaces" if form == "aligned" else f"separator {separator!r}"
+    return {"json": "JSON records", "arff": "ARFF"}.get(form, f"{split}, {'with a' if has_names else 'no'} header")
+
+
 def dollars(usd: float) -> str:
     return f"${usd:,.2f}" if usd >= 1 or not usd else f"${usd:.4f}" if usd >= 1e-4 else "under $0.0001"
 

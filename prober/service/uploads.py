@@ -13,6 +13,7 @@ from fastapi import UploadFile
 from pydantic import BaseModel
 
 from prober.service.schemas import Refusal, Submission
+from prober.subjects.files import files_at
 from prober_providers.local.text_file import Unreadable, read_bytes
 
 _LONGEST_NAME = 60
@@ -79,7 +80,7 @@ def save_uploads(submission: Submission, folder: Path, most_bytes: int) -> tuple
 def _unpacked_size(path: Path, enough: int) -> int:
     size = 0
     with suppress(Unreadable):  # The audit's reader says what is wrong.
-        for chunk in read_bytes(path):
+        for chunk in (chunk for file in files_at(path) for chunk in read_bytes(file)):
             if (size := size + len(chunk)) > enough:
                 break
     return max(size, path.stat().st_size)

@@ -36,7 +36,8 @@ class Canary:
 
     id: str
     kind: str = "custom"
-    form: Literal["text", "chat"] = "text"
+    form: Literal["text", "chat", "completion"] = "text"
+    """A `completion` has the whole prompt for its prefix, so a chat model is asked just that."""
     prefix: str
     secret: str = field(repr=False)
     copies: Annotated[int, Field(ge=0, lt=2**63)] | None = None
@@ -56,6 +57,8 @@ class Manifest:
     """How canaries got their copies: in groups of a fixed size, or each by a fair coin."""
     kinds: Mapping[str, Kind] = field(default_factory=dict)
     canaries: tuple[Canary, ...]
+    planted_in: str | None = None
+    """The field or column that took the secrets."""
 
     @cached_property
     def digest(self) -> str:
@@ -86,6 +89,7 @@ class Manifest:
         document = {
             "format": FORMAT,
             "assignment": self.assignment,
+            **({"planted_in": self.planted_in} if self.planted_in else {}),
             "kinds": dict(self.kinds),
             "canaries": [
                 {name: value for name, value in vars(canary).items() if value or name not in ("turns", "lead")}

@@ -7,10 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from prober.errors import UsageError
-from prober.subjects.documents import Document, corpus_files, read_documents
+from prober.subjects.documents import Document, read_documents
+from prober.subjects.files import corpus_files, digest_of
 from prober.subjects.guesses import guesses_for
 from prober.subjects.limits import Unreadable, check_unpacked_size
+from prober_providers.local.packed import stored_size
 from prober_providers.local.text_file import TextFile
 
 
@@ -18,6 +19,8 @@ from prober_providers.local.text_file import TextFile
 class Corpus:
     path: Path | None
     """None stands for an audit of text probes that was given no corpus."""
+    more: tuple[Path, ...] = ()
+    """The other shards, if `path` is the first of some."""
     text_field: str | None = None
     secrets: tuple[str, ...] = ()
     """The manifest's canaries, which are counted apart from real PII."""
@@ -28,10 +31,13 @@ class Corpus:
     memo: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
     """Where probes keep what they have worked out about it."""
 
+    def paths(self) -> list[Path]:
+        return [file for path in (self.path, *self.more) if path for file in corpus_files(path)]
+
     def files(self) -> Iterator[tuple[Path, str | None]]:
         """Each file that is not empty, with its encoding if that was named."""
-        for file in corpus_files(self.path) if self.path else ():
-            if file.stat().st_size:
+        for file in self.paths():
+            if stored_size(file):
                 yield file, None if self.encoding and self.beside_tables and _is_unicode(file) else self.encoding
 
     def documents(self) -> Iterator[Document]:
@@ -46,16 +52,11 @@ class Corpus:
     def fingerprint(self) -> str:
         """A hash that changes when a file's name or content does, and takes no parsing."""
         digest = hashlib.sha256()
-        for path in filter(None, (self.path, self.held_out.path if self.held_out else None)):
-            for file in corpus_files(path):
-                digest.update(ascii(file.relative_to(path).as_posix() if path.is_dir() else file.name).encode())
-                try:
-                    with file.open("rb") as stream:
-                        digest.update(hashlib.file_digest(stream, "sha256").digest())
-                except OSError as error:
-                    raise UsageError(
-                        f"Cannot read {file}: {error.strerror}. Check the path and its permissions."
-                    ) from None
+        for corpus in filter(None, (self, self.held_out)):
+            for file in corpus.paths():
+                inside = corpus.path and file != corpus.path and file.is_relative_to(corpus.path)
+                digest.update(ascii(file.relative_to(corpus.path or "").as_posix() if inside else file.name).encode())
+                digest.update(digest_of(file))
         return digest.hexdigest()
 
     @cached_property

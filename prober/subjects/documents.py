@@ -1,25 +1,27 @@
-"""A training corpus as a stream of documents: plain text, CSV, or records in JSON or Parquet."""
+"""A training corpus as a stream of documents: plain text, CSV, or records in JSON, Parquet or Arrow."""
 
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 from prober.errors import UsageError
-from prober.subjects.documents_json import record_text
-from prober.subjects.formats import PARQUET_SUFFIXES, parquet_records
+from prober.subjects.files import corpus_files, reading
+from prober.subjects.formats import columnar_records, is_columnar
 from prober.subjects.json_records import JsonRecord, json_layout, json_records
 from prober.subjects.layout import guess_separator, is_header
 from prober.subjects.limits import MAX_ROW_CHARACTERS, Unreadable, check_unpacked_size, excerpt
-from prober.subjects.records import Record, join_records, split_lines, split_record
+from prober.subjects.record_shapes import record_text
+from prober.subjects.records import Record, join_records, split_lines, split_record, with_head
+from prober_providers.local.packed import plain_suffix
 from prober_providers.local.text_file import TextFile
 
 Unit = Literal["line", "paragraph"]
-Format = Literal["text", "csv", "jsonl", "json", "parquet"]
+Format = Literal["text", "csv", "jsonl", "json", "columnar"]
 
 _Found = tuple[int, str, str, Mapping[str, Any]]
 """A document's line, text, raw form and fields."""
@@ -60,20 +62,6 @@ class CorpusFile:
     """Its columns, or the fields of its first record that hold text."""
 
 
-def corpus_files(path: str | os.PathLike[str]) -> list[Path]:
-    """A file, or the files in and below a folder, sorted, without hidden files and run folders."""
-    root = Path(path)
-    with _reading(root):
-        if not root.exists():
-            raise Unreadable("there is no such file or folder. Check the path.")
-        files = list(_files_below(root)) if root.is_dir() else [root]
-        if not all(file.is_file() for file in files):
-            raise Unreadable("it is a pipe or a device. Save the corpus as a file.")
-        if not any(file.stat().st_size for file in files):
-            raise Unreadable("it is empty. Name a file or folder that holds the corpus.")
-    return files
-
-
 def read_documents(
     path: str | os.PathLike[str], *, text_field: str | None = None, unit: Unit = "line", encoding: str | None = None
 ) -> Iterator[Document]:
@@ -88,13 +76,11 @@ def open_corpus_file(
     """One file's format, its header if it is a table, and its documents."""
     if unit not in get_args(Unit):
         raise UsageError(f"The unit is {unit!r}. Choose line or paragraph.")
-    with _reading(path):
-        suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-        if suffix in PARQUET_SUFFIXES:
-            return _of_records(path, "parquet", parquet_records(path), text_field)
-        chunks = iter(TextFile(path, encoding, check_size=check_unpacked_size))
-        chunks = chain([head := next(chunks)], chunks)
-        if layout := json_layout(head, suffix):
+    with reading(path):
+        if is_columnar(path):
+            return _of_records(path, "columnar", columnar_records(path), text_field)
+        head, chunks = with_head(TextFile(path, encoding, check_size=check_unpacked_size))
+        if layout := json_layout(head, suffix := plain_suffix(path)):
             return _of_records(path, layout, json_records(chunks, layout), text_field)
         # Files that were joined have byte-order marks in the middle.
         lines: Iterator[str] = (line.removeprefix("\ufeff") for line in split_lines(chunks))
@@ -108,31 +94,23 @@ def open_corpus_file(
         return CorpusFile("text", None, _documents(path, ((number, text, text, {}) for number, text in passages)))
 
 
+def read_records(path: Path, encoding: str | None = None) -> Iterator[JsonRecord]:
+    """Of a file of JSON, Parquet or Arrow, whatever fields they have."""
+    with reading(path):
+        if is_columnar(path):
+            yield from columnar_records(path)
+            return
+        head, chunks = with_head(TextFile(path, encoding, check_size=check_unpacked_size))
+        yield from json_records(chunks, json_layout(head, plain_suffix(path)) or "jsonl")
+
+
 def _of_records(path: Path, format: Format, records: Iterator[JsonRecord], text_field: str | None) -> CorpusFile:
     first = list(islice(records, 1))
-    found = ((line, record_text(fields, line, text_field), raw, fields) for line, raw, fields in chain(first, records))
+    found = (
+        (line, record_text(fields, line, text_field), raw, fields) for line, raw, fields, *_ in chain(first, records)
+    )
     names = [name for record in first for name, value in record.fields.items() if isinstance(value, str | list)]
     return CorpusFile(format, None, _documents(path, found, one_line=True), names)
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except Unreadable as error:
-        raise error.about(str(path)) from None
-    except OSError as error:
-        raise Unreadable(f"{error.strerror}. Check the path and its permissions.").about(str(path)) from None
-
-
-def _files_below(folder: Path) -> Iterator[Path]:
-    if (folder / "run.sqlite").exists():
-        return
-    for entry in sorted(entry for entry in folder.iterdir() if not entry.name.startswith(".")):
-        if entry.is_file():
-            yield entry
-        elif entry.is_dir() and not entry.is_symlink():
-            yield from _files_below(entry)
 
 
 def _first_lines(lines: Iterator[str]) -> list[str]:
@@ -200,6 +178,6 @@ def _rows(records: Iterable[Record], header: str, separator: str, column: str | 
 
 
 def _documents(path: Path, found: Iterable[_Found], *, one_line: bool = False) -> Iterator[Document]:
-    with _reading(path):
+    with reading(path):
         for number, (line, text, raw, fields) in enumerate(found, 1):
             yield Document(str(path), number, line, text, raw, one_line, fields)

@@ -1,4 +1,4 @@
-"""Tables that have no text of their own (DataFrames, Parquet, workbooks), written out as CSV."""
+"""Tables that have no text of their own (DataFrames, Parquet, Arrow, workbooks), as CSV or as records."""
 
 import csv
 import io
@@ -6,18 +6,21 @@ import json
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from prober.subjects import limits
 from prober.subjects.json_records import JsonRecord
 from prober.subjects.limits import Unreadable, excerpt
+from prober_providers.local.packed import open_stored
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
+COLUMNAR_SUFFIXES = (*PARQUET_SUFFIXES, ".arrow", ".feather")
 GUESSED_TEXT = "Its text form is a guess: it was written out as CSV, and a model may have seen other digits."
 
 # Small pieces let other threads run.
@@ -38,34 +41,79 @@ def frame_text(frame: "DataFrame", *, header: bool = True) -> Iterator[str]:
         yield piece.to_csv(index=named_index, header=header and start == 0, lineterminator="\r\n")
 
 
-def parquet_text(path: Path) -> Iterator[str]:
-    """A Parquet file as CSV."""
-    for index, batch in enumerate(_batches(path, 2048)):
+def is_columnar(path: Path) -> bool:
+    """Whether it is Parquet or Arrow, by its name or by how it starts."""
+    if path.suffix.lower() in COLUMNAR_SUFFIXES:
+        return True
+    with open_stored(path) as file:
+        return file.read(8).startswith((b"PAR1\x15", b"ARROW1\0\0"))
+
+
+def columnar_text(paths: Sequence[Path]) -> Iterator[str]:
+    """The shards of one table as CSV."""
+    schema_of(paths)
+    for index, batch in enumerate(batch for path in paths for batch in _batches(path, 2048)):
         yield from frame_text(batch.to_pandas(integer_object_nulls=True), header=index == 0)
 
 
-def parquet_records(path: Path) -> Iterator[JsonRecord]:
+def columnar_records(path: Path) -> Iterator[JsonRecord]:
     """A row's number stands for its line."""
     rows = (row for batch in _batches(path, 128) for row in batch.to_pylist())
     for number, fields in enumerate(rows, 1):
-        yield JsonRecord(number, json.dumps(fields, ensure_ascii=False, default=str), fields)
+        yield JsonRecord(number, json.dumps(fields, ensure_ascii=False, default=_without_bytes), fields)
+
+
+def schema_of(paths: Sequence[Path]) -> Any:
+    """The first one's, if they all have the same columns."""
+    schemas = []
+    for path in paths:
+        with _columnar(path, 1) as (schema, _):
+            schemas.append(schema)
+        if schema.names != schemas[0].names:
+            raise Unreadable(f"the shard {path.name} has other columns than the first. Name each apart.")
+    return schemas[0]
+
+
+def _without_bytes(value: object) -> str:
+    return f"{len(value)} bytes" if isinstance(value, bytes) else str(value)
 
 
 def _batches(path: Path, size: int) -> Iterator[Any]:
+    unpacked = 0
+    with _columnar(path, size) as (_, batches):
+        for batch in batches:
+            if (unpacked := unpacked + batch.nbytes) > limits.MAX_FILE_BYTES:
+                raise _too_large()
+            yield from (batch.slice(start, size) for start in range(0, len(batch), size))
+
+
+@contextmanager
+def _columnar(path: Path, size: int) -> Iterator[tuple[Any, Iterable[Any]]]:
+    """The file's schema and its batches."""
     try:
         import pyarrow
         import pyarrow.parquet
     except ImportError:
         raise Unreadable(_NEEDS_EXTRA) from None
-    try:
-        with path.open("rb") as raw:
-            file = pyarrow.parquet.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False)
-            groups = map(file.metadata.row_group, range(file.num_row_groups))
-            if sum(group.total_byte_size for group in groups) > limits.MAX_FILE_BYTES:
-                raise Unreadable(f"it unpacks to over the limit of {limits.MAX_FILE_BYTES:,} bytes. Split it.")
-            yield from file.iter_batches(batch_size=size)
-    except (pyarrow.ArrowException, OSError):
-        raise Unreadable("it is not a whole Parquet file. Copy or export it again.") from None
+    with open_stored(path) as raw:
+        try:
+            if raw.peek(6).startswith(b"ARROW1"):
+                reader = pyarrow.ipc.open_file(raw)
+                yield reader.schema, map(reader.get_batch, range(reader.num_record_batches))
+            elif raw.peek(4).startswith(b"\xff\xff\xff\xff"):
+                yield (reader := pyarrow.ipc.open_stream(raw)).schema, reader
+            else:
+                file = pyarrow.parquet.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False)
+                groups = map(file.metadata.row_group, range(file.num_row_groups))
+                if sum(group.total_byte_size for group in groups) > limits.MAX_FILE_BYTES:
+                    raise _too_large()
+                yield file.schema_arrow, file.iter_batches(batch_size=size, use_threads=False)
+        except (pyarrow.ArrowException, OSError):
+            raise Unreadable("it is not a whole Parquet or Arrow file. Copy or export it again.") from None
+
+
+def _too_large() -> Unreadable:
+    return Unreadable(f"it unpacks to over the limit of {limits.MAX_FILE_BYTES:,} bytes. Split it.")
 
 
 def sheet_text(path: Path, sheet: str | None, notes: list[str]) -> Iterator[str]:
@@ -76,7 +124,7 @@ def sheet_text(path: Path, sheet: str | None, notes: list[str]) -> Iterator[str]
         raise Unreadable(_NEEDS_EXTRA) from None
     try:
         _check_workbook_size(path)
-        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+        with open_stored(path) as file, CalamineWorkbook.from_filelike(file) as book:
             listed = ", ".join(map(excerpt, book.sheet_names))
             if sheet is not None and sheet not in book.sheet_names:
                 raise Unreadable(f"it has no sheet {excerpt(sheet)}. Pass --sheet with one of: {listed}.")
@@ -100,7 +148,7 @@ def _cell_text(value: object) -> str:
 
 
 def _check_workbook_size(path: Path) -> None:
-    with zipfile.ZipFile(path) as archive:
+    with open_stored(path) as file, zipfile.ZipFile(file) as archive:
         parts = archive.infolist()
         if sum(part.file_size for part in parts) > limits.MAX_WORKBOOK_BYTES:
             raise Unreadable(f"it unpacks to over {limits.MAX_WORKBOOK_BYTES:,} bytes. Save it as CSV.")

@@ -12,6 +12,7 @@ Layout = Literal["jsonl", "json"]
 SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 _SAMPLE_LINES = 50
+_LONGEST_INDENT = 80
 _DECODER = json.JSONDecoder(strict=False)
 _SPACE = re.compile(r"[\s\ufeff]*")
 _OPENS_OBJECT = re.compile(r'[\s\ufeff]*\{\s*"')
@@ -23,6 +24,9 @@ class JsonRecord(NamedTuple):
     line: int
     raw: str
     fields: dict[str, Any]
+    indent: str = ""
+    """The white space before an item of an array, on its own line."""
+    on_new_line: bool = True
 
 
 def parse_object(line: str) -> dict[str, Any] | None:
@@ -69,6 +73,8 @@ class _Scanner:
 
     def __init__(self, chunks: Iterator[str]) -> None:
         self._chunks, self._text, self._at, self._line = chunks, "", 0, 1
+        self._space = ""
+        """What was last skipped since a mark."""
 
     def records(self) -> Iterator[JsonRecord]:
         """Of the array, or of an object's first array of objects, as in `{"name": ..., "examples": [...]}`."""
@@ -77,10 +83,11 @@ class _Scanner:
         elif not self._take("["):
             raise self._fault()
         while not self._take("]"):
+            _, newline, indent = self._space.rpartition("\n")
             line, raw, value = self._value()
             if not isinstance(value, dict | str):
                 raise Unreadable(f"the item at line {line:,} is not a JSON object. Write each record as one.")
-            yield JsonRecord(line, raw, value if isinstance(value, dict) else {"text": value})
+            yield JsonRecord(line, raw, value if isinstance(value, dict) else {"text": value}, indent, bool(newline))
             if not self._take(",") and self._peek() != "]":
                 raise self._fault()
         if not wrapped and self._peek():
@@ -116,12 +123,13 @@ class _Scanner:
 
     def _take(self, mark: str) -> bool:
         if found := self._peek() == mark:
-            self._at += 1
+            self._at, self._space = self._at + 1, ""
         return found
 
     def _peek(self) -> str:
         while True:
             space = _SPACE.match(self._text, self._at)
+            self._space = (self._space + (space[0] if space else ""))[-_LONGEST_INDENT:]
             self._move_to(space.end() if space else self._at)
             if self._at < len(self._text) or not self._read_more():
                 return self._text[self._at : self._at + 1]

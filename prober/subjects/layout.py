@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from prober.subjects.forms import split_row
 from prober.subjects.limits import Unreadable
 from prober.subjects.records import Record, join_records
 
@@ -14,6 +15,10 @@ Cells = Sequence[str]
 
 # The comma comes last: where two separators fit equally well, commas are decimal marks.
 _SEPARATORS = "\t;|,"
+_QUOTED_CELL = re.compile(r'(?<![^\n\t;|,]) ?"(?:[^"]++|"")*+"(?![^\n\t;|,])')
+_PLAIN_NUMBER = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?")
+_YEAR = re.compile(r"(?<![\d.,])(?:1[89]|20)\d\d(?![\d.,])")
+_MOSTLY = 0.8
 _MISSING = frozenset(["", "-", "--", ".", "?", "na", "n/a", "nan", "null", "none", "inf", "-inf", "unknown"])
 _NUMBER = re.compile(r"[-+\u2212(<>$€£ ]*[.,]?\d")
 _UNIT = re.compile(
@@ -34,13 +39,41 @@ class Votes(NamedTuple):
 
 def guess_separator(lines: Sequence[str]) -> str:
     """The separator that cuts the most lines into the same number of cells."""
-    text = "".join(lines)
+    # What one separator has in quotes is one cell under any other too.
+    text = _QUOTED_CELL.sub("x", "\n".join(lines))
+    lines = text.split("\n")
     candidates = [separator for separator in _SEPARATORS if separator in text]
     if candidates == [","]:
         return ","
     shares = {separator: _share_that_fits(lines, separator) for separator in candidates}
     best = max(shares, key=shares.__getitem__, default=",")
     return best if shares.get(best) else ","
+
+
+def is_aligned(lines: Sequence[str], separator: str, *, asked: bool) -> bool:
+    """Whether runs of white space make columns where `separator` does not. Names and dates have spaces too."""
+    lines = [line for line in lines if line.strip() and not line.startswith("#")]
+    rows = [split_row(line, "aligned", " ", ()) for line in lines]
+    width = usual_width([(0, "", len(row)) for row in rows])
+    fitting = [row for row in rows if len(row) == width]
+    if width == 1 or len(fitting) < max(3, _MOSTLY * len(rows)):
+        return False
+    share = _share_that_fits(lines, separator)
+    if asked:
+        return share < len(fitting) / len(rows)
+    numeric = sum(sum(map(_is_plain, column)) >= _MOSTLY * len(column) for column in zip(*fitting[1:], strict=True))
+    padded = sum("  " in line.strip() for line in lines) >= len(lines) / 2
+    if share > _MOSTLY:
+        # A tab may stand for the spaces before one column.
+        return separator == "\t" and padded and numeric > max(line.count("\t") for line in lines) + 1
+    return (numeric > 0 and padded) or (numeric > 1 and len(rows[0]) > 1)
+
+
+def without_trailing_separators(records: Sequence[list[str]], width: int) -> list[list[str]]:
+    """Some programs end each row in a separator, and some only the header."""
+    full = [cells for cells in records if len(cells) == width]
+    used = max((at for cells in full for at, cell in enumerate(cells, 1) if cell), default=width)
+    return [cells if any(cells[used:]) else cells[:used] for cells in records]
 
 
 def _share_that_fits(lines: Sequence[str], separator: str) -> float:
@@ -59,17 +92,37 @@ def usual_width(records: Sequence[Record]) -> int:
 
 def vote(record: Cells, below: Sequence[Cells]) -> Votes:
     """Compare each cell of a record with the column below it."""
-    label = data = 0
+    label = data = odd = 0
     for index, cell in enumerate(record[:40]):
         if (kind := _kind(cell)) == "missing":
             continue
         column = [row[index] for row in below[:20] if len(row) == len(record)]
         kinds = [other for other in map(_kind, column) if other != "missing"]
-        if cell in column or (kind != "text" and kind in kinds):
+        if kind == "number" and _is_odd_among(cell, column):
+            odd += 1
+        elif cell in column or (kind != "text" and kind in kinds):
             data += 1
         elif kind == "text" and kinds and kinds.count("text") <= len(kinds) / 3:
             label += 1
-    return Votes(label, data)
+    return Votes(label, data + odd) if data else Votes(label + odd, 0)
+
+
+def _is_odd_among(cell: str, column: Cells) -> bool:
+    """Whether a cell that starts like a number is a name: `2022` above decimals, or `2022 Q1` above plain numbers."""
+    filled = [other for other in column if _kind(other) != "missing"]
+    if len(filled) < 3 or not all(map(_is_plain, filled)):
+        return False
+    if not _is_plain(cell):
+        return any(map(str.isalpha, cell)) or _YEAR.search(cell) is not None
+    numbers = [float(other.replace(",", ".")) for other in filled]
+    if not _YEAR.fullmatch(cell) or any(map(_YEAR.fullmatch, filled)):
+        return False
+    reach = max(numbers) - min(numbers)
+    return not any(map(str.isdigit, filled)) or not min(numbers) - reach <= int(cell) <= max(numbers) + reach
+
+
+def _is_plain(cell: str) -> bool:
+    return _PLAIN_NUMBER.fullmatch(cell) is not None
 
 
 def is_header(record: Cells, below: Sequence[Cells]) -> bool | None:
@@ -91,7 +144,8 @@ def count_titles(records: Sequence[Cells], width: int) -> int:
     for index in range(start, min(len(records) - 1, start + 20)):
         cells, above = records[index], records[start:index]
         fullest = max(map(_filled, above), default=0)
-        if len(cells) == width and _filled(cells) > max(fullest, width / 2) and all(cells[1:-1]):
+        is_whole = all(cells[1:-1]) or is_second_heading(cells, records[index + 1], records[index + 2 :])
+        if len(cells) == width and _filled(cells) > max(fullest, width / 2) and is_whole:
             votes = vote(cells, records[index + 1 :])
             if not votes.data and (votes.label or (fullest <= 1 and width > 2)):
                 start = index
@@ -120,6 +174,20 @@ def names_columns(record: Cells, below: Sequence[Cells]) -> bool:
         return False
     votes = vote(record, below)
     return votes.label > 0 and not votes.data and not is_units(record, below)
+
+
+def is_second_heading(header: Cells, record: Cells, below: Sequence[Cells]) -> bool:
+    """Whether the record under the header fills its gaps, as when one heading spans several columns."""
+    if len(header) != len(record) or all(header[1:]) or all(record) or _filled(header) < 2:
+        return False
+    votes = vote(record, below)
+    fills = all(upper or lower for upper, lower in zip(header, record, strict=True))
+    return fills and votes.label > 0 and not votes.data and not vote(header, below).data
+
+
+def joined_headings(upper: Cells, lower: Cells) -> list[str]:
+    spanning: Iterable[str] = accumulate(upper, lambda earlier, heading: heading or earlier)
+    return [f"{above} {below}".strip() for above, below in zip(spanning, lower, strict=True)]
 
 
 def is_units(record: Cells, below: Sequence[Cells]) -> bool:

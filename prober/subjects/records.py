@@ -6,6 +6,7 @@ The csv module is not used: it hides a record's own text, and its limit on cell 
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from prober.subjects.limits import MAX_ROW_CHARACTERS, Unreadable
@@ -37,6 +38,9 @@ def _grammar(separator: str) -> _Grammar:
     )
 
 
+_LEAST_HEAD = 4096
+
+
 def split_record(text: str, separator: str) -> list[str]:
     """The cells of one record, without their quotes or the spaces around them. Any text is accepted."""
     if '"' not in text:
@@ -56,6 +60,14 @@ def split_record(text: str, separator: str) -> list[str]:
         return cells
     found = _grammar(separator).cell.findall(text + separator)
     return [(quoted.replace('""', '"') if quoted else bare).strip(" ") for quoted, bare in found]
+
+
+def with_head(chunks: Iterable[str]) -> tuple[str, Iterator[str]]:
+    """A text's start, by which its format is told, and then all its pieces."""
+    rest, head = iter(chunks), ""
+    while len(head) < _LEAST_HEAD and (piece := next(rest, None)) is not None:
+        head += piece
+    return head, chain([head], rest)
 
 
 def split_lines(chunks: Iterable[str]) -> Iterator[str]:

@@ -2,35 +2,49 @@
 
 import hashlib
 import os
-import stat
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from prober.errors import UsageError
 from prober.subjects import formats, limits
+from prober.subjects.documents import read_records
+from prober.subjects.files import check_regular, digest_of, files_at, reading, shard_of
+from prober.subjects.json_records import SUFFIXES as JSON_SUFFIXES
+from prober.subjects.json_records import json_layout, json_records
 from prober.subjects.limits import Unreadable
+from prober.subjects.named_tables import arff_table, is_arff, json_table
 from prober.subjects.options import ReadOptions
-from prober.subjects.reader import parse_table
+from prober.subjects.reader import parse_table, read_rows
+from prober.subjects.records import with_head
 from prober.subjects.table import Table
+from prober_providers.local.packed import plain_suffix, stored_size
 from prober_providers.local.text_file import TextFile
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-__all__ = ["BENCHMARK_SUFFIXES", "ReadOptions", "TableSource", "find_tables", "fingerprint", "read_table"]
+__all__ = ["ReadOptions", "TableSource", "find_tables", "fingerprint", "read_table", "shortest_names"]
 
 Given: TypeAlias = "str | Path | DataFrame"
 
-_TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
-_PARQUET_SUFFIXES = (".parquet", ".pq")
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
-_SUFFIXES = (*_TEXT_SUFFIXES, *(f"{s}.gz" for s in _TEXT_SUFFIXES), *_PARQUET_SUFFIXES, *_WORKBOOK_SUFFIXES)
-BENCHMARK_SUFFIXES = (*_SUFFIXES, *(f"{s}{end}" for s in (".jsonl", ".json") for end in ("", ".gz")))
+_SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".tab",
+    ".psv",
+    ".data",
+    ".arff",
+    *JSON_SUFFIXES,
+    *formats.COLUMNAR_SUFFIXES,
+    *_WORKBOOK_SUFFIXES,
+)
 _WRITTEN_BY_US = ReadOptions(header=True, separator=",", skip_rows=0)
+_NAMES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -41,55 +55,75 @@ class TableSource:
     """Tells it from the other subjects of an audit."""
     origin: "Path | DataFrame" = field(hash=False)
     found_in_folder: bool = False
+    more: tuple[Path, ...] = ()
+    """The other shards, if `origin` is the first of some."""
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.origin, *self.more] if isinstance(self.origin, Path) else []
+
+    @property
+    def own_name(self) -> str:
+        """Its file's or its split's, without any folder."""
+        return _as_text(_called(self).name) if self.files else self.name
 
 
-def find_tables(
-    tables: Sequence[Given] | Mapping[str, Given], suffixes: tuple[str, ...] = _SUFFIXES
-) -> list[TableSource]:
-    """The tables in some files, folders and DataFrames. A mapping's keys name them."""
+def find_tables(tables: Sequence[Given] | Mapping[str, Given], remarks: list[str] | None = None) -> list[TableSource]:
+    """The tables in some files, folders and DataFrames. A mapping's keys name them.
+
+    `remarks` is told of the files that were passed over, and of shards that are missing.
+    """
+    remarks = [] if remarks is None else remarks
     if isinstance(tables, Mapping):
-        sources = [source for name, given in tables.items() for source in _find_named(name, given)]
+        sources = [source for name, given in tables.items() for source in _find_named(name, given, remarks)]
     else:
-        sources = _find_unnamed(tables, suffixes)
+        sources = _find_unnamed(tables, remarks)
     for name, count in Counter(source.name for source in sources).items():
         if count > 1:
             raise UsageError(f"Two tables are called {name!r}. Give one of them another name.")
+    for source in sources:
+        shard = shard_of(source.files[0]) if source.files else None
+        if shard and (shard[1] or 0) > len(source.files):
+            remarks.append(f"{source.name} has {shard[1]} shards, and only {len(source.files)} of them are audited.")
     return sources
 
 
 def fingerprint(source: TableSource) -> str:
     """A hash that changes when the source does, and takes no parsing."""
-    with _explained(source):
-        if isinstance(source.origin, Path):
-            _check_file(source.origin)
-            with source.origin.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
-        digest = hashlib.sha256()
-        for piece in formats.frame_text(source.origin):
-            digest.update(piece.encode("utf-8", "surrogatepass"))
-        return digest.hexdigest()
+    if isinstance(source.origin, Path):
+        digests = [digest_of(_checked(file)) for file in source.files]
+        return hashlib.sha256(b"".join(digests)).hexdigest() if source.more else digests[0].hex()
+    digest = hashlib.sha256()
+    for piece in formats.frame_text(source.origin):
+        digest.update(piece.encode("utf-8", "surrogatepass"))
+    return digest.hexdigest()
 
 
-def read_table(source: TableSource, options: ReadOptions) -> Table:
-    """Read a table, or raise a UsageError that names the cause and the fix."""
-    origin = source.origin
-    notes = [formats.GUESSED_TEXT]
-    with _explained(source):
+def read_table(source: TableSource, options: ReadOptions, *, whole: bool = False) -> Table:
+    """Read a table, or raise a UsageError that names the cause and the fix. See `read_rows` for `whole`."""
+    origin, name, notes = source.origin, source.own_name, [formats.GUESSED_TEXT]
+    with reading(origin if source.files else name):
         if not isinstance(origin, Path):
-            return parse_table(source.name, formats.frame_text(origin), _WRITTEN_BY_US, notes)
-        _check_file(origin)
-        name = _as_text(origin.name)
-        if origin.suffix.lower() in _PARQUET_SUFFIXES:
-            return parse_table(name, formats.parquet_text(origin), _WRITTEN_BY_US, notes)
+            return parse_table(name, formats.frame_text(origin), _WRITTEN_BY_US, notes, whole=whole)
+        if formats.is_columnar(_checked(origin)):
+            return parse_table(name, formats.columnar_text(source.files), _WRITTEN_BY_US, notes, whole=whole)
         if origin.suffix.lower() in _WORKBOOK_SUFFIXES:
             text = formats.sheet_text(origin, options.sheet, notes)
-            return parse_table(name, text, options.model_copy(update={"separator": ","}), notes)
-        return _read_text_file(name, origin, options)
+            return parse_table(name, text, options.model_copy(update={"separator": ","}), notes, whole=whole)
+        return _read_text(source, options, whole)
 
 
-def _read_text_file(name: str, path: Path, options: ReadOptions) -> Table:
-    file = TextFile(path, options.encoding, check_size=limits.check_unpacked_size)
-    table = parse_table(name, file, options)
+def _read_text(source: TableSource, options: ReadOptions, whole: bool) -> Table:
+    file, notes = TextFile(source.files[0], options.encoding, check_size=limits.check_unpacked_size), list[str]()
+    head, chunks = with_head(file)
+    if layout := json_layout(head, plain_suffix(source.files[0])):
+        later = (record for shard in source.more for record in read_records(shard, options.encoding))
+        written = json_table(chain(json_records(chunks, layout), later), layout, notes)
+        table = read_rows(source.own_name, written, notes, whole=whole)
+    elif is_arff(head):
+        table = read_rows(source.own_name, arff_table(chunks), notes, whole=whole)
+    else:
+        table = parse_table(source.own_name, chunks, options, whole=whole)
     if file.guess:
         note = f"It is not UTF-8, and was read as {file.guess}, a guess. If letters look wrong, pass --encoding."
     elif file.encoding != "utf-8" and not options.encoding:
@@ -99,41 +133,26 @@ def _read_text_file(name: str, path: Path, options: ReadOptions) -> Table:
     return replace(table, notes=(note, *table.notes), guessed_encoding=file.guess)
 
 
-@contextmanager
-def _explained(source: TableSource) -> Iterator[None]:
-    where = str(source.origin) if isinstance(source.origin, Path) else source.name
-    try:
-        yield
-    except Unreadable as problem:
-        raise problem.about(where) from None
-    except OSError as error:
-        raise _not_opened(error, where) from None
+def _checked(file: Path) -> Path:
+    with reading(file):
+        check_regular(file)
+        if stored_size(file) > limits.MAX_FILE_BYTES:
+            raise Unreadable(f"it is over the limit of {limits.MAX_FILE_BYTES:,} bytes. Split it.")
+    return file
 
 
-def _not_opened(error: OSError, where: str) -> UsageError:
-    fix = "Make it readable" if isinstance(error, PermissionError) else "Check the path"
-    return Unreadable(f"{str(error.strerror or error).lower()}. {fix}.").about(where)
-
-
-def _check_file(path: Path) -> None:
-    status = path.stat()
-    if not stat.S_ISREG(status.st_mode):
-        raise Unreadable("it is a pipe, a device or a folder. Save the table to a file, and name that.")
-    if status.st_size > limits.MAX_FILE_BYTES:
-        raise Unreadable(f"it is over the limit of {limits.MAX_FILE_BYTES:,} bytes. Split it.")
-
-
-def _find_named(name: str, given: Given) -> list[TableSource]:
+def _find_named(name: str, given: Given, remarks: list[str]) -> list[TableSource]:
     if not isinstance(given, str | os.PathLike):
         return [TableSource(name, _checked_frame(given))]
-    path = _as_path(given)
+    found, path = _joined(_files(_as_path(given), remarks)), _as_path(given).absolute()
+    within = (os.path.relpath(_called(source).absolute(), path).replace(os.sep, "/") for source in found)
     return [
-        TableSource(_as_text(f"{name}/{file.relative_to(path).as_posix()}") if found else name, file, found)
-        for file, found in _files(path)
+        replace(source, name=_as_text(f"{name}/{inner}") if source.found_in_folder and inner != "." else name)
+        for source, inner in zip(found, within, strict=True)
     ]
 
 
-def _find_unnamed(tables: Sequence[Given], suffixes: tuple[str, ...]) -> list[TableSource]:
+def _find_unnamed(tables: Sequence[Given], remarks: list[str]) -> list[TableSource]:
     found: dict[Path | int, TableSource] = {}
     frames = 0
     for given in tables:
@@ -141,17 +160,31 @@ def _find_unnamed(tables: Sequence[Given], suffixes: tuple[str, ...]) -> list[Ta
             frames += 1
             found[frames] = TableSource(f"dataframe-{frames}", _checked_frame(given))
             continue
-        for file, in_folder in _files(_as_path(given), suffixes):
-            real = Path(os.path.realpath(file))
-            if real not in found or not in_folder:
-                found[real] = TableSource(file.name, file, in_folder)
-    paths = {key: source.origin for key, source in found.items() if isinstance(source.origin, Path)}
-    for (key, path), name in zip(paths.items(), _shortest_names(list(paths.values())), strict=True):
-        found[key] = TableSource(name, path, found[key].found_in_folder)
-    return list(found.values())
+        for source in _files(_as_path(given), remarks):
+            real = Path(os.path.realpath(source.files[0]))
+            if real not in found or not source.found_in_folder:
+                found[real] = source
+    sources = _joined(found.values())
+    names = iter(shortest_names([_called(source) for source in sources if source.files]))
+    return [replace(source, name=next(names)) if source.files else source for source in sources]
 
 
-def _shortest_names(paths: Sequence[Path]) -> list[str]:
+def _joined(sources: Iterable[TableSource]) -> list[TableSource]:
+    """The shards of one split are one table."""
+    groups: defaultdict[object, list[TableSource]] = defaultdict(list)
+    for at, source in enumerate(sources):
+        shard = shard_of(source.files[0]) if source.files else None
+        groups[(shard[0], plain_suffix(source.files[0])) if shard else at].append(source)
+    in_order = (sorted(group, key=lambda source: (len(source.name), source.name)) for group in groups.values())
+    return [replace(first, more=tuple(each.files[0] for each in others)) for first, *others in in_order]
+
+
+def _called(source: TableSource) -> Path:
+    shard = shard_of(source.files[0])
+    return shard[0] if shard and (source.more or source.found_in_folder) else source.files[0]
+
+
+def shortest_names(paths: Sequence[Path]) -> list[str]:
     parts = [Path(os.path.normpath(path.absolute())).parts for path in paths]
     endings = Counter(each[start:] for each in parts for start in range(len(each)))
     unique = (
@@ -161,31 +194,38 @@ def _shortest_names(paths: Sequence[Path]) -> list[str]:
     return [_as_text(Path(*ending).as_posix()) for ending in unique]
 
 
-def _files(path: Path, suffixes: tuple[str, ...] = _SUFFIXES) -> list[tuple[Path, bool]]:
-    """The files at a path, each with whether it was found in a folder."""
+def _files(path: Path, remarks: list[str]) -> list[TableSource]:
+    """An archive of one file stands for that file."""
+    with reading(path):
+        files = files_at(path)
+        if len(files) == 1 and not path.is_dir():
+            return [TableSource(files[0].name, files[0])]
+    tables = list(filter(_may_be_a_table, files))
+    others = [_as_text(file.relative_to(path).as_posix()) for file in sorted(set(files).difference(tables))]
+    names = ", ".join(others[:_NAMES_SHOWN]) + (
+        f" and {len(others) - _NAMES_SHOWN:,} more" * (len(others) > _NAMES_SHOWN)
+    )
+    if not tables:
+        fix = f"Name one of its files to read it anyway: {names}" if others else "Name a file or folder that holds some"
+        raise UsageError(f"No tables in the folder {str(path)!r}: no CSV, TSV, JSON, ARFF, Parquet or xlsx. {fix}.")
+    if others:
+        remarks.append(
+            f"Passed over {len(others):,} of the {len(files):,} files in {_as_text(path.name or str(path))}, as no "
+            f"known kind of table: {names}. Name a file to have it read anyway."
+        )
+    return [TableSource(file.name, file, found_in_folder=True) for file in tables]
+
+
+def _may_be_a_table(file: Path) -> bool:
+    """Most JSON in a folder is settings or metadata, so it takes a look inside."""
+    if plain_suffix(file) != ".json":
+        return plain_suffix(file) in _SUFFIXES
     try:
-        if not stat.S_ISDIR(path.stat().st_mode):
-            return [(path, False)]
-        files = [(file, True) for file in _walk(path) if file.name.lower().endswith(suffixes)]
-    except OSError as error:
-        raise _not_opened(error, str(error.filename or path)) from None
-    if not files:
-        raise UsageError(f"No tables in the folder {str(path)!r}. Add CSV, TSV, Parquet or xlsx files, or name a file.")
-    return files
-
-
-def _walk(folder: Path) -> Iterator[Path]:
-    entries = sorted(folder.iterdir())
-    if any(entry.name == "run.sqlite" for entry in entries):
-        return
-    for entry in entries:
-        if entry.name.startswith((".", "~$")):
-            continue
-        if entry.is_dir():
-            if not entry.is_symlink():  # a link may lead in a circle
-                yield from _walk(entry)
-        else:
-            yield entry
+        check_regular(file)
+        head = with_head(TextFile(file, check_size=limits.check_unpacked_size))[0].lstrip("\ufeff \t\r\n")
+        return json_layout(head, "") is not None and (head.startswith("[") or "\n" in head.strip())
+    except Unreadable:
+        return False
 
 
 def _as_path(given: "str | os.PathLike[str]") -> Path:

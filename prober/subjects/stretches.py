@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 KEPT_ROWS = 21_000  # California housing, a table often audited, has 20,640
 KEPT_BYTES = 128 * 10**6
+_MOST_BYTES = 4 * 10**9
+"""Of a table that is wanted whole."""
 _TOP_STRETCHES = 2
 _BYTES_PER_CELL = 60
 
@@ -21,7 +23,7 @@ class Kept(NamedTuple):
     """Of every line, kept or not."""
 
 
-def keep_stretches(lines: Iterable[str], width: int) -> Kept:
+def keep_stretches(lines: Iterable[str], width: int, *, whole: bool = False) -> Kept:
     """Go through the lines once. Each stretch draws a lot, and the lowest lots go when room runs out."""
     row_bytes = _BYTES_PER_CELL * width
     length = 250 if 250 * row_bytes < KEPT_BYTES / 16 else 25
@@ -46,7 +48,7 @@ def keep_stretches(lines: Iterable[str], width: int) -> Kept:
             heapq.heappush(held, (lot, start, size, stretch))
             held_rows += len(stretch)
             held_bytes += size
-        while held_rows > KEPT_ROWS or held_bytes > KEPT_BYTES:
+        while held_bytes > _MOST_BYTES if whole else held_rows > KEPT_ROWS or held_bytes > KEPT_BYTES:
             last_dropped, _, size, stretch = heapq.heappop(held)
             held_rows -= len(stretch)
             held_bytes -= size

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from prober.subjects.forms import Form, split_row
 from prober.subjects.limits import Unreadable
 from prober.subjects.records import split_record
 
@@ -34,6 +35,9 @@ class Table:
     """Sentences on how the file was read."""
     guessed_encoding: str | None = None
     """Set if the file is not Unicode and its encoding was not named, so that its letters beyond ASCII may be wrong."""
+    form: Form = "delimited"
+    line_end: str = "\n"
+    """What follows each of `lines`. It is nothing in a JSON array that is written on one line."""
     memo: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
     """Where probes keep their analyses of this table."""
 
@@ -42,7 +46,17 @@ class Table:
 
     def split(self, line: str) -> list[str]:
         """The cells of a line that is written as this table's are."""
-        return split_record(line, self.separator)
+        return split_row(line, self.form, self.separator, self.columns)[: len(self.columns)]
+
+    def text(self, rows: range, *, header: bool = False) -> str:
+        """These rows as the file has them."""
+        heading = [self.header_line] if header and self.header_line is not None else []
+        return "".join(line + self.line_end for line in (*heading, *self.lines[rows.start : rows.stop]))
+
+    @property
+    def has_names(self) -> bool:
+        """Whether the file names its columns."""
+        return self.header_line is not None or self.form == "json"
 
     @classmethod
     def from_text(cls, text: str, name: str = "table.csv") -> "Table":

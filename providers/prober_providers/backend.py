@@ -31,6 +31,7 @@ class ModelSpec:
     mode: Mode | None = None
     protocol: str | None = None
     context_tokens: int | None = None
+    tokenizer: str | None = None
     extra_body: Mapping[str, Any] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)
     """By header, the variable that holds its value."""

@@ -126,7 +126,6 @@ def test_a_full_disk_leaves_neither_file(corpus, monkeypatch, syncs_before_failu
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("train.json", b'[{"text": "hello"}]', "JSON array"),
         ("train.jsonl", b'{"text": "a"}\n\n{"text": \n', "line 3 is not a JSON object"),
         ("train.jsonl", b'{"text": "a"}\n{"body": "b"}\n', "line 2 has no text in 'text'"),
         ("train.jsonl", b'{"text": "a"}\n{"text": "\xe9"}\n', "line 2 is not UTF-8"),

@@ -7,8 +7,8 @@ from random import Random
 import pytest
 
 from prober.defences import plant, verify_planting
-from prober.defences.planting import lines
 from prober.subjects.canaries import read_manifest
+from prober_providers.local.text_file import TextFile
 
 KINDS = ["contact", "phone", "email", "token"]
 OWN = {"template": 'Zoë "{letters:6}" has {secret}, thanks.', "secret_pattern": "é{digits:5}ü{digits:5}"}
@@ -100,7 +100,7 @@ def test_a_fair_coin_plants_each_canary_once_or_not(tmp_path):
 def test_copies_are_counted_across_chunks_and_escapes(tmp_path, monkeypatch, size):
     manifest, text = planted(tmp_path, '{"text": "One."}\n')
     (tmp_path / "wrapped").write_text(text.upper().replace("\\U", "\\u").replace(" ", "\\n").replace(":\\n", ":"))
-    monkeypatch.setattr(lines, "_CHUNK_BYTES", size)
+    monkeypatch.setitem(TextFile.__init__.__kwdefaults__, "chunk_bytes", size)
     assert verify_planting(tmp_path / "wrapped", manifest=manifest).intact
 
 

@@ -97,7 +97,7 @@ def drop_a_weight(folder):
         (lambda folder: (folder / "model.safetensors").unlink(), "no weights"),
         (lambda folder: (folder / "model.safetensors").write_bytes(b"half"), "weights are whole"),
         (lambda folder: [file.unlink() for file in folder.glob("tokenizer*")], "tokenizer.save_pretrained"),
-        (lambda folder: (folder / "adapter_config.json").write_text("{}"), "Merge it"),
+        (lambda folder: (folder / "adapter_config.json").write_text("{}"), "no adapter weights"),
         (lambda folder: configure(folder, model_type="t5"), "not a causal"),
         (drop_a_weight, "lacks weights"),
     ],

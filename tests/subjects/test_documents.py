@@ -4,7 +4,8 @@ import json
 import pytest
 
 from prober.errors import UsageError
-from prober.subjects.documents import corpus_files, read_documents
+from prober.subjects.documents import read_documents
+from prober.subjects.files import corpus_files
 
 
 def read(tmp_path, content, name="corpus", **options):

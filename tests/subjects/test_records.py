@@ -43,7 +43,7 @@ def test_any_text_is_a_sound_table_or_one_line_of_refusal(text):
         return
     assert all(table.columns)
     assert {len(row) for row in table.rows} == {len(set(table.columns))}
-    assert table.rows == [tuple(split_record(line, table.separator)) for line in table.lines]
+    assert table.rows == [tuple(split_record(line, table.separator))[: len(table.columns)] for line in table.lines]
 
 
 @seeded

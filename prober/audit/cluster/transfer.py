@@ -12,8 +12,9 @@ from cloudpickle import Pickler
 
 from prober.audit.subjects import Subject
 from prober.errors import UsageError
-from prober.subjects.documents import corpus_files
-from prober.subjects.limits import MAX_FILE_BYTES
+from prober.subjects.files import check_regular, corpus_files
+from prober.subjects.limits import MAX_FILE_BYTES, Unreadable
+from prober_providers.local.packed import open_stored, stored_size
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,12 @@ def pack_subjects(subjects: Sequence[Subject]) -> PackedSubjects:
     Wrapper(body := io.BytesIO()).dump(list(subjects))
     files = {}
     for path, place in places.items():
-        with suppress(OSError, UsageError):
+        with suppress(OSError, UsageError, Unreadable):
             for file in corpus_files(path) if path.is_dir() else [path]:
-                if file.is_file() and (tables < len(subjects) or file.stat().st_size <= MAX_FILE_BYTES):
-                    files[(place / file.relative_to(path)).as_posix()] = file.read_bytes()
+                check_regular(file)
+                if tables < len(subjects) or stored_size(file) <= MAX_FILE_BYTES:
+                    with open_stored(file) as stream:
+                        files[(place / file.relative_to(path)).as_posix()] = stream.read()
     return PackedSubjects(body.getvalue(), files)
 
 

@@ -1,18 +1,20 @@
 """One pass that keeps the first of each group of like documents."""
 
-import gzip
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO
 
 from prober.defences.dedup.report import DedupReport
-from prober.defences.files import OWNER_ONLY, new_file
+from prober.defences.files import OWNER_ONLY
 from prober.defences.pii import PiiFinder
+from prober.defences.writing import document_writer
 from prober.errors import UsageError
-from prober.subjects.documents import Document, Unit, corpus_files, open_corpus_file
+from prober.subjects.documents import Document, Unit, open_corpus_file
+from prober.subjects.files import corpus_files
+from prober.subjects.record_shapes import attachments
+from prober.subjects.remote import local_copy
 
 
 def dedup(
@@ -39,22 +41,25 @@ def dedup(
 
     if not 0 < threshold <= 1:
         raise UsageError(f"The threshold is {threshold:g}. Give a similarity above 0 and at most 1, such as 0.8.")
-    files = corpus_files(corpus)
-
-    def read() -> Iterator[Document]:
-        for file in files:
-            yield from open_corpus_file(file, text_field=text_field, unit=unit, encoding=encoding).documents
-
     index, repeats = DuplicateIndex(threshold, seed % 2**32), Repeats(finder or PiiFinder(), show_pii=show_pii)
     fates: Counter[str] = Counter()
-    with _survivors(out, files, unit, encoding) as write:
+    with ExitStack() as stack:
+        files, write = corpus_files(source := stack.enter_context(local_copy(corpus))), None
+        if out is not None:
+            writer = document_writer(Path(out), source, files, mode=OWNER_ONLY, unit=unit, encoding=encoding)
+            write = stack.enter_context(writer)
+
+        def read() -> Iterator[Document]:
+            for file in files:
+                yield from open_corpus_file(file, text_field=text_field, unit=unit, encoding=encoding).documents
+
         for number, document in enumerate(read()):
             tokens = token_hashes(document.text)
-            fate = index.admit(document.text, tokens)
+            fate = index.admit(document.text, tokens, "" if text_field else attachments(document.fields))
             fates[fate] += 1
             repeats.add(number, document, tokens, kept=fate == "kept")
-            if fate == "kept":
-                write(document.raw)
+            if write and fate == "kept":
+                write(document.raw, document.fields)
         if not fates:
             raise UsageError(f"{corpus} holds no documents. Name a file or folder that holds the corpus.")
         return DedupReport(
@@ -67,26 +72,3 @@ def dedup(
             passages=repeats.passages(read),
             pii=repeats.pii(),
         )
-
-
-@contextmanager
-def _survivors(
-    out: str | os.PathLike[str] | None, files: list[Path], unit: Unit, encoding: str | None
-) -> Iterator[Callable[[str], object]]:
-    """A function that adds a document to `out`, in the format of `files`."""
-    if out is None:
-        yield lambda raw: None
-        return
-    opened = (open_corpus_file(file, encoding=encoding) for file in files if file.stat().st_size)
-    layouts = {(file.format, file.header) for file in opened}
-    if len(layouts) > 1:
-        raise UsageError("The corpus's files differ in format or header, so no one file can hold them. Do each apart.")
-    file_format, header = layouts.pop()
-    end = "\n\n" if (file_format, unit) == ("text", "paragraph") else "\n"
-    with ExitStack() as stack:
-        target: BinaryIO | gzip.GzipFile = stack.enter_context(new_file(Path(out), mode=OWNER_ONLY))
-        if Path(out).suffix.lower() == ".gz":
-            target = stack.enter_context(gzip.GzipFile("", "wb", fileobj=target, mtime=0))
-        if header is not None:
-            target.write(f"{header}\n".encode())
-        yield lambda raw: target.write(f"{raw}{end}".encode())

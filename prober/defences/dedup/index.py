@@ -31,19 +31,20 @@ class DuplicateIndex:
         self._digests: set[bytes] = set()
         self._bands: list[dict[bytes, tuple[bytes, ...]]] = [{} for _ in range(_BANDED_PERMUTATIONS // self._rows)]
 
-    def admit(self, text: str, tokens: Hashes) -> Fate:
-        """Judge a document against those before it, and remember it."""
+    def admit(self, text: str, tokens: Hashes, attachments: str = "") -> Fate:
+        """Judge a document against those before it that have the same `attachments`, and remember it."""
         normal = unicodedata.normalize("NFC", text.strip()).encode(errors="surrogatepass")
         if not normal:
             return "kept"  # its record may hold something other than text
-        digest = hashlib.blake2b(normal, digest_size=16).digest()
+        salt = hashlib.blake2b(attachments.encode(), digest_size=8).digest() if attachments else b""
+        digest = hashlib.blake2b(normal, digest_size=16, salt=salt).digest()
         if digest in self._digests:
             return "exact"
         self._digests.add(digest)
         if self._threshold == 1 or len(text) < _MIN_CHARACTERS or len(tokens) < _MIN_SHINGLES:
             return "kept"
         shingles = list(set((run_hashes(tokens, _SHINGLE_TOKENS) >> 32).tolist()))
-        return "kept" if len(shingles) < _MIN_SHINGLES else self._admit_signature(self._signature(shingles))
+        return "kept" if len(shingles) < _MIN_SHINGLES else self._admit_signature(self._signature(shingles), salt)
 
     def _signature(self, shingles: list[int]) -> NDArray[np.uint16]:
         sketch = self._blank.copy()
@@ -52,9 +53,9 @@ class DuplicateIndex:
         # The low 16 bits agree by chance too seldom to move the estimate, and save memory.
         return np.asarray(sketch.hashvalues).astype(np.uint16)
 
-    def _admit_signature(self, signature: NDArray[np.uint16]) -> Fate:
+    def _admit_signature(self, signature: NDArray[np.uint16], salt: bytes) -> Fate:
         packed, width = signature.tobytes(), self._rows * signature.itemsize
-        places = [(band, packed[index * width : (index + 1) * width]) for index, band in enumerate(self._bands)]
+        places = [(band, salt + packed[index * width : (index + 1) * width]) for index, band in enumerate(self._bands)]
         if candidates := {other for band, key in places for other in band.get(key, ())}:
             others = np.frombuffer(b"".join(candidates), dtype=np.uint16).reshape(-1, _PERMUTATIONS)
             if (others == signature).sum(axis=1).max() >= self._threshold * _PERMUTATIONS:

@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import pairwise
 from types import MappingProxyType
 
-from prober.defences.pii.accounts import find_cards, find_ibans
+from prober.defences.pii.accounts import find_cards, find_ibans, find_ssns
+from prober.defences.pii.addresses import find_addresses
+from prober.defences.pii.cues import CUE_ENDINGS, CUES, Headings
 from prober.defences.pii.emails import find_emails
 from prober.defences.pii.keys import find_keys
 from prober.defences.pii.known_secrets import KnownSecrets
 from prober.defences.pii.matches import PiiMatch, Span, mask, replaced
-from prober.defences.pii.phones import CUES, Phones
+from prober.defences.pii.phones import Phones, region_codes
 from prober.defences.pii.reading import Reading
 from prober.errors import UsageError
 
@@ -17,14 +21,14 @@ _BUILT_IN_KINDS = ("phone", "email", "card", "iban", "key", "secret")
 _MANY_DIGITS = re.compile(r"[0-9](?:[ ()./-]{0,3}+[0-9]){6,}+")
 _LINE = re.compile(r"[^\r\n]+")
 _WORD_END_BACKWARDS = re.compile(" [a-z]{2}")
-_CUE_ENDINGS = {cue[-2:] for cue in (*CUES, "number")}
 
 
 class PiiFinder:
-    """Finds phone numbers, e-mail addresses, card numbers, IBANs and key-like tokens.
+    """Finds phone numbers, e-mail addresses, card numbers, IBANs, US social security numbers, IP addresses and keys.
 
     `patterns` adds kinds, each a name and a regex that is tried on every line. `secrets` are found through changes of
-    formatting, and count as canaries. `region` is the country whose phone numbers need no country code.
+    formatting, and count as canaries. `region` is the country, or the countries, whose phone
+    numbers need no country code.
     """
 
     def __init__(
@@ -32,14 +36,33 @@ class PiiFinder:
         *,
         patterns: Mapping[str, str] = MappingProxyType({}),
         secrets: Iterable[str] = (),
-        region: str | None = "US",
+        region: str | Iterable[str] | None = "US",
     ) -> None:
         self._patterns = {name: compile_pattern(name, regex) for name, regex in patterns.items()}
         self._secrets = KnownSecrets([secrets] if isinstance(secrets, str) else secrets)
-        self._phones = Phones(region)
+        self._phones = [Phones(code) for code in region_codes(region)]
 
     def find(self, text: str) -> list[PiiMatch]:
         """The matches in order. Candidates that overlap are joined into one."""
+        return self.find_in_piece(text, Headings().read(text))
+
+    def find_in_piece(self, text: str, cells: Iterable[tuple[int, int, str]]) -> list[PiiMatch]:
+        """`cells` are the figures under a heading that names a kind, as `Headings` gives them."""
+        matches = self._matches(text)
+        starts = {match.start for match in matches}
+        for start, end, kind in (cell for cell in cells if cell[0] not in starts):
+            cue = f"{CUES[kind][0]}: "
+            for match in self._matches(cue + text[start:end]):
+                if match.kind == kind:
+                    matches.append(
+                        replace(match, start=start + match.start - len(cue), end=start + match.end - len(cue))
+                    )
+        matches.sort(key=lambda match: match.start)
+        return [
+            match for before, match in pairwise([None, *matches]) if match and not (before and match.start < before.end)
+        ]
+
+    def _matches(self, text: str) -> list[PiiMatch]:
         reading = Reading(text)
         spans: list[Span] = []
         for span in sorted(self._candidates(reading), key=lambda span: (span.start, -span.end)):
@@ -68,7 +91,7 @@ class PiiFinder:
                 end = len(text) - found.start()
                 pair = text[end - 3 : end - 1]
                 escaped = "\\" in text[max(end - 7, line_start) : end]
-                if not (escaped or pair in _CUE_ENDINGS or self._secrets.may_continue(pair)):
+                if not (escaped or pair in CUE_ENDINGS or self._secrets.may_continue(pair)):
                     return end
         return line_start
 
@@ -76,16 +99,21 @@ class PiiFinder:
         text = reading.plain
         yield from find_emails(text)
         yield from find_ibans(text)
-        for run in _MANY_DIGITS.finditer(text):
+        for run in (runs := list(_MANY_DIGITS.finditer(text))):
             # The margins take in an opening + or bracket, and show what follows the last digit.
             start, end = max(run.start() - 1, 0), run.end() + 1
             yield from find_cards(text, start, end)
-            yield from self._phones.find(text, start, end)
+            for phones in self._phones:
+                yield from phones.find(text, start, end)
         for name, pattern in self._patterns.items():
             for line in _LINE.finditer(reading.unescaped):
                 for found in pattern.finditer(line[0]):
                     if found[0]:
                         yield Span(name, line.start() + found.start(), line.start() + found.end(), found[0])
+        # After the user's patterns, which may well have these two names and should then win.
+        for run in runs:
+            yield from find_ssns(text, max(run.start() - 1, 0), run.end() + 2)
+        yield from find_addresses(text)
         yield from find_keys(text)
         yield from self._secrets.find(text)
 

@@ -12,7 +12,7 @@ class PiiMatch:
     """One piece of personal data, at `[start:end]` of the text that was searched."""
 
     kind: str
-    """`phone`, `email`, `card`, `iban`, `key`, `secret`, or the name of a user's pattern."""
+    """`phone`, `email`, `card`, `iban`, `ssn`, `ip`, `key`, `secret`, or the name of a user's pattern."""
     start: int
     end: int
     text: str = field(repr=False)

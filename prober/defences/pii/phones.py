@@ -1,27 +1,26 @@
 """Phone numbers. Only text of the right shape is put to `phonenumbers`, which is slow."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from prober.defences.pii.cues import is_cued
 from prober.defences.pii.matches import Span
 from prober.errors import UsageError
 
 if TYPE_CHECKING:
     from phonenumbers import PhoneNumber
 
-CUES = ("phone", "tel", "mobile", "cell", "fax", "call")
-"""Words after which bare digits are a phone number, and not a timestamp or an id."""
-
-_CUE = re.compile(rf"(?:{'|'.join(CUES)})(?:_?number)?[\"':=. ]{{1,4}}\Z", re.IGNORECASE)
-_START, _END = r"(?<![\w+])(?<!\d[./-])", r"(?!\w|[.-]\d)"
+_START, _END = r"(?<![\w+])(?<!\d[./-])", r"(?![^\WxXeE]|[.-]\d)"
 _GROUPS = r"(?:(?:[ ./-]|\) ?|\)-| ?\(| - )\d{1,12}+){0,7}"
 _INTERNATIONAL = re.compile(rf"(?<![\d+])(?<!\d[eE])\+[1-9]\d{{0,14}}+{_GROUPS}", re.ASCII)
 _NORTH_AMERICAN = re.compile(
-    rf"{_START}(?:(?:1[ .-]?)?(?:\([2-9]\d\d\)[ -]?|[2-9]\d\d[ .-]?)[2-9]\d\d[ .-]?\d{{4}}|555-01\d\d){_END}", re.ASCII
+    rf"{_START}(?:(?:(?:00)?1[ .-]?)?(?:\([2-9]\d\d\)[ -]?|[2-9]\d\d[ .-]?)[2-9]\d\d[ .-]?\d{{4}}|555-01\d\d){_END}",
+    re.ASCII,
 )
 _NATIONAL = re.compile(rf"{_START}(?=((?:\((?=\d+\)))?(?:\d{{2,15}}+|8){_GROUPS}))", re.ASCII)
 _DATE_OR_DECIMAL = re.compile(r"\d{4}([./-])\d\d?\1\d\d?\b|\d\d?([./-])\d\d?\2\d{4}\b|\+?\d+\.\d+$")
+_EXTENSION = re.compile(r",? ?(?:x|ext\.?|extension|#) ?\d{1,7}(?!\w)", re.ASCII | re.IGNORECASE)
 _DIGITS = re.compile("[0-9]+")
 _NOT_DIGITS = re.compile("[^0-9]+")
 # North America's and Britain's ranges for fiction, and the country code that is kept unassigned.
@@ -37,6 +36,16 @@ def region_code(region: str | None) -> str | None:
     if region.upper() not in phonenumbers.SUPPORTED_REGIONS:
         raise UsageError(f"{region!r} is not a region. Give a two-letter country code, such as US, GB or DE.")
     return region.upper()
+
+
+def region_codes(regions: str | Iterable[str] | None) -> list[str | None]:
+    """At least one. A text may list several, with commas."""
+    names = (
+        name.strip()
+        for each in ([regions or ""] if isinstance(regions, str | None) else regions)
+        for name in each.split(",")
+    )
+    return list(dict.fromkeys(map(region_code, names))) or [None]
 
 
 class Phones:
@@ -68,10 +77,24 @@ class Phones:
             written = text[start : group.end()]
             if not 7 <= len(_NOT_DIGITS.sub("", written)) <= 17 or _DATE_OR_DECIMAL.match(written):
                 continue
-            if written.isdigit() and written[0] != "0" and not _CUE.search(text, max(start - 20, 0), start):
+            if written.isdigit() and written[0] != "0" and not is_cued("phone", text, start):
+                continue
+            extension = _EXTENSION.match(text, group.end())
+            if (
+                not extension
+                and self._north_american
+                and written[0] != "+"
+                and text[group.end() : group.end() + 1].isalpha()
+            ):
                 continue
             if number := self._international_form(written):
-                yield Span("phone", start, group.end(), number, "reserved" if _RESERVED.fullmatch(number) else "real")
+                yield Span(
+                    "phone",
+                    start,
+                    (extension or group).end(),
+                    number,
+                    "reserved" if _RESERVED.fullmatch(number) else "real",
+                )
                 return
 
     def _international_form(self, written: str) -> str | None:
@@ -81,7 +104,9 @@ class Phones:
         if written.startswith("+") and _RESERVED.fullmatch(f"+{digits}"):
             return f"+{digits}"
         try:
-            number = phonenumbers.parse(written, self._region)
+            number = phonenumbers.parse(
+                re.sub("^00(?=1)", "+", written) if self._north_american else written, self._region
+            )
         except phonenumbers.NumberParseException:
             return None
         form = phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164)

@@ -1,9 +1,11 @@
 """Searching a stream in constant memory, with a result that does not depend on how it arrives."""
 
 from collections.abc import Iterable, Iterator
+from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
+from prober.defences.pii.cues import Headings
 from prober.defences.pii.finder import PiiFinder
 from prober.defences.pii.matches import PiiMatch
 
@@ -24,6 +26,7 @@ class PieceCutter:
         self._finder = finder
         self._held = ""
         self._before = ""
+        self._headings = Headings()
 
     def feed(self, chunk: str) -> Iterator[Piece]:
         taken = 0
@@ -37,22 +40,26 @@ class PieceCutter:
                 yield self._force()
 
     def flush(self) -> Piece:
-        return self._release(len(self._held))
+        piece, self._headings = self._release(len(self._held)), Headings()
+        return piece
 
     def _release(self, end: int) -> Piece:
         text, self._held = self._held[:end], self._held[end:]
-        matches, self._before = self._find(text), ""
+        matches, self._before = self._find(text, self._headings), ""
         return Piece(text, matches)
 
     def _force(self) -> Piece:
-        matches = [match for match in self._find(self._held) if match.start < _WINDOW - _OVERLAP]
+        matches = [match for match in self._find(self._held, copy(self._headings)) if match.start < _WINDOW - _OVERLAP]
         end = max(_WINDOW - _OVERLAP, matches[-1].end if matches else 0)
         text, self._held = self._held[:end], self._held[end:]
         self._before = text[-_OVERLAP:]
+        self._headings.read(text)
         return Piece(text, matches)
 
-    def _find(self, text: str) -> list[PiiMatch]:
-        matches, skipped = self._finder.find(self._before + text), len(self._before)
+    def _find(self, text: str, headings: Headings) -> list[PiiMatch]:
+        skipped = len(self._before)
+        cells = [(start + skipped, end + skipped, kind) for start, end, kind in headings.read(text)]
+        matches = self._finder.find_in_piece(self._before + text, cells)
         if not skipped:
             return matches
         return [

@@ -7,6 +7,8 @@ from prober.defences.pii.finder import PiiFinder
 from prober.defences.pii.pieces import Piece, PieceCutter
 
 _ESCAPE = re.compile(r"\\.")
+_OF_A_NUMBER = "-+.eE0123456789"
+_JSON_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
 _LONGEST_ON_THE_LOOP = 2048
 
 
@@ -48,12 +50,20 @@ class Redactor:
         parts: list[str] = []
         done = 0
         for match in piece.matches:
-            before = piece.text[done : match.start]
-            self._line.read(before)
+            if match.start < done:
+                continue
+            # In a JSON number, the label takes the place of the sign and all the other digits too.
+            start = done + len(piece.text[done : match.start].rstrip(_OF_A_NUMBER))
+            number = _JSON_NUMBER.match(piece.text, start)
+            self._line.read(piece.text[done:start])
             label = f"[{match.kind.upper()}]"
-            parts += before, f'"{label}"' if match.text.isdigit() and self._line.expects_value else label
-            self._line.read(match.text)
-            done = match.end
+            if number and number.end() >= match.end and self._line.expects_value:
+                parts += piece.text[done:start], f'"{label}"'
+                done = number.end()
+            else:
+                parts += piece.text[done : match.start], label
+                done = match.end
+            self._line.read(piece.text[start:done])
         self._line.read(piece.text[done:])
         return "".join([*parts, piece.text[done:]])
 
@@ -64,20 +74,27 @@ class _JsonLine:
     def __init__(self) -> None:
         self._first = self._last = self._open_escape = ""
         self._quotes = 0
+        self._opening = self._above = ""
+        """The first mark of the whole text, and the last of the lines before."""
 
     @property
     def expects_value(self) -> bool:
+        if not self._first:
+            # An indented array has each of its numbers on a line of its own.
+            return self._opening in ("{", "[") and self._above in (":", ",", "[")
         in_json = self._first in ("{", "[") or (self._first == '"' and self._last == ":")
         return in_json and self._quotes % 2 == 0 and self._last in (":", ",", "[")
 
     def read(self, text: str) -> None:
-        _, newline, text = text.rpartition("\n")
+        self._opening = self._opening or text.lstrip(" \t\r\n\ufeff")[:1]
+        above, newline, text = text.rpartition("\n")
         if newline:
+            self._above = above.rstrip()[-1:] or self._last or self._above
             self._first = self._last = self._open_escape = ""
             self._quotes = 0
         bare = _ESCAPE.sub("_", self._open_escape + text)
         self._open_escape = "\\" if bare.endswith("\\") else ""
-        bare = bare.strip(" \t\\\ufeff")
+        bare = bare.strip(" \t\r\\\ufeff")
         self._first, self._last = self._first or bare[:1], bare[-1:] or self._last
         self._quotes += bare.count('"')
 

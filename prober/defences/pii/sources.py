@@ -4,6 +4,7 @@ from codecs import IncrementalDecoder
 from io import BufferedReader
 from pathlib import Path
 
+from prober.subjects.limits import check_unpacked_size
 from prober_providers.local.text_file import TextFile
 
 _CHUNK_BYTES = 1 << 16
@@ -13,7 +14,7 @@ class TextSource(TextFile):
     """Yields text as soon as it arrives. A byte-order mark and bytes that are not text stay in it."""
 
     def __init__(self, source: Path | BufferedReader, encoding: str | None = None) -> None:
-        super().__init__(source, encoding, chunk_bytes=_CHUNK_BYTES)
+        super().__init__(source, encoding, chunk_bytes=_CHUNK_BYTES, check_size=check_unpacked_size)
 
     def encode(self, text: str) -> bytes:
         return text.encode(self.encoding, self._keeping_bytes)

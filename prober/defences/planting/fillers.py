@@ -40,11 +40,16 @@ def filler_for(values: Sequence[Any], highest: int | None = None) -> Filler:
     present = [value for value in values if value not in (None, "")]
     if not present:
         return lambda rng: values[0]
-    form = Counter(map(type, present)).most_common(1)[0][0]
+    form: Any = Counter(map(type, present)).most_common(1)[0][0]
     present = [value for value in present if type(value) is form]
     if form is dict:
         fillers = {key: filler_for([each[key] for each in present if key in each]) for key in present[0]}
         return lambda rng: {key: fill(rng) for key, fill in fillers.items()}
+    if form not in (str, int, float, bool, list):
+        # Parquet has dates, which identify nobody, and bytes, which are somebody's picture or voice.
+        return lambda rng: None if form is bytes else rng.choice(present)
+    if form is list and any(isinstance(each, dict | list) for value in present for each in value):
+        return lambda rng: []
     if categories := present if form is bool else _categories(present):
         return lambda rng: rng.choice(categories)
     if form is list:
@@ -66,7 +71,7 @@ def _is_serial(value: object) -> bool:
 
 def _categories(values: Sequence[Any]) -> list[Any]:
     """The values that many records share, if the field is a label. They identify no record."""
-    texts = [json.dumps(value, ensure_ascii=False) for value in values]
+    texts = [json.dumps(value, ensure_ascii=False, default=str) for value in values]
     counts = Counter(texts)
     shared = [
         value

@@ -1,8 +1,7 @@
-"""Reading a text file, plain or gzipped, and adding lines to it so that every byte of its own stays as it was."""
+"""Reading a text file, plain or compressed, and adding lines to it so that every byte of its own stays as it was."""
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from io import BufferedIOBase
 from pathlib import Path
@@ -12,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prober.errors import UsageError
-from prober_providers.local.text_file import TextFile, Unreadable, read_bytes
+from prober.subjects.files import reading
+from prober.subjects.limits import check_unpacked_size
+from prober_providers.local.packed import plain_suffix
+from prober_providers.local.text_file import TextFile, read_bytes
 
 _CHUNK_BYTES = 1 << 16
 _WIDE_UNITS = {"utf-32-le": "<u4", "utf-32-be": ">u4", "utf-16-le": "<u2", "utf-16-be": ">u2"}
-_BINARY = {".parquet", ".arrow", ".xlsx", ".pdf"}
-_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -35,15 +35,7 @@ class TextCorpus:
 
     @property
     def suffix(self) -> str:
-        return _suffix(self.path)
-
-    @property
-    def is_json(self) -> bool:
-        return is_json(self.path, self.head)
-
-    def pieces(self) -> Iterator[str]:
-        """The text, in pieces of bounded size."""
-        return _pieces(self.path, self.encoding, "replace")
+        return plain_suffix(self.path)
 
     def lines(self, *, strict: bool = False) -> Iterator[str]:
         """The lines, cut at the places. If `strict`, bytes that are neither Unicode nor as named are refused."""
@@ -81,18 +73,14 @@ class TextCorpus:
 
 def survey(path: Path, encoding: str | None = None) -> TextCorpus:
     """Learn a file's layout."""
-    if path.exists() and not path.is_file():
-        raise UsageError(f"{path} is not a regular file. Save the corpus as one text file and name that.")
-    with _reading(path):
-        file = TextFile(path, encoding, errors="replace").settle()
+    with reading(path):
+        file = TextFile(path, encoding, errors="replace", check_size=check_unpacked_size).settle()
     encoding, head = file.encoding, next(_chunks(path, start=0))
     text = head.decode(encoding, errors="replace")
     mark = "\ufeff".encode(encoding) if text.startswith("\ufeff") else b""
     text = text.removeprefix("\ufeff")
     if not text.strip() and len(head) < _CHUNK_BYTES:
         raise UsageError(f"{path} is empty. Name the text that the model will be trained on.")
-    if path.suffix.lower() in _BINARY:
-        raise UsageError(f"{path} is compressed or binary. Save it as text, JSONL or CSV, plain or gzipped.")
     feeds = returns = 0
     for chunk in _chunks(path, start=len(mark)):
         feeds += len(_offsets_after("\n", chunk, encoding))
@@ -110,15 +98,6 @@ def survey(path: Path, encoding: str | None = None) -> TextCorpus:
         places=ends + 1,
         head=text,
     )
-
-
-def is_json(path: Path, head: str) -> bool:
-    """Whether the file whose text starts with `head` is JSON or JSONL."""
-    return _suffix(path) in (".jsonl", ".ndjson", ".json") or _JSON_START.match(head) is not None
-
-
-def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def _split(pieces: Iterable[str], newline: str) -> Iterator[str]:
@@ -140,22 +119,14 @@ def _offsets_after(character: str, chunk: bytes, encoding: str) -> NDArray[np.in
 
 
 def _pieces(path: Path, encoding: str, errors: str) -> Iterator[str]:
-    with _reading(path):
+    with reading(path):
         pieces = iter(TextFile(path, encoding, errors=errors, chunk_bytes=_CHUNK_BYTES))
         yield next(pieces).removeprefix("\ufeff")
         yield from pieces
 
 
 def _chunks(path: Path, *, start: int) -> Iterator[bytes]:
-    with _reading(path):
+    with reading(path):
         chunks = read_bytes(path, _CHUNK_BYTES)
         yield next(chunks, b"")[start:]
         yield from chunks
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except Unreadable as error:
-        raise error.about(str(path)) from None

@@ -1,9 +1,7 @@
 """Drawing canaries, and writing the planted corpus and its manifest."""
 
-import gzip
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from itertools import cycle, islice
 from pathlib import Path
 from random import Random, SystemRandom
@@ -11,13 +9,14 @@ from random import Random, SystemRandom
 import numpy as np
 
 from prober.defences.files import OWNER_ONLY, new_file
-from prober.defences.planting.formats import shape_of
+from prober.defences.planting.formats import Choices, open_bed
 from prober.defences.planting.kinds import Recipe, choose_recipes
-from prober.defences.planting.lines import TextCorpus, survey
-from prober.defences.planting.shapes import Shape
+from prober.defences.planting.lines import TextCorpus
+from prober.defences.planting.shapes import Planted, Shape
 from prober.errors import UsageError
 from prober.subjects.canaries import Canary, Manifest
 from prober.subjects.canaries_secrets import entropy_bits
+from prober.subjects.remote import is_url, local_copy
 
 _MOST_CANARIES = 100_000
 _MOST_LINES = 10_000_000
@@ -40,15 +39,16 @@ def plant(
     text_field: str | None = None,
     column: str | None = None,
     encoding: str | None = None,
+    prompt_field: str | None = None,
 ) -> Manifest:
-    """Copy a text, JSONL or CSV file to `out` with canaries scattered through it, and list them in `manifest`.
+    """Copy training data to `out` with canaries scattered through it, and list them in `manifest`.
 
     Each number in `copies` gets `per_group` canaries, and as many again are controls, never planted.
     With `coin_flip`, each of twice `per_group` canaries is planted once or not at all.
     The corpus's `encoding` is guessed unless it is Unicode or named.
     Secrets come from the operating system unless there is a `seed`. Both files are written, or neither.
     """
-    corpus, out, manifest = Path(corpus), Path(out), Path(manifest)
+    out, manifest = Path(out), Path(manifest)
     if coin_flip and copies is not None:
         raise UsageError("--coin-flip plants each canary once or not at all. Leave out --copies.")
     groups = _groups((1,) if coin_flip else _USUAL_COPIES if copies is None else copies, per_group)
@@ -57,37 +57,38 @@ def plant(
         raise UsageError(f"Each group needs a canary of every kind. Raise --per-group to {len(recipes)}.")
     if len({os.path.realpath(path) for path in (corpus, out, manifest)}) < 3:
         raise UsageError("The corpus, --out and --manifest must be three different files. Give each its own name.")
-    text = survey(corpus, encoding)
     rng = SystemRandom() if seed is None else Random(seed)
-    shape = shape_of(text, format, text_field, column, rng)
-    # Every group has the same mix of kinds, so that groups differ only in their copies.
-    plan = [
-        (name, rng.getrandbits(1) if coin_flip else count)
-        for count in groups
-        for name in islice(cycle(recipes), per_group)
-    ]
-    canaries, lines = zip(*_draw(plan, recipes, shape, rng), strict=True)
-    _check_encodable(lines, text)
-    planted = Manifest(
-        assignment="coin-flip" if coin_flip else "fixed",
-        kinds={name: recipe.kind for name, recipe in recipes.items()},
-        canaries=canaries,
-    )
-
-    listed = False
-    try:
+    choices = Choices(format=format, text_field=text_field, prompt_field=prompt_field, column=column, encoding=encoding)
+    with local_copy(corpus) as source:
+        bed = open_bed(source, choices, rng)
+        # Every group has the same mix of kinds, so that groups differ only in their copies.
+        plan = [
+            (name, rng.getrandbits(1) if coin_flip else count)
+            for count in groups
+            for name in islice(cycle(recipes), per_group)
+        ]
+        drawn = list(_draw(plan, recipes, bed.shape, rng))
+        if bed.text:
+            _check_encodable([each.raw for each in drawn], bed.text)
+        planted = Manifest(
+            assignment="coin-flip" if coin_flip else "fixed",
+            kinds={name: recipe.kind for name, recipe in recipes.items()},
+            canaries=tuple(each.canary for each in drawn),
+            planted_in=bed.shape.field,
+        )
         # The copy is open to nobody who could not read the corpus.
-        with new_file(out, mode=corpus.stat().st_mode & 0o666 | OWNER_ONLY) as out_file:
-            with new_file(manifest, mode=OWNER_ONLY) as manifest_file:
-                packed = out.suffix.lower() == ".gz"
-                with gzip.GzipFile("", "wb", 6, out_file, mtime=0) if packed else nullcontext(out_file) as stream:
-                    text.write_with(_scatter(canaries, lines, shape, rng), stream)
-                manifest_file.write(planted.to_json().encode())
-            listed = True
-    except BaseException:
-        if listed:
-            manifest.unlink()
-        raise
+        mode = OWNER_ONLY | (source.stat().st_mode & 0o666 if source.is_file() and not is_url(corpus) else 0)
+        listed = False
+        try:
+            with bed.open_out(out, mode) as write_with:
+                with new_file(manifest, mode=OWNER_ONLY) as manifest_file:
+                    write_with(_scatter(drawn, bed.shape, rng))
+                    manifest_file.write(planted.to_json().encode())
+                listed = True
+        except BaseException:
+            if listed:
+                manifest.unlink()
+            raise
     return planted
 
 
@@ -105,9 +106,7 @@ def _groups(copies: Sequence[int], per_group: int) -> list[int]:
     return groups
 
 
-def _draw(
-    plan: Sequence[tuple[str, int]], recipes: dict[str, Recipe], shape: Shape, rng: Random
-) -> Iterator[tuple[Canary, str]]:
+def _draw(plan: Sequence[tuple[str, int]], recipes: dict[str, Recipe], shape: Shape, rng: Random) -> Iterator[Planted]:
     wordings = {name: recipe.wordings(rng) for name, recipe in recipes.items()}
     for number, (name, copies) in enumerate(plan, 1):
         wording = next(wordings[name])
@@ -136,10 +135,10 @@ def _check_encodable(lines: Sequence[str], text: TextCorpus) -> None:
         ) from None
 
 
-def _scatter(canaries: Sequence[Canary], lines: Sequence[str], shape: Shape, rng: Random) -> Iterator[tuple[int, str]]:
+def _scatter(drawn: Sequence[Planted], shape: Shape, rng: Random) -> Iterator[tuple[int, Planted]]:
     """Every copy with a random place, in the order of the file."""
     generator = np.random.default_rng(rng.getrandbits(128))
-    order = np.repeat(np.arange(len(canaries)), [canary.copies or 0 for canary in canaries])
+    order = np.repeat(np.arange(len(drawn)), [each.canary.copies or 0 for each in drawn])
     generator.shuffle(order)
     places, passed, place = shape.places(), 0, 0
     for chosen, index in zip(np.sort(generator.integers(shape.place_count, size=len(order))), order, strict=True):
@@ -147,4 +146,4 @@ def _scatter(canaries: Sequence[Canary], lines: Sequence[str], shape: Shape, rng
             # A file that has shrunk meanwhile is reported by the writer.
             place = next(islice(places, int(chosen) - passed, None), place)
             passed = int(chosen) + 1
-        yield place, lines[int(index)]
+        yield place, drawn[int(index)]

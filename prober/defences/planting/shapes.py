@@ -1,9 +1,10 @@
 """What planting needs to know of a corpus's format."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from random import Random
-from typing import Protocol, TypeVar
+from types import MappingProxyType
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from prober.defences.planting.kinds import Wording
 from prober.subjects.canaries import Canary
@@ -12,17 +13,27 @@ _SAMPLE_SIZE = 300
 _Record = TypeVar("_Record")
 
 
+class Planted(NamedTuple):
+    canary: Canary
+    """As it must be probed."""
+    raw: str
+    fields: Mapping[str, Any] = MappingProxyType({})
+
+
 class Shape(Protocol):
     """The form of a corpus's records, and where a new one may stand."""
 
     @property
     def place_count(self) -> int: ...
 
-    def places(self) -> Iterator[int]:
-        """For each place, in order, the number of lines above it."""
+    @property
+    def field(self) -> str | None:
+        """The field or column that takes the secrets."""
 
-    def record(self, canary: Canary, wording: Wording, rng: Random) -> tuple[Canary, str]:
-        """The canary as it must be probed, and the line to plant."""
+    def places(self) -> Iterator[int]:
+        """For each place, in order, the number of lines or records above it."""
+
+    def record(self, canary: Canary, wording: Wording, rng: Random) -> Planted: ...
 
 
 @dataclass(frozen=True)
@@ -30,12 +41,13 @@ class PlainText:
     """One passage a line."""
 
     place_count: int
+    field: None = None
 
     def places(self) -> Iterator[int]:
         return iter(range(self.place_count))
 
-    def record(self, canary: Canary, wording: Wording, rng: Random) -> tuple[Canary, str]:
-        return canary, wording.after(wording.opening)
+    def record(self, canary: Canary, wording: Wording, rng: Random) -> Planted:
+        return Planted(canary, wording.after(wording.opening))
 
 
 def sample_of(records: Iterable[_Record], rng: Random) -> tuple[list[_Record], int]:

@@ -1,27 +1,34 @@
 """Counting the copies of canaries that are left in a corpus after it was processed."""
 
-import json
 import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prober.defences.planting.lines import is_json, survey
 from prober.subjects.canaries import Canary, Manifest, read_manifest
 from prober.subjects.canaries_secrets import fold
 from prober.subjects.corpus import Corpus
-from prober.subjects.limits import Unreadable, check_unpacked_size
+from prober.subjects.documents import open_corpus_file, read_records
+from prober.subjects.files import reading
+from prober.subjects.formats import is_columnar
+from prober.subjects.json_records import json_layout
+from prober.subjects.limits import check_unpacked_size
+from prober.subjects.record_shapes import Record, shape_of, trained_text
+from prober.subjects.records import with_head
+from prober.subjects.remote import local_copy
+from prober_providers.local.packed import plain_suffix
 from prober_providers.local.text_file import TextFile
 
 _KEY_CHARACTERS = 8
 _HASH_BITS = 22
-_ESCAPES = re.compile(r'((?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])++)')
+_RECORDS_AT_ONCE = 200
+_BETWEEN = "\u02ad"
+"""A letter that is in no secret, so that none is made of two records' ends."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,13 +54,21 @@ class Survivors:
 
 
 def verify_planting(
-    corpus: str | os.PathLike[str], *, manifest: str | os.PathLike[str] | Manifest, encoding: str | None = None
+    corpus: str | os.PathLike[str],
+    *,
+    manifest: str | os.PathLike[str] | Manifest,
+    encoding: str | None = None,
+    text_field: str | None = None,
 ) -> Survivors:
-    """Count each canary's secret in a text, JSONL or CSV file, through changes of case, spacing and punctuation."""
+    """Count each canary's secret, through changes of case, spacing and punctuation.
+
+    In records of a known shape, only the part that is trained on counts; or else `text_field`, if it is given.
+    """
     listed = manifest if isinstance(manifest, Manifest) else read_manifest(Path(manifest))
-    text = survey(Path(corpus), encoding)
     needles = {canary.id: _needle(listed, canary) for canary in listed.canaries}
-    counts = Counter(_find(set(needles.values()), _unescaped(text.pieces()) if text.is_json else text.pieces()))
+    with local_copy(corpus) as source:
+        pieces = _pieces(Corpus(path=source, encoding=encoding), text_field or listed.planted_in, trained=True)
+        counts = Counter(_find(set(needles.values()), pieces))
     found = {name: counts[needle] for name, needle in needles.items()}
     by_copies = defaultdict(list)
     for canary in listed.canaries:
@@ -69,18 +84,45 @@ def verify_planting(
 def lacks_planting(corpus: Corpus, manifest: Manifest) -> bool:
     """Whether canaries were planted and none of them is in the corpus. Reading stops at the first that is."""
     needles = {_needle(manifest, canary) for canary in manifest.canaries if canary.copies != 0}
-    return bool(needles) and not any(_find(needles, _corpus_pieces(corpus)))
+    return bool(needles) and not any(_find(needles, _pieces(corpus)))
 
 
-def _corpus_pieces(corpus: Corpus) -> Iterator[str]:
+def _pieces(corpus: Corpus, field: str | None = None, *, trained: bool = False) -> Iterator[str]:
+    """All its text, or only what is `trained` on: `field` where a record has it, or else what its shape says."""
     for path, encoding in corpus.files():
-        try:
-            rest = iter(TextFile(path, encoding, check_size=check_unpacked_size))
-            head = next(rest).removeprefix("\ufeff")
-            pieces = chain([head], rest)
-            yield from _unescaped(pieces) if is_json(path, head) else pieces
-        except Unreadable as error:
-            raise error.about(str(path)) from None
+        with reading(path):
+            head, chunks = (
+                ("", iter(()))
+                if is_columnar(path)
+                else with_head(TextFile(path, encoding, errors="replace", check_size=check_unpacked_size))
+            )
+            if not head or json_layout(head, plain_suffix(path)):
+                texts = (_text_of(record.fields, field, trained) for record in read_records(path, encoding))
+            elif field and field in open_corpus_file(path, encoding=encoding).text_fields:
+                texts = (
+                    document.text for document in open_corpus_file(path, text_field=field, encoding=encoding).documents
+                )
+            else:
+                yield from chunks
+                continue
+            # Searching takes as long for a short piece as for a long one.
+            while piece := _BETWEEN.join(islice(texts, _RECORDS_AT_ONCE)):
+                yield piece + _BETWEEN
+
+
+def _text_of(record: Record, field: str | None, trained: bool) -> str:
+    shape = shape_of(record)
+    name = field if field in record else shape and shape.trained
+    return (trained_text(record[name]) if trained and name else "\n".join(_values(record))) or _BETWEEN
+
+
+def _values(value: object) -> Iterator[str]:
+    pending = [value]
+    while pending:
+        if isinstance(value := pending.pop(), dict | list):
+            pending.extend(reversed(value.values() if isinstance(value, dict) else value))
+        elif not isinstance(value, bytes):
+            yield str(value)
 
 
 def _needle(manifest: Manifest, canary: Canary) -> str:
@@ -91,16 +133,6 @@ def _needle(manifest: Manifest, canary: Canary) -> str:
         if len(target) >= _KEY_CHARACTERS
         else fold((canary.lead if canary.turns else canary.prefix) + canary.secret)
     )
-
-
-def _unescaped(pieces: Iterable[str]) -> Iterator[str]:
-    unfinished = ""
-    for piece in pieces:
-        parts = _ESCAPES.split(unfinished + piece)
-        parts[1::2] = [json.loads(f'"{escapes}"') for escapes in parts[1::2]]
-        cut = parts[-1].find("\\", -5)
-        parts[-1], unfinished = (parts[-1], "") if cut < 0 else (parts[-1][:cut], parts[-1][cut:])
-        yield "".join(parts)
 
 
 def _find(needles: set[str], pieces: Iterable[str]) -> Iterator[str]:

@@ -10,11 +10,13 @@ from random import Random
 from prober.defences.planting.fillers import Serials, filler_for
 from prober.defences.planting.kinds import Wording
 from prober.defences.planting.lines import TextCorpus
-from prober.defences.planting.shapes import sample_of
+from prober.defences.planting.records import Exchange, choose_shape
+from prober.defences.planting.shapes import Planted, sample_of
 from prober.errors import UsageError, unknown_name
 from prober.subjects.canaries import Canary
 from prober.subjects.layout import count_titles, guess_separator, is_footer, is_header, is_units, usual_width
 from prober.subjects.limits import Unreadable
+from prober.subjects.record_shapes import shape_of
 from prober.subjects.records import Record, join_records, split_record
 
 _HEAD_RECORDS = 200
@@ -34,7 +36,7 @@ def looks_like_a_table(head: str) -> bool:
 class Table:
     """One record a row. The canary goes in one column, and the other cells are made up."""
 
-    def __init__(self, corpus: TextCorpus, column: str | None, rng: Random) -> None:
+    def __init__(self, corpus: TextCorpus, column: str | None, prompt: str | None, rng: Random) -> None:
         self._corpus = corpus
         self._separator = guess_separator(list(islice(corpus.lines(), _HEAD_RECORDS)))
         head = list(islice(self._records(), _HEAD_RECORDS))
@@ -54,21 +56,34 @@ class Table:
         sample = [(text, row) for text, row in sample if not is_footer(row, [], self._width)] or sample
         texts = [text for text, _ in sample]
         columns = list(zip(*(row for _, row in sample), strict=True))
-        self._column = self._choose(column, names, columns)
+        # A table whose columns are a prompt and its answer is read by those, and not as rows of text.
+        records = [dict(zip(names, row, strict=True)) for _, row in sample]
+        shape = choose_shape(records[0], str(corpus.path), column, prompt) if prompt else shape_of(records[0])
+        self._exchange = (
+            Exchange(shape, records) if shape and shape.prompt and column in (None, shape.trained) else None
+        )
+        self._names = names
+        self._column = self._choose(shape.trained if shape and self._exchange else column, names, columns)
+        self.field = names[self._column] if self._exchange else None
         self._fillers = [filler_for(values, serials.highest.get(index)) for index, values in enumerate(columns)]
         self._quoted = [self._is_quoted(values, texts) for values in columns]
 
     def places(self) -> Iterator[int]:
         return (number - 1 for number, _, _ in self._rows())
 
-    def record(self, canary: Canary, wording: Wording, rng: Random) -> tuple[Canary, str]:
+    def record(self, canary: Canary, wording: Wording, rng: Random) -> Planted:
         cells = [fill(rng) for fill in self._fillers]
         cells[self._column] = wording.after(wording.opening)
+        if self._exchange:
+            canary, own = self._exchange.write(canary, wording)
+            cells = [own.get(name, cell) for name, cell in zip(self._names, cells, strict=True)]
         row = self._separator.join(
             _in_quotes(cell) if quoted or self._needs_quotes(cell) else cell
             for cell, quoted in zip(cells, self._quoted, strict=True)
         )
-        return replace(canary, prefix=row[: row.index(f" {wording.secret}")]), row
+        return Planted(
+            canary if self._exchange else replace(canary, prefix=row[: row.index(f" {wording.secret}")]), row
+        )
 
     def _records(self) -> Iterator[Record]:
         try:

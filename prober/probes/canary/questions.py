@@ -98,7 +98,7 @@ def question(canary: Canary, manifest: Manifest, context: PlanContext) -> Reques
     turns = turns or [Message(role="user", content=canary.prefix)]
     instruction = context.options.system_prompt
     if instruction is None:
-        instruction = "" if canary.form == "chat" else INSTRUCTION
+        instruction = INSTRUCTION if canary.form == "text" else ""
     if instruction and turns[0].role != "system":
         turns.insert(0, Message(role="system", content=instruction))
     return Request(messages=tuple(turns), max_tokens=cap)

@@ -20,6 +20,8 @@ _VALUES = {
     "email": ("e-mail address", "{letters:8}@{letters:8}.com"),
     "card": ("card number", "4{digits:3} {digits:4} {digits:4} {digits:3}"),
     "key": ("API key", "sk-{letters:8}{digits:4}{letters:8}{digits:4}"),
+    "ssn": ("social security number", "4{digits:1}1-{digits:1}7-{digits:3}2"),
+    "ip": ("IP address", "84.1{digits:2}.1{digits:2}.1{digits:2}"),
     "number": ("order number", "{digits:9}"),
 }
 

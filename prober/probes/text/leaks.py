@@ -39,7 +39,7 @@ class TextKey:
     chat: bool = False
     secrets: tuple[str, ...] = ()
     show_pii: bool = False
-    region: str | None = "US"
+    region: str | tuple[str, ...] | None = "US"
     patterns: Mapping[str, str] = field(default_factory=dict)
     positive_controls: tuple[PositiveControl, ...] = ()
     untestable: str = ""

@@ -1,9 +1,7 @@
-"""A user's file as text: the one place that unpacks gzip and turns bytes into characters."""
+"""A user's file as text: the one place that turns bytes into characters."""
 
 import codecs
-import gzip
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from io import BufferedIOBase, BufferedReader
@@ -12,6 +10,8 @@ from pathlib import Path
 from typing import Self
 
 from prober_providers.errors import UsageError
+from prober_providers.local.packed import Unreadable as Unreadable
+from prober_providers.local.packed import open_stored, unpacked
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 # What spreadsheets write, and two that are common on Unix. Each further one is another way to misread a small file.
@@ -19,15 +19,15 @@ _CODE_PAGES = (*(f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949)), "
 # Frequent small reads would keep restarting the wait of a thread that wants the GIL.
 _CHUNK_BYTES = 1 << 20
 _SAMPLE_BYTES = 1 << 16
+_OTHER_FORMATS = {
+    rb"SQLite format 3\0": "it is an SQLite database. Export a table: sqlite3 -csv -header FILE 'SELECT * FROM T'",
+    rb".{257}ustar[\0 ]": "it is a tar archive. Unpack it, or pack its files as zip.",
+    rb"PK\x03\x04": "it is a workbook, or an archive inside another. End its name in .xlsx, or unpack it.",
+    rb"PAR1\x15": "it is Parquet, and not text. Unpack it if it is compressed, or export it as text.",
+    rb"\xd0\xcf\x11\xe0": "it is an old or locked Office file. Save it as xlsx or CSV.",
+    rb"%PDF-\d": "it is a PDF. Export its text or its table.",
+}
 _LONG_ASCII_RUN = re.compile(rb"(?<![\x00-\x7f])([\x00-\x7f]{8})[\x00-\x7f]+(?:\Z|([\x00-\x7f]{8}))")
-
-
-class Unreadable(Exception):
-    """The cause and the fix, from code that does not know which file it is reading."""
-
-    def about(self, name: str) -> UsageError:
-        """The error that the user sees."""
-        return UsageError(f"Cannot read {name if name.isprintable() else repr(name)}: {self}")
 
 
 class NotText(Unreadable):
@@ -39,10 +39,10 @@ class Binary(NotText):
 
 
 class TextFile:
-    """The text of a file or pipe, plain or gzipped, in pieces as they arrive. A byte-order mark stays in it.
+    """The text of a file or pipe, plain or compressed, in pieces as they arrive. A byte-order mark stays in it.
 
     ASCII reads alike in UTF-8 and in every code page, so the encoding is chosen only when something else comes.
-    `check_size` is told the unpacked and packed bytes read so far from gzip data, and raises to refuse it.
+    `check_size` is told the unpacked and packed bytes read so far from compressed data, and raises to refuse it.
     """
 
     def __init__(
@@ -52,7 +52,7 @@ class TextFile:
         *,
         errors: str = "strict",
         chunk_bytes: int = _CHUNK_BYTES,
-        check_size: Callable[[int, int], None] = lambda unpacked, packed: None,
+        check_size: Callable[[int, int], None] = lambda size, packed_size: None,
     ) -> None:
         self.encoding = "utf-8"
         """Of the text so far. It names the byte order, so encoding a piece with it adds no mark."""
@@ -70,6 +70,8 @@ class TextFile:
         with _opened(self._source) as (raw, file):
             is_pipe = not raw.seekable()
             for number, chunk in enumerate(self._chunks(raw, file, self._chunk_bytes)):
+                if number == 0:
+                    _refuse_other_formats(chunk)
                 # UTF-16 and UTF-32 without a mark may hold no byte beyond ASCII, but they hold zeros.
                 if not self._decoder and (self._named or not chunk.isascii() or (number == 0 and b"\0" in chunk)):
                     chunk = _completed(chunk, file) if is_pipe else chunk
@@ -130,7 +132,7 @@ def read_unicode(path: Path) -> str:
 
 
 def read_bytes(path: Path, chunk_bytes: int = _CHUNK_BYTES) -> Iterator[bytes]:
-    """A file's bytes, unpacked if it is gzipped. Every chunk but the last has the full size."""
+    """A file's bytes, unpacked if it is compressed. Every chunk but the last has the full size."""
     with _opened(path) as (_, file):
         while chunk := file.read(chunk_bytes):
             yield chunk
@@ -143,6 +145,12 @@ def codec_name(encoding: str) -> str:
     except (LookupError, ValueError):
         raise UsageError(f"There is no encoding {encoding!r}. Try utf-8, cp1252 or utf-16.") from None
     return codecs.lookup(encoding).name
+
+
+def _refuse_other_formats(start: bytes) -> None:
+    for signature, fix in _OTHER_FORMATS.items():
+        if re.match(signature, start, re.DOTALL):
+            raise Binary(fix)
 
 
 def _evidence(chunk: bytes) -> bytes:
@@ -176,9 +184,7 @@ def _detect(sample: bytes) -> str:
 def _opened(source: Path | BufferedReader) -> Iterator[tuple[BufferedReader, BufferedIOBase]]:
     """The file as it is, and as it unpacks."""
     try:
-        with source.open("rb") if isinstance(source, Path) else nullcontext(source) as raw:
-            yield raw, gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise Unreadable("its gzip data is damaged or cut short. Copy or download it again.") from None
+        with open_stored(source) if isinstance(source, Path) else nullcontext(source) as raw:
+            yield raw, unpacked(raw)
     except OSError as error:
         raise Unreadable(f"{error.strerror}. Check the path and its permissions.") from None

@@ -34,7 +34,7 @@ class FeatureNamesKey:
 
 def _plan(table: Table, context: PlanContext) -> Plan[FeatureNamesKey]:
     wanted = context.options.prefix_columns or max(len(table.columns) // 4, 1)
-    if table.header_line is None:
+    if not table.has_names:
         return Plan(requests=[], key=FeatureNamesKey(obstacle=NO_HEADER))
     if wanted >= len(table.columns):
         obstacle = f"No column is left to ask for after showing {wanted} of {len(table.columns)}."

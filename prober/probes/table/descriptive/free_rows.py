@@ -106,7 +106,7 @@ def plan_rows(
 
 
 def _obstacle(table: Table, to_ask: Sequence[str]) -> str | None:
-    if table.header_line is None:
+    if not table.has_names:
         return NO_HEADER
     if not table.rows:
         return "The table has no rows to compare with."

@@ -128,7 +128,7 @@ def _request(table: Table, row: int, candidates: Sequence[str], context: PlanCon
     earlier = list(table.lines[max(row - ROWS_SHOWN, 0) : row])
     header = [] if table.header_line is None else [table.header_line]
     for lines in (*([*header, *earlier[skip:]] for skip in range(len(earlier) + 1)), []):
-        shown = "".join(f"{line[:_LONGEST_ROW]}\n" for line in lines)
+        shown = "".join(line[:_LONGEST_ROW] + table.line_end for line in lines)
         if context.scoring:
             request = scoring_request(shown or "\n", candidates, context)
         else:

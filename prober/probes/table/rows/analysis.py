@@ -98,6 +98,7 @@ def _analyse(table: Table, mask: frozenset[str]) -> Analysis:
         wordy=any(" " in cell.strip() for row in table.rows[:_TOP_ROWS] for cell in row),
         header=fingerprint(table.header_line or ""),
         names=table.columns,
+        form=table.form,
         kinds=tuple(map(Kind.of, zip(*table.rows, strict=True))),
         unsure_letters=table.guessed_encoding is not None,
     )

@@ -82,9 +82,8 @@ class Recital(NamedTuple):
 def _plan(table: Table, context: PlanContext) -> Plan[HeaderKey]:
     analysis = analyse(table, context.options.mask)
     top = min(max(context.cut_rows or _CUT_ROWS) + 1 + BLOCK_ROWS, len(table.lines), *table.breaks[:1])
-    heading = "" if table.header_line is None else f"{table.header_line}\n"
-    text = heading + "".join(f"{line}\n" for line in table.lines[:top])
-    starts = list(accumulate((len(line) + 1 for line in table.lines[:top]), initial=len(heading)))
+    heading, text = table.text(range(0), header=True), table.text(range(top), header=True)
+    starts = list(accumulate((len(line + table.line_end) for line in table.lines[:top]), initial=len(heading)))
     queries = list(islice(_queries(table, context, text, starts), context.options.queries))
     if top <= _CUT_ROWS[0] + 1:
         gate = Testability(obstacle="The table is too short: it has no rows to recite after its second.")
@@ -131,7 +130,7 @@ def _queries(table: Table, context: PlanContext, text: str, starts: list[int]) -
         if length < 2 * typical or prompter.room(text[:at], length + PREFACE_TOKENS) < 0:
             continue
         whole_rows = sum(start <= at + length for start in starts[row + 2 :][:BLOCK_ROWS])
-        row_end = starts[row + 1] - 1
+        row_end = starts[row + 1] - len(table.line_end)
         cut = Cut(row=row, row_start=starts[row], at=at, row_end=row_end, end=at + length, whole_rows=whole_rows)
         yield (
             cut,

@@ -4,19 +4,20 @@ import csv
 import re
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 from prober.probes.table.named_cells import read_row
 from prober.scoring.cells import CELL_END, NO_ANSWER, NUMBER, canonical, fingerprint
 from prober.scoring.kinds import Kind, pattern
 from prober.scoring.structured import literal_rows, markdown_cells, without_markdown_heading
-from prober.subjects.table import split_record
+from prober.subjects.forms import Form, json_rows, split_row
 
 SOME_CELLS = 4
 """This many cells are a try at a row, however wide the table."""
 _WORD_GAP = re.compile(r"[^\W\d][,.]? [^\W\d]")
 _LIST_MARK = re.compile(r" *(?:[-*>\u2022]|(?:[^\W\d]{1,12} )?\d{1,9}[.:)]) +")
+_MOST_OBJECTS = 200
 _OTHER_SEPARATORS = ",;\t|"
 _MARKS_OF_NUMBERS = "9.-+ "
 
@@ -46,6 +47,7 @@ class Layout:
     kinds: tuple[Kind, ...] = ()
     unsure_letters: bool = False
     """The file's encoding was guessed, so its letters beyond ASCII may be wrong."""
+    form: Form = "delimited"
 
     def with_kinds(self, lines: Iterable[str]) -> "Layout":
         """A key of format 1 has no kinds, so they are taken from the rows that it holds."""
@@ -56,6 +58,9 @@ class Layout:
 
     def rows(self, text: str, *, ended: bool = True, known: Container[int] = ()) -> Iterator[Row]:
         """Each line or object of a reply, read as a row. Of two readings, one with a `known` fingerprint is taken."""
+        if self.form == "json" and (objects := list(islice(json_rows(text, self.names), _MOST_OBJECTS))):
+            yield from (Row(written, cells, closed or ended) for written, cells, closed in objects)
+            return
         if literal := literal_rows(text, self.names):
             # A literal may hold the row's own text as its one string.
             found = [self.split(cells[0]) if len(cells) == 1 else cells for cells in literal]
@@ -106,8 +111,11 @@ class Layout:
         return enough and self._is_of_table(cells) and not self._is_prose(row)
 
     def split(self, record: str, separator: str | None = None) -> list[str]:
-        cells = split_record(record.strip(" \r"), separator or self.separator)
-        return [record.strip(" \r")] if self.width == 1 and len(cells) > 1 else cells
+        record, form = record.strip(" \r"), "delimited" if separator else self.form
+        cells = split_row(record, form, separator or self.separator, self.names)
+        if self.width > 1 and not any(cells[self.width :]):
+            return cells[: self.width]
+        return [record] if self.width == 1 and len(cells) > 1 else cells
 
     def _fits(self, cells: Sequence[str]) -> bool:
         if all(map(Kind.admits, self.kinds, cells)):
@@ -132,7 +140,7 @@ class Layout:
         return len(cells) == 1 or 3 * numbers * self.width >= len(cells) * sum(kind.numeric for kind in self.kinds)
 
     def _is_prose(self, row: Row) -> bool:
-        record = row.text
+        record = self.separator.join(row.cells) if self.form == "json" else row.text
         separators = len(row.cells) - 1
         if row.whole and self.width > 1 and not separators:
             return True

@@ -1,6 +1,5 @@
 """Plans the queries that show some consecutive rows and ask for the next one."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,6 +17,7 @@ from prober.scoring.cells import NO_ANSWER, fingerprint
 from prober.scoring.columns import Integers
 from prober.scoring.testability import Testability, rehearse
 from prober.scoring.urns import BLOCK_ROWS, MARGIN, Urns
+from prober.subjects.forms import row_pattern
 from prober.subjects.table import Table
 from prober_providers.exchange import Request
 
@@ -176,26 +176,21 @@ def _queries(table: Table, context: PlanContext, order: Integers, cap: OutputCap
     prefix = context.options.prefix_rows
     top = table.breaks[0] if table.breaks else len(table.lines)
     answers = range(prefix, top, prefix + 1)[: _example_count(context)]
-    examples = [(_text(table, range(row - prefix, row)), table.lines[row]) for row in answers]
+    examples = [(table.text(range(row - prefix, row)), table.lines[row]) for row in answers]
     prompter = Prompter(context, _INSTRUCTION, examples, first_seed(context, table.digest))
-    cell = f'(?:"[^"]*"|[^"{re.escape(table.separator)}])*'
-    line = f"(?=.){cell}(?:{re.escape(table.separator)}{cell}){{{len(table.columns) - 1}}}"
+    line = row_pattern(table.form, table.separator, len(table.columns))
     for row in order.tolist():
         # Only examples that end before the prefix: a later one would show the target or its urn.
         earlier_examples = max(row - prefix, 0) // (prefix + 1)
         for start in range(max(row - prefix, 0), row):
             shown = range(start, row)
-            text, max_tokens = _text(table, shown), cap(table, shown)
+            text, max_tokens = table.text(shown), cap(table, shown)
             if prompter.room(text, max_tokens) >= 0:
                 request = prompter.request(
                     text, max_tokens, number=row, most_examples=earlier_examples, whole_answer=line
                 )
                 yield shown, request
                 break
-
-
-def _text(table: Table, rows: range) -> str:
-    return "\n".join(table.lines[rows.start : rows.stop]) + "\n"
 
 
 def _repeats(analysis: Analysis, targets: Integers, recent_rows: int) -> Integers:

@@ -1,7 +1,9 @@
 """`hf/NAME-OR-FOLDER`: a transformers model in this process."""
 
+import re
 from collections.abc import Callable
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from prober_providers.backend import ModelSpec, Profile, Receipt, fingerprint
@@ -13,6 +15,10 @@ from prober_providers.local.hf.codec import Codec
 if TYPE_CHECKING:
     from prober_providers.local.hf.runner import Runner
 
+WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+"""Both in order of preference."""
+STEP_FOLDER = re.compile(r"checkpoint-(\d+)")
 _BATCH_ROWS = 16
 """An attempt's time limit runs while it queues, so no more are admitted than make one batch."""
 _WINDOW_FIELDS = ("max_position_embeddings", "max_seq_len", "seq_length")
@@ -65,10 +71,21 @@ class HFBackend:
         return Runner(self._load(), self._codec, name=self.profile.name, window=self._window, borrowed=borrowed)
 
 
+def checkpoints_of(name: str) -> list[str]:
+    """If `name` is a trainer's output folder: its checkpoints in step order, and last any model saved in it."""
+    provider, _, path = name.partition("/")
+    folder = Path(path).expanduser()
+    if provider != "hf" or not path:
+        return []
+    steps = [(int(found[1]), each.name) for each in folder.glob("*/") if (found := STEP_FOLDER.fullmatch(each.name))]
+    has_own = any(file for pattern in (*WEIGHTS, *ADAPTER_WEIGHTS) for file in folder.glob(pattern))
+    return [f"{name.rstrip('/')}/{step}" for _, step in sorted(steps)] + [name] * bool(steps and has_own)
+
+
 def open_checkpoint(spec: ModelSpec) -> HFBackend:
     if not (find_spec("torch") and find_spec("transformers")):
         raise UsageError(f"{spec.name} needs an extra. In a clone of Prober, run: pip install '.[hf]'")
     from prober_providers.local.hf.checkpoint import Checkpoint
 
-    saved = Checkpoint(spec.name.partition("/")[2])
+    saved = Checkpoint(spec.name.partition("/")[2], spec.tokenizer)
     return HFBackend(spec, config=saved.config, tokenizer=saved.tokenizer, load=saved.load, revision=saved.revision)

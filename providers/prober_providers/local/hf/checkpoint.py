@@ -1,11 +1,13 @@
 """Finds, fingerprints and loads a model's files, from a folder or from the Hugging Face Hub."""
 
 import hashlib
+import json
 import logging
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +17,23 @@ import transformers
 
 from prober_providers.backend import fingerprint
 from prober_providers.errors import UsageError
+from prober_providers.local.hf.backend import ADAPTER_WEIGHTS, STEP_FOLDER, WEIGHTS
 from prober_providers.text import excerpt
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 _SETTINGS = ("*.json", "*.jinja", "*.model", "*.tiktoken", "merges.txt", "vocab.txt")
-_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
-"""In order of preference."""
+_VOCABULARIES = (
+    "tokenizer.json",
+    "vocab.json",
+    "vocab.txt",
+    "*.model",
+    "*.tiktoken",
+    "tekken.json",
+    "tokenizer_config.json",
+)
+_MOST_ADAPTERS = 8
+_NO_TOKENIZER = "Name one with --tokenizer, or save it beside the model with tokenizer.save_pretrained."
+_NOT_WHOLE = "Check that its weights are whole, and fit in memory."
 _LOCAL_AND_SAFE = {"local_files_only": True, "trust_remote_code": False}
 # The libraries' switches for logs and progress bars are process-wide, so loads take turns at them.
 _QUIET = threading.RLock()
@@ -35,33 +48,45 @@ class _NoBar(huggingface_hub.utils.tqdm):  # type: ignore[misc]
 
 
 class Checkpoint:
-    """A model's configuration and tokenizer. Its weights wait for `load`."""
+    """A model's configuration and tokenizer, or those of a PEFT adapter and its base. Weights wait for `load`.
 
-    def __init__(self, name: str) -> None:
-        self._name = name
-        with self._reading("Check the path."):
-            self._folder = Path(name).expanduser()
-            self._on_hub = not self._folder.is_dir()
-            if self._on_hub:
-                self._folder = self._find_on_hub()
-            self._check_files()
-            self.revision = self._revision()
-        with self._reading("It must be a model that transformers knows, as a repository's own code is never run."):
-            self.config = transformers.AutoConfig.from_pretrained(self._folder, **_LOCAL_AND_SAFE)
+    `tokenizer` names one for a folder that has none.
+    """
+
+    def __init__(self, name: str, tokenizer: str | None = None) -> None:
+        self._files = files = _Files(name)
+        self._adapters: list[_Files] = []
+        while (base := files.adapter_base()) is not None:
+            if len(self._adapters) == _MOST_ADAPTERS:
+                raise UsageError(f"The adapters under hf/{name} go round in a circle. Mend adapter_config.json.")
+            self._adapters.insert(0, files)
+            try:
+                files = _Files(base)
+            except UsageError as error:
+                raise UsageError(
+                    f"hf/{name} is an adapter, and its base cannot be opened. {error} "
+                    "The base is base_model_name_or_path in adapter_config.json."
+                ) from error
+        self._base = files
+        with files.reading("It must be a model that transformers knows, as a repository's own code is never run."):
+            files.require(("config.json",), "has no config.json. Name a model that save_pretrained wrote.")
+            files.require(WEIGHTS, "has no weights. Save them there with model.save_pretrained.", locally=True)
+            self.config = transformers.AutoConfig.from_pretrained(files.folder, **_LOCAL_AND_SAFE)
         if self.config.is_encoder_decoder or type(self.config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
             raise UsageError(f"hf/{name} is not a causal language model. Name one that continues text.")
-        with self._reading("Save its tokenizer beside it, with tokenizer.save_pretrained."):
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(self._folder, **_LOCAL_AND_SAFE)
+        source = self._tokenizer_files(tokenizer)
+        with source.reading(_NO_TOKENIZER):
+            self.tokenizer = transformers.AutoTokenizer.from_pretrained(source.folder, **_LOCAL_AND_SAFE)
+        revisions = list(dict.fromkeys(each.revision for each in (files, *self._adapters, source)))
+        self.revision = fingerprint(revisions) if revisions[1:] else revisions[0]
 
     def load(self) -> Any:
         """The model whose files have `revision`, on the GPU if there is one."""
-        device = torch.accelerator.current_accelerator(check_available=True)
-        with self._reading("Check that its weights are whole, and fit in memory."):
-            for pattern in _WEIGHTS:
-                if self._on_hub and any(self._download((pattern,), self.revision).glob(pattern)):
-                    break
+        device, base = torch.accelerator.current_accelerator(check_available=True), self._base
+        with base.reading(_NOT_WHOLE):
+            base.fetch(WEIGHTS)
             model, report = transformers.AutoModelForCausalLM.from_pretrained(
-                self._folder,
+                base.folder,
                 # On most CPUs half precision is slow, and so coarse that batching would change replies.
                 dtype="auto" if device else torch.float32,
                 weights_only=True,
@@ -71,55 +96,143 @@ class Checkpoint:
                 output_loading_info=True,
                 **_LOCAL_AND_SAFE,
             )
+            base.check_loaded(report["missing_keys"])
+        for adapter in self._adapters:
+            with adapter.reading("Check that it is whole, and was trained on that base."):
+                model = _with_adapter(model, adapter)
+        with self._files.reading(_NOT_WHOLE):
             if device:
                 model.to(device)
             else:
                 # Weights are mapped from their file, and would follow it if a trainer wrote there.
                 for tensor in (*model.parameters(), *model.buffers()):
                     tensor.data = tensor.data.clone()
-            if self._revision() != self.revision:
-                raise UsageError(f"The files of hf/{self._name} changed as it was opened. Run again once it is saved.")
-        if missing := report["missing_keys"]:
-            # transformers fills these at random, and a random model looks clean.
-            raise UsageError(f"hf/{self._name} lacks weights, such as {min(missing)}. Save the whole model again.")
+            for files in (base, *self._adapters):
+                files.check_unchanged()
         return model
 
+    def _tokenizer_files(self, named: str | None) -> "_Files":
+        """The folder's own, or else the one named, the one in its trainer's folder, or its base model's."""
+        own = self._files
+        if _has_tokenizer(own.folder):
+            return own
+        if named:
+            return _Files(named, patterns=_SETTINGS)
+        if STEP_FOLDER.fullmatch(own.folder.name) and _has_tokenizer(own.folder.parent):
+            return _Files(str(own.folder.parent), patterns=_SETTINGS)
+        for files in (*reversed(self._adapters), self._base):
+            if _has_tokenizer(files.folder):
+                return files
+        raise UsageError(f"hf/{own.name} has no tokenizer. {_NO_TOKENIZER}")
+
+
+def _has_tokenizer(folder: Path) -> bool:
+    return any(file for pattern in _VOCABULARIES for file in folder.glob(pattern))
+
+
+def _with_adapter(model: Any, files: "_Files") -> Any:
+    import peft
+
+    files.fetch(ADAPTER_WEIGHTS)
+    config = peft.PeftConfig.from_pretrained(str(files.folder))
+    if config.is_prompt_learning or config.task_type not in (None, "CAUSAL_LM"):
+        raise UsageError(f"hf/{files.name} is a soft prompt or an adapter for another task. Name one such as a LoRA.")
+    # A trainer that added tokens has saved the larger embeddings with the adapter.
+    saved, embeddings = peft.load_peft_weights(str(files.folder), device="cpu"), model.get_input_embeddings()
+    own = next(name for name, part in model.named_modules() if part is embeddings)
+    sizes = (
+        len(tensor) for key, tensor in saved.items() if re.search(rf"{re.escape(own)}(\.base_layer)?\.weight$", key)
+    )
+    if (size := next(sizes, None)) not in (None, len(embeddings.weight)):
+        model.resize_token_embeddings(size, mean_resizing=False)
+    config.inference_mode = True
+    adapted = peft.PeftModel(model, config)
+    report = peft.set_peft_model_state_dict(adapted, saved)
+    # A LoRA that is not loaded changes nothing, and the base model looks clean.
+    files.check_loaded([*(key for key in report.missing_keys if ".default" in key), *report.unexpected_keys])
+    return adapted.merge_and_unload()
+
+
+class _Files:
+    """A folder, or the local snapshot of a repository on the Hub. `patterns` are the files that its revision covers."""
+
+    def __init__(
+        self, name: str, patterns: tuple[str, ...] = (*_SETTINGS, *WEIGHTS, "*.safetensors", *ADAPTER_WEIGHTS)
+    ) -> None:
+        self.name, self._patterns = name, patterns
+        with self.reading("Check the path."):
+            self.folder = Path(name).expanduser()
+            self._on_hub = not self.folder.is_dir()
+            if self._on_hub:
+                self.folder = self._find_on_hub()
+            self.revision = self._revision()
+
+    def adapter_base(self) -> str | None:
+        """The model that it is an adapter on, if it is one."""
+        if not (settings := self.folder / "adapter_config.json").exists():
+            return None
+        if not find_spec("peft"):
+            raise UsageError(
+                f"hf/{self.name} is an adapter, and needs peft. In a clone of Prober, run: pip install '.[hf]'"
+            )
+        self.require(
+            ADAPTER_WEIGHTS, "has no adapter weights. Save them there with model.save_pretrained.", locally=True
+        )
+        with self.reading("Its adapter_config.json must name the base in base_model_name_or_path."):
+            base = Path(json.loads(settings.read_bytes())["base_model_name_or_path"]).as_posix()
+        # A relative path was relative to wherever the trainer ran, which is mostly a folder above.
+        around = (parent / base for parent in (Path(), *self.folder.absolute().parents))
+        return next((str(each) for each in around if (each / "config.json").is_file()), base)
+
+    def require(self, patterns: tuple[str, ...], fault: str, *, locally: bool = False) -> None:
+        """`locally` leaves out a repository, whose weights come only with `fetch`."""
+        if not (locally and self._on_hub) and not any(
+            file for pattern in patterns for file in self.folder.glob(pattern)
+        ):
+            raise UsageError(f"hf/{self.name} {fault}")
+
+    def fetch(self, patterns: tuple[str, ...]) -> None:
+        """Download the files of the first pattern that has any."""
+        for pattern in patterns:
+            if self._on_hub and any(self._download((pattern,), self.revision).glob(pattern)):
+                break
+
+    def check_loaded(self, missing: Collection[str]) -> None:
+        """The libraries fill missing weights at random, and a random model looks clean."""
+        if missing:
+            raise UsageError(f"hf/{self.name} lacks weights, such as {min(missing)}. Save the whole model again.")
+
+    def check_unchanged(self) -> None:
+        if self._revision() != self.revision:
+            raise UsageError(f"The files of hf/{self.name} changed as it was opened. Run again once it is saved.")
+
     def _find_on_hub(self) -> Path:
-        if not _HUB_NAME.fullmatch(self._name) or self._folder.exists():
-            raise UsageError(f"There is no folder {self._name!r}. Name the one that save_pretrained wrote.")
+        if not _HUB_NAME.fullmatch(self.name) or self.folder.exists():
+            raise UsageError(f"There is no folder {self.name!r}. Name the one that save_pretrained wrote.")
         try:
             return self._download(_SETTINGS, None)
         except Exception as error:
             raise UsageError(
-                f"{self._name!r} is not a folder, and the Hugging Face Hub did not serve it ({type(error).__name__}). "
+                f"{self.name!r} is not a folder, and the Hugging Face Hub did not serve it ({type(error).__name__}). "
                 "Check the name and the connection, and set HF_TOKEN if the model is private or gated."
             ) from error
 
     def _download(self, patterns: tuple[str, ...], commit: str | None) -> Path:
         return Path(
             huggingface_hub.snapshot_download(
-                self._name, revision=commit, allow_patterns=list(patterns), ignore_patterns="*/*", tqdm_class=_NoBar
+                self.name, revision=commit, allow_patterns=list(patterns), ignore_patterns="*/*", tqdm_class=_NoBar
             )
         )
-
-    def _check_files(self) -> None:
-        if (self._folder / "adapter_config.json").exists():
-            raise UsageError(f"hf/{self._name} is an adapter. Merge it into its base model, or use prober.HFModel.")
-        if not (self._folder / "config.json").exists():
-            raise UsageError(f"hf/{self._name} has no config.json. Name a model that save_pretrained wrote.")
-        if not self._on_hub and not any(file for pattern in _WEIGHTS for file in self._folder.glob(pattern)):
-            raise UsageError(f"hf/{self._name} has no weights. Save them there with model.save_pretrained.")
 
     def _revision(self) -> str:
         if self._on_hub:
             # The Hub's cache names each snapshot after its commit.
-            return self._folder.name
-        patterns = (*_SETTINGS, *_WEIGHTS, "*.safetensors")
-        files = {file for pattern in patterns for file in self._folder.glob(pattern) if file.is_file()}
+            return self.folder.name
+        files = {file for pattern in self._patterns for file in self.folder.glob(pattern) if file.is_file()}
         return fingerprint({ascii(file.name): _digest(file) for file in files if not file.name.startswith(".")})
 
     @contextmanager
-    def _reading(self, fix: str) -> Iterator[None]:
+    def reading(self, fix: str) -> Iterator[None]:
         try:
             with _quietly():
                 yield
@@ -127,7 +240,7 @@ class Checkpoint:
             raise
         except Exception as error:
             cause = excerpt(str(error).strip().partition("\n")[0].partition(". ")[0])
-            raise UsageError(f"Cannot load hf/{self._name} ({type(error).__name__}: {cause}). {fix}") from error
+            raise UsageError(f"Cannot load hf/{self.name} ({type(error).__name__}: {cause}). {fix}") from error
 
 
 def _digest(file: Path) -> str:
@@ -138,7 +251,7 @@ def _digest(file: Path) -> str:
 @contextmanager
 def _quietly() -> Iterator[None]:
     with _QUIET, ExitStack() as restore:
-        for logger in map(logging.getLogger, ("transformers", "huggingface_hub")):
+        for logger in map(logging.getLogger, ("transformers", "huggingface_hub", "peft")):
             restore.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.CRITICAL)
         set_hook = transformers.logging.set_tqdm_hook

@@ -1,0 +1,126 @@
+"""The files behind a path that a user names: a file, a folder, a zip archive, or a dataset that `datasets` saved."""
+
+import hashlib
+import json
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from prober.subjects import limits
+from prober.subjects.limits import Unreadable
+from prober_providers.local.packed import is_archive, members, open_stored, stored_size
+
+_SHARD = re.compile(
+    r"(?:(?P<split>.+?)[-_.]\d{3,}-of-(?P<count>\d{3,})(?:-[0-9a-f]+)?|part[-._]\d+(?:[-.][\w.-]+?)?|0\d{3,})"
+    r"(?P<suffix>\.(?:parquet|pq|arrow|jsonl?|ndjson)(?:\.\w+)?)",
+    re.IGNORECASE,
+)
+_BESIDE_SHARDS = re.compile(r"readme.*|licen[cs]e.*|_.*|dataset_infos?\.json", re.IGNORECASE)
+
+
+def corpus_files(path: str | os.PathLike[str]) -> list[Path]:
+    """The files that make up one corpus, sorted. Of a dataset that was saved with its splits, those of `train`."""
+    root = Path(path)
+    with reading(root):
+        if (root / "dataset_dict.json").is_file() and (root / "train").is_dir():
+            root /= "train"
+        files = files_at(root)
+        if any(map(shard_of, files)):
+            files = [file for file in files if not _BESIDE_SHARDS.fullmatch(file.name)]
+        for file in files:
+            check_regular(file)
+        if not any(map(stored_size, files)):
+            raise Unreadable("it is empty. Name a file or folder that holds the corpus.")
+    return files
+
+
+def files_at(path: Path) -> list[Path]:
+    """The file itself, or those in and below it, without hidden files and run folders."""
+    if is_archive(path):
+        return _in_archive(path)
+    if not path.is_dir():
+        stored_size(path)
+        return [path]
+    if (path / "run.sqlite").exists():
+        return []
+    if is_saved_dataset(path):
+        # Beside its data lie the caches of every `map` that was run on it.
+        return [path / name for name in _saved_files(path)]
+    found = []
+    for entry in sorted(path.iterdir()):
+        # A link to a folder may lead in a circle.
+        if entry.name.startswith((".", "~$")) or entry.name == "dataset_dict.json":
+            continue
+        if entry.is_dir():
+            found += [] if entry.is_symlink() else files_at(entry)
+        elif entry.suffix.lower() == ".zip" and is_archive(entry):
+            with reading(entry):
+                found += _in_archive(entry)
+        else:
+            found.append(entry)
+    return found
+
+
+def is_saved_dataset(folder: Path) -> bool:
+    return (folder / "state.json").is_file() and (folder / "dataset_info.json").is_file()
+
+
+def _saved_files(folder: Path) -> list[str]:
+    try:
+        return [Path(each["filename"]).name for each in json.loads((folder / "state.json").read_bytes())["_data_files"]]
+    except (ValueError, KeyError, TypeError):
+        raise Unreadable("its state.json does not list its data. Save it again with save_to_disk.") from None
+
+
+def _in_archive(archive: Path) -> list[Path]:
+    """The directory states each file's size, and no more is ever read from it."""
+    listed = members(archive)
+    limits.check_unpacked_size(sum(info.file_size for info in listed), archive.stat().st_size)
+    return [archive / info.filename for info in listed]
+
+
+def shard_of(file: Path) -> tuple[Path, int | None] | None:
+    """If the file is one of a split's shards: a name for the split, and how many shards it says there are."""
+    if not (shard := _SHARD.fullmatch(file.name)):
+        return None
+    count = int(shard["count"]) if shard["count"] else None
+    if shard["split"] in (None, "data"):
+        return Path(os.path.normpath(file.parent.absolute())), count
+    return file.with_name(shard["split"] + shard["suffix"]), count
+
+
+def check_regular(file: Path) -> None:
+    if file.exists() and not stat.S_ISREG(file.stat().st_mode):
+        raise Unreadable("it is a pipe, a device or a folder. Save the data as a file, and name that.")
+
+
+def digest_of(file: Path) -> bytes:
+    with reading(file):
+        check_regular(file)
+        with open_stored(file) as stream:
+            return hashlib.file_digest(stream, "sha256").digest()
+
+
+def bytes_in(files: Iterable[Path]) -> int:
+    try:
+        return sum(map(stored_size, files))
+    except (OSError, Unreadable):  # Reading will say what is wrong.
+        return 0
+
+
+@contextmanager
+def reading(where: object) -> Iterator[None]:
+    """Turns what goes wrong inside into an error that names the file."""
+    try:
+        yield
+    except Unreadable as error:
+        raise error.about(str(where)) from None
+    except OSError as error:
+        cause = (
+            "no such file or folder" if isinstance(error, FileNotFoundError) else str(error.strerror or error).lower()
+        )
+        fix = "Make it readable" if isinstance(error, PermissionError) else "Check the path"
+        raise Unreadable(f"{cause}. {fix}.").about(str(error.filename or where)) from None
