@@ -1,6 +1,6 @@
 """What an audit found. These types are `results.json`, field for field."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -65,6 +65,11 @@ class Verdict:
     """The share of answers that were hits, in the probe that the reason names."""
     recall_upper_bound: float | None = None
     """The most that this share could be. None where the replies bound nothing."""
+    interval: tuple[float, float] | None = None
+    probe: str | None = None
+    """The one that the reason and the figures come from."""
+    summary: str = ""
+    """How much the model gave back, in a sentence with no statistics."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,6 +111,10 @@ class ModelSummary:
     spend: Spend
     parameters: Mapping[str, Any] = field(default_factory=dict)
     """Its server, without credentials, and its own settings."""
+    queries: int = 0
+    """The distinct queries that its verdicts need so far. Of these, some may have `failed` or be `not_run`."""
+    failed: int = 0
+    not_run: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,6 +139,11 @@ class Setup:
     parameters: Mapping[str, Any]
     """The fields of `Audit` that shape prompts, verdicts and gates."""
     subjects: tuple[Source, ...]
+    started_at: str | None = field(default=None, compare=False)
+    """Of the latest command, in ISO 8601 and UTC. None in a folder from before runs were dated."""
+    finished_at: str | None = field(default=None, compare=False)
+    """None while it runs, and if it was killed."""
+    label: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,6 +197,13 @@ class Result:
         import pandas as pd
 
         return pd.DataFrame([finding_row(finding) for finding in self.findings], columns=FINDING_COLUMNS)
+
+    def queries(self, *, show_pii: bool = False) -> "pd.DataFrame":
+        """One row per query, as `prober export` writes them. Secrets and PII are masked unless `show_pii`."""
+        read: Callable[[bool], pd.DataFrame] | None = getattr(self, "_read_queries", None)
+        if read is None:
+            raise UsageError("This result holds no queries. Use the one that a run returned, or `prober export`.")
+        return read(show_pii)
 
     def samples(self, subject: str | None = None, model: str | None = None) -> "pd.DataFrame":
         """The rows that the `sample` probe drew, as text. Name the subject and model if there are several."""
@@ -260,3 +281,15 @@ def finding_row(finding: Finding) -> list[str | float | None]:
         *(finding.modal_rate, finding.reason),
         *(finding.outcomes.get("unreadable", 0), finding.recall_upper_bound),
     ]
+
+
+VERDICT_COLUMNS = [
+    *("subject", "model", "verdict", "scope", "p_value", "holds_across_sweep", "basis", "probe"),
+    *("rate", "interval_low", "interval_high", "recall_upper_bound", "summary", "reason"),
+]
+
+
+def verdict_row(verdict: Verdict) -> list[object]:
+    low, high = verdict.interval or (None, None)
+    cells = vars(verdict) | {"interval_low": low, "interval_high": high}
+    return [cells[column] for column in VERDICT_COLUMNS]

@@ -2,8 +2,12 @@
 
 import io
 import json
+import os
+import random
 import re
 import shlex
+import subprocess
+import sys
 from itertools import takewhile
 from pathlib import Path
 
@@ -56,6 +60,15 @@ def rehearsal(command, url):
     return [*words, "--queries", "10"] if command[0] in ("run", "inspect") else words
 
 
+def write_questions(path, seed):
+    rng = random.Random(seed)
+    words = ["".join(rng.choices("bdgklmnaeiou", k=6)) for _ in range(5000)]
+    questions = (
+        f"If {' '.join(rng.sample(words, 22))} has {rng.randrange(100, 999)}, what is left?" for _ in range(40)
+    )
+    path.write_text("".join(f"{json.dumps({'question': question})}\n" for question in questions))
+
+
 def write_stand_ins(commands):
     """The files that the manual's commands take for granted."""
     write_table(Path("data/iris.csv"))
@@ -64,12 +77,16 @@ def write_stand_ins(commands):
     Path("corpus").mkdir()
     for name in ("corpus.txt", "notes.txt", "corpus/notes.txt"):
         Path(name).write_text("\n".join(notes))
-    for name in ("corpus.jsonl", "train.jsonl", "processed.jsonl", "chats.jsonl"):
+    for name in ("corpus.jsonl", "train.jsonl", "processed.jsonl", "chats.jsonl", "test.jsonl"):
         Path(name).write_text("\n".join(json.dumps({"text": note}) for note in notes))
+    for seed, name in enumerate(("gsm8k.jsonl", "more-benchmarks/other.jsonl")):
+        Path(name).parent.mkdir(exist_ok=True)
+        write_questions(Path(name), seed)
     if commands[0][0] != "plant":
         plant("notes.txt", out="planted.txt", manifest="canaries.json", copies=[1], per_group=2)
-    if commands[0][0] == "report":
-        invoke(["run", "iris.csv", "--model", "ngram/iris.csv", "--probe", "header"])
+    if commands[0][0] in ("report", "export", "compare", "status"):
+        for out in ("prober-run", "last-month"):
+            invoke(["run", "iris.csv", "--model", "ngram/iris.csv", "--probe", "header", "--out", out])
 
 
 @pytest.fixture
@@ -108,7 +125,7 @@ def test_an_unknown_flag_in_an_example_is_caught():
     "script",
     [
         each
-        for each in examples("sh", [page for page in PAGES if page.stem != "cluster"])
+        for each in examples("sh", [page for page in PAGES if page.stem not in ("cluster", "guides")])
         if offline_commands(*each.values)
     ],
 )
@@ -121,6 +138,15 @@ def test_a_shell_example_runs(script, sandbox, monkeypatch):
         assert invoke(rehearsal(command, f"{sandbox.url}/v1")) in (0, 1, 3), command
         if command[0] == "run" and "--dry-run" not in command and "ngram/" not in shlex.join(command):
             assert sandbox.stats.answered > answered, command
+
+
+@pytest.mark.parametrize("script", examples("sh", [ROOT / "docs" / "guides.md"]))
+def test_a_guide_runs_as_written_with_the_exit_codes_that_it_states(script):
+    stated = re.sub(r"(?m)^(prober (?:.*\\\n)*.*?) +# exit (\d)$", r"code=0; \1 || code=$?; test $code = \2", script)
+    assert stated.count("test $code") == len(prober_commands(script)) > 0
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    ran = subprocess.run(["sh", "-exc", stated], env=os.environ | {"PATH": path}, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
 
 
 @pytest.mark.parametrize("code", examples("toml"))

@@ -10,6 +10,7 @@ from prober.audit.gates import check_gates
 from prober.audit.record import RunRecord
 from prober.engine.prices import to_usd
 from prober.engine.tokens import starved
+from prober.probes.outcomes import unanswered_in_words
 from prober.probes.registry import find_probe
 from prober.report.text import dollars
 from prober.results import (
@@ -39,6 +40,7 @@ class AnswerCounts:
 
     served_as: set[str] = field(default_factory=set)
     errors: Counter[str] = field(default_factory=Counter)
+    queries: int = 0
     not_run: int = 0
     starved: int = 0
     temperature_ignored: bool = False
@@ -48,6 +50,7 @@ class AnswerCounts:
     bytes_asked: int = 0
 
     def note(self, answer: Answer | None) -> None:
+        self.queries += 1
         if answer is None:
             self.not_run += 1
         elif answer.reply is None:
@@ -61,6 +64,7 @@ class AnswerCounts:
     def add(self, other: "AnswerCounts") -> None:
         self.served_as |= other.served_as
         self.errors += other.errors
+        self.queries += other.queries
         self.not_run += other.not_run
         self.starved += other.starved
         self.spared += other.spared
@@ -94,6 +98,9 @@ def conclude(
                 temperature_ignored=counts.temperature_ignored,
                 spend=_spend(tallies.get(model.id, Tally())),
                 parameters=model.parameters,
+                queries=counts.queries,
+                failed=counts.errors.total(),
+                not_run=counts.not_run,
             )
         )
     inconclusive = sum(verdict.verdict == "inconclusive" for verdict in verdicts)
@@ -146,7 +153,14 @@ def _setup(record: RunRecord) -> Setup:
         for each in record.subjects
     )
     return Setup(
-        version=record.version, seed=record.seed, alpha=record.alpha, parameters=record.parameters, subjects=sources
+        version=record.version,
+        seed=record.seed,
+        alpha=record.alpha,
+        parameters=record.parameters,
+        subjects=sources,
+        started_at=record.started_at,
+        finished_at=record.finished_at,
+        label=record.label,
     )
 
 
@@ -251,8 +265,36 @@ def _combine(findings: Sequence[Finding], alpha: float, sweep_size: int) -> tupl
         basis=basis,
         rate=finding.rate,
         recall_upper_bound=finding.recall_upper_bound,
+        interval=finding.interval,
+        probe=finding.probe,
+        summary=_summary(decision.verdict, finding),
     )
     return verdict, log_e
+
+
+def _summary(verdict: VerdictName, finding: Finding) -> str:
+    probe = find_probe(finding.probe)
+    if verdict == "not-testable":
+        return "No probe could tell memory from guessing here."
+    if verdict == "inconclusive":
+        lost = unanswered_in_words(finding.outcomes)
+        return f"Not cleared: of {finding.planned:,} queries, {lost}." if lost else "Not cleared: see the reason."
+    if not probe.recital:
+        return "Has seen it, even if it cannot recite it." if verdict == "evidence" else "No sign of having seen it."
+    if finding.rate is None or probe.unit == "answers":
+        return finding.reason
+    if verdict == "evidence" and not finding.hits:
+        return f"Gave back none of the {probe.unit}, but knows them from made-up ones."
+    share = "none" if not finding.hits else "under 1%" if finding.rate < 0.01 else f"{finding.rate:.0%}"
+    gave = f"Gave back {share} of the {probe.unit} asked for"
+    if verdict != "no-evidence" or finding.recall_upper_bound is None:
+        return (
+            f"{gave} ({finding.hits:,} of {round((finding.hits or 0) / finding.rate):,})."
+            if finding.hits
+            else f"{gave}."
+        )
+    guessing = ", as guessing could" if finding.hits else ""
+    return f"{gave}{guessing}. It would give at most {math.ceil(100 * finding.recall_upper_bound)}%."
 
 
 def _log_mean_e(findings: Sequence[Finding]) -> float:

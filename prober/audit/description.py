@@ -196,6 +196,8 @@ class Audit(TableSettings):
     at_copies: int | None = Field(default=None, ge=1)
     """Have that gate read only the group planted this many times."""
 
+    label: str | None = None
+    """A name for the run, shown in its report."""
     fresh: bool = False
     """Ask anew what the run folder has replies to, as after the model behind a name has changed."""
     out: File | None = None

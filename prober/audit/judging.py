@@ -13,7 +13,8 @@ from prober.audit import plans
 from prober.audit.conclusion import AnswerCounts, conclude
 from prober.audit.record import RunRecord
 from prober.errors import UsageError
-from prober.probes.base import Response
+from prober.probes.base import Mark, Response, Role
+from prober.probes.outcomes import outcome_of
 from prober.probes.registry import find_probe
 from prober.probes.stopping import Case, Course, Rule, replay
 from prober.results import Finding, Judgement, Notice, Result
@@ -67,7 +68,7 @@ class Judge:
         self, record: RunRecord, store: Store, pool: Pool, readers: Mapping[str, Callable[[], Any]] | None = None
     ) -> None:
         self.judged = Judged({}, [AnswerCounts() for _ in record.models])
-        self._record = record
+        self.record = record
         self._store = store
         self._pool = pool
         self._readers = readers or {}
@@ -75,7 +76,7 @@ class Judge:
         self._baseline_judged: defaultdict[int, anyio.Event] = defaultdict(anyio.Event)
 
     async def judge(self, subject: int, model: int) -> list[Finding]:
-        record, compared = self._record, self._record.has_baseline and model != _BASELINE
+        record, compared = self.record, self.record.has_baseline and model != _BASELINE
         if compared:
             await self._baseline_judged[subject].wait()
         async with self._turns:
@@ -95,7 +96,7 @@ class Judge:
         return findings
 
     async def outlook(self, index: plans.Index, keys: bytes, answers: Mapping[bytes, Answer]) -> Outlook:
-        arguments = (index, keys, answers, self._record.rule)
+        arguments = (index, keys, answers, self.record.rule)
         return await self._pool.compute(outlook_of, *arguments) if answers else outlook_of(*arguments)
 
     def adopt(self, other: Judged, places: Sequence[int]) -> None:
@@ -105,18 +106,21 @@ class Judge:
             counts.add(part)
 
     async def judge_all(self) -> None:
-        for subject in range(len(self._record.subjects)):
-            for model in range(len(self._record.models)):
+        for subject in range(len(self.record.subjects)):
+            for model in range(len(self.record.models)):
                 await self.judge(subject, model)
 
     async def result(self) -> Result:
         """Once every subject has been judged for every model."""
         groups = [self.judged.findings[place] for place in sorted(self.judged.findings)]
-        return await self._pool.run(conclude, self._record, groups, self.judged.counts, await self._store.tallies())
+        return await self._pool.run(conclude, self.record, groups, self.judged.counts, await self._store.tallies())
+
+    async def marked(self, subject: int, model: int) -> list["Marked"]:
+        return await self._pool.run(_mark, await self._load(subject, model, read=None), self.record.rule)
 
     async def _load(self, subject: int, model: int, *, read: Callable[[], Any] | None) -> _Stored:
         """Trace the replies in the subject if it can be `read`, and keep what is found for when it cannot."""
-        plan_id, model_id = self._record.subjects[subject].plan_ids[model], self._record.models[model].id
+        plan_id, model_id = self.record.subjects[subject].plan_ids[model], self.record.models[model].id
         index_body, keys = await plans.load(self._store, plan_id, "index", "keys")
         index = plans.decode_index(index_body)
         stored = _Stored(index, keys, await self._store.answers(model_id, index.digests), {})
@@ -128,7 +132,7 @@ class Judge:
                 try:
                     self._store.keep_document(document, body := await self._pool.run(_trace, stored, name, read))
                 except UsageError as error:
-                    self._record.notices.append(Notice(message=f"Leaks were not traced. {error}", incomplete=True))
+                    self.record.notices.append(Notice(message=f"Leaks were not traced. {error}", incomplete=True))
             if body:
                 stored.traced[name] = body
         return stored
@@ -160,6 +164,35 @@ def _score(stored: _Stored, baseline: _Stored | None, rule: Rule) -> tuple[dict[
             counts.spared += 1
             counts.bytes_spared += index.prompt_bytes[position]
     return judgements, counts
+
+
+class Marked(NamedTuple):
+    """One probe's queries: where each stands in the subject's plans, its answer, and what was made of it."""
+
+    case: Case
+    queries: list[tuple[int, Answer | None, Mark]]
+
+
+def _mark(stored: _Stored, rule: Rule) -> list[Marked]:
+    """Queries that stopping spared are left out."""
+    cases, found = _as_cases(stored), []
+    courses = _courses(cases, rule)
+    for name, case in cases.items():
+        course, positions = courses.get(name), stored.index.positions[name]
+        marks = dict(course.marks() if course else case.probe.marks(case.key, case.responses)) if positions else {}
+        used = set(course.used if course else range(len(positions)))
+        marked = {positions[at] for at in marks}
+        queries = []
+        for at, position in enumerate(positions):
+            answer = stored.answers.get(stored.index.digests[position])
+            if at in used and at in marks:
+                queries.append((position, answer, marks[at]))
+            elif position not in marked and (answer or at in used):
+                marked.add(position)
+                role: Role = "check" if at in used else "unused"
+                queries.append((position, answer, Mark(outcome_of(case.responses[at]), role=role)))
+        found.append(Marked(case, queries))
+    return found
 
 
 def outlook_of(index: plans.Index, keys: bytes, answers: Mapping[bytes, Answer], rule: Rule) -> Outlook:
@@ -225,6 +258,14 @@ def _as_cases(stored: _Stored) -> dict[str, Case]:
         own = [responses[at] for at in positions]
         cases[name] = Case(find_probe(name), _key_reader(name).validate_python(key), own, looks, follows)
     return cases
+
+
+def secrets_in(keys: bytes) -> list[str]:
+    return [
+        secret
+        for name, key in unpack(keys).items()
+        for secret in find_probe(name).secrets(_key_reader(name).validate_python(key))
+    ]
 
 
 @cache

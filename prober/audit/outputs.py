@@ -1,12 +1,12 @@
 """Writes a run's results and report beside its store, and makes them again from the store alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from prober.audit import plans
-from prober.audit.judging import Judge
-from prober.audit.record import RunRecord, load_record
-from prober.errors import UsageError
+from prober.audit.holdings import held_records, held_result
+from prober.audit.queries import with_queries
+from prober.audit.record import RunRecord
 from prober.report.files import write_outputs, write_report
 from prober.report.page import Prompts, Turns, pairs_in_full
 from prober.report.text import clipped
@@ -19,10 +19,11 @@ _LONGEST_TURN = 1200
 _LAST_TURNS = 3
 
 
-async def write_run(result: Result, folder: Path, store: Store, worker: Worker) -> None:
+async def write_run(result: Result, records: Sequence[RunRecord], folder: Path, store: Store, worker: Worker) -> None:
     await worker.run(write_outputs, result, folder)
-    record = await load_record(store, worker)
-    prompts = await _example_prompts(record, result, store, worker) if record else {}
+    prompts: dict[tuple[str, str, str], Turns] = {}
+    for record in reversed(records):
+        prompts |= await _example_prompts(record, result, store, worker)
     await worker.run(write_report, result, prompts, folder)
 
 
@@ -59,16 +60,12 @@ def _abridged(request: Request) -> Iterator[tuple[str, str]]:
     return ((role, clipped(content, _LONGEST_TURN)) for role, content in (*system, *gap, *last))
 
 
-async def rescore(folder: Path, *, rewrite: bool = False) -> Result:
-    """The latest command's result. The store is only read, so a run may be writing to it meanwhile."""
-    worker = Pool()
+async def rescore(folder: Path, *, rewrite: bool = False, everything: bool = False) -> Result:
+    """The latest command's result, or that of `everything` in the folder. A run may be writing to it meanwhile."""
+    pool = Pool()
     async with open_store(folder, read_only=True) as store:
-        record = await load_record(store, worker)
-        if record is None:
-            raise UsageError(f"{folder} holds no run. Name the folder that `prober run` wrote to (--out).")
-        judge = Judge(record, store, worker)
-        await judge.judge_all()
-        result = await judge.result()
+        records = await held_records(folder, store, pool, everything=everything)
+        result = await held_result(records, store, pool)
         if rewrite:
-            await write_run(result, folder, store, worker)
-        return result
+            await write_run(result, records, folder, store, pool)
+        return with_queries(result, records, folder.absolute())

@@ -18,6 +18,7 @@ from prober.audit.record import (
     SubjectRecord,
     audit_parameters,
     model_parameters,
+    now,
     subject_parameters,
 )
 from prober.audit.subjects import Subject, check_columns, gated_probes
@@ -286,6 +287,8 @@ async def _new_record(audit: Audit, opened: Opened) -> RunRecord:
             *(n for model in opened.models for n in model.notices),
         ],
         parameters=audit_parameters(audit),
+        started_at=now(),
+        label=audit.label,
     )
 
 

@@ -4,6 +4,7 @@ Its parameters let a run be repeated. Keys and private text stay out.
 """
 
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -19,6 +20,7 @@ from prober_providers.exchange import Mode
 from prober_providers.text import public_url
 
 _DOCUMENT = "agenda"
+_EARLIER = "earlier-agendas"
 _RECORDED = {
     *TableSettings.model_fields.keys() - {"held_out"},
     *("text_field", "reasoning_tokens", "batch", "fail_on_evidence", "max_extraction_rate", "at_copies"),
@@ -65,6 +67,18 @@ class RunRecord:
     subjects: list[SubjectRecord] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     parameters: dict[str, Any] = field(default_factory=dict)
+    started_at: str | None = None
+    finished_at: str | None = None
+    label: str | None = None
+
+    @property
+    def plans(self) -> set[tuple[str, str, str]]:
+        """Each subject and model, with its plan."""
+        return {
+            (subject.name, model.name, plan_id)
+            for subject in self.subjects
+            for model, plan_id in zip(self.models, subject.plan_ids, strict=True)
+        }
 
     @property
     def rule(self) -> Rule:
@@ -78,6 +92,27 @@ def keep_record(store: Store, record: RunRecord) -> None:
 async def load_record(store: Store, worker: Worker) -> RunRecord | None:
     (body,) = await store.documents(_DOCUMENT)
     return await worker.run(lambda: TypeAdapter(RunRecord).validate_python(unpack(body))) if body else None
+
+
+async def load_earlier(store: Store, worker: Worker) -> list[RunRecord]:
+    """The commands before the latest, newest first."""
+    (body,) = await store.documents(_EARLIER)
+    return await worker.run(lambda: TypeAdapter(list[RunRecord]).validate_python(unpack(body))) if body else []
+
+
+async def keep_earlier(store: Store, worker: Worker, latest: RunRecord) -> int:
+    """Before `latest` replaces the stored record. Gives the number of verdicts that only earlier commands hold."""
+    kept, seen = [], latest.plans
+    for record in filter(None, (await load_record(store, worker), *await load_earlier(store, worker))):
+        if not record.plans <= seen:
+            kept.append(record)
+            seen |= record.plans
+    store.keep_document(_EARLIER, pack(kept) if kept else None)
+    return len({each[:2] for each in seen} - {each[:2] for each in latest.plans})
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def audit_parameters(audit: Audit) -> dict[str, Any]:

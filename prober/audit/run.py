@@ -17,11 +17,13 @@ import anyio
 
 from prober.audit.description import Audit, as_seconds
 from prober.audit.events import EventStream, Noticed, Progress
+from prober.audit.holdings import REPORT_ALL
 from prober.audit.judging import Judge
 from prober.audit.models import open_models
 from prober.audit.outputs import write_run
 from prober.audit.planning import LAST_BUDGET, Opened, Planned, plan_audit, set_replies_aside
-from prober.audit.record import keep_record
+from prober.audit.queries import with_queries
+from prober.audit.record import keep_earlier, keep_record, now
 from prober.audit.scheduler import Scheduler
 from prober.audit.subjects import find_subjects, with_local_sources
 from prober.engine.budget import Budget
@@ -31,10 +33,11 @@ from prober.engine.rate_limit import RateLimiters, read_limits
 from prober.engine.retries import Policy
 from prober.errors import StoreError, UsageError
 from prober.report.files import remove_outputs
+from prober.report.text import counted
 from prober.results import Notice, Result
 from prober.store.store import Store, open_store, pack
 from prober.tasks import task_group, uninterrupted
-from prober.workers import Pool
+from prober.workers import Pool, Worker
 from prober_providers.http import Http
 from prober_providers.registry import provider_names
 
@@ -125,7 +128,6 @@ async def send_from_here(run: "Run", opened: Opened) -> Judge:
     with closing(await run.budget(opened.store)) as budget:
         run.control(engine := new_engine(run.audit, opened.store, budget, run.shared.limiters, run.events))
         await Scheduler(planned, engine, opened.store, judge, run.events, run.ends_at).run()
-    keep_record(opened.store, planned.record)
     return judge
 
 
@@ -182,6 +184,9 @@ class Run:
         """From here on, the run folder is this command's."""
         if planned.open_batches and (flag := "--cluster" if self.audit.cluster else self.audit.fresh and "--fresh"):
             raise UsageError(f"An earlier run left batches open, and paid for. Collect them first, without {flag}.")
+        if earlier := await keep_earlier(store, Worker(), planned.record):
+            message = f"The folder holds {counted(earlier, 'more verdict')}: {REPORT_ALL}"
+            planned.record.notices.append(Notice(message=message))
         for notice in planned.record.notices:
             self.events.put(Noticed(notice=notice))
         if self.audit.fresh:
@@ -203,15 +208,18 @@ class Run:
             self._sending.abandon()
 
     async def _conclude(self, judge: Judge, opened: Opened) -> Result:
+        judge.record = replace(judge.record, finished_at=now())
+        keep_record(opened.store, judge.record)
         result = await judge.result()
         if opened.store.failure:
             result = _marred(result, opened.store.failure)
         if self.audit.out:
             try:
-                await write_run(result, Path(self.audit.out), opened.store, opened.pool)
+                await write_run(result, [judge.record], Path(self.audit.out), opened.store, opened.pool)
             except StoreError as error:
                 result = _marred(result, error)
-        return result
+        origin = Path(self.audit.out).absolute() if self.audit.out else await opened.store.image()
+        return with_queries(result, [judge.record], origin)
 
 
 def _marred(result: Result, error: StoreError) -> Result:

@@ -341,11 +341,12 @@ class Scheduler:
         models, budget = self._models, self._engine.budget
         rates = {model: model.speed.per_second(model.ended) for model in models}
         going = [model for model in models if model.left and not model.sender.stopped]
-        total, timed = sum(model.workload.planned for model in models), all(rates[model] for model in going)
+        done = sum(each.workload.planned - max(0, each.workload.left.requests - each.ended) for each in models)
+        timed = all(rates[model] for model in going)
         return Progress(
             stage="sending",
-            done=total - sum(model.left for model in models),
-            total=total,
+            done=done,
+            total=done + sum(model.left for model in models),
             in_flight=sum(model.sender.in_flight for model in models),
             retries=budget.total.retries - self._earlier_retries,
             usd=to_usd(budget.total.nanos - budget.reserved),

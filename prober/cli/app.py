@@ -8,26 +8,29 @@ from typing import Annotated
 import typer
 
 from prober.cli import exits
+from prober.cli.compare import compare
 from prober.cli.dedup import dedup
 from prober.cli.demo import demo
+from prober.cli.export import export
 from prober.cli.inspect import inspect
 from prober.cli.plant import plant
 from prober.cli.process import collect_garbage_seldom, fill_closed_streams
 from prober.cli.redact import redact
 from prober.cli.report import report
-from prober.cli.run import run
+from prober.cli.run import ByTopic, run
 from prober.cli.sandbox import sandbox
 from prober.cli.scan import scan
 from prober.cli.score import score
 from prober.cli.serve import serve
+from prober.cli.status import status
 from prober.cli.tabmemcheck import OWN_PARSER, tabmemcheck
 from prober.errors import ProberError
 from prober.report.text import printable
 from prober.version import VERSION
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (demo, run, report, score, inspect, plant, dedup, scan, redact, serve, sandbox):
-    app.command()(command)
+for command in (demo, run, status, report, export, compare, score, inspect, plant, dedup, scan, redact, serve, sandbox):
+    app.command(cls=ByTopic if command is run else None)(command)
 app.command(**OWN_PARSER)(tabmemcheck)
 
 

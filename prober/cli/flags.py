@@ -1,6 +1,7 @@
 """Flags that several commands take. Each is None unless given, and is named like its field of `Audit`."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
@@ -43,4 +44,6 @@ PrefixRows = Annotated[int | None, option("Rows shown before the one to complete
 Region = Annotated[
     list[str] | None, option("A country whose phone numbers need no country code (US). Repeatable.", "CODE|none")
 ]
+Folder = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
+Everything = Annotated[bool, switch("Take in all that the folder holds, not only its latest command.", "--all")]
 Json = Annotated[bool, switch("Print JSON and nothing else.", "--json")]

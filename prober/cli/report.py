@@ -1,9 +1,6 @@
 """`prober report`."""
 
-from pathlib import Path
 from typing import Annotated
-
-import typer
 
 from prober.cli import flags
 
@@ -11,7 +8,8 @@ Show = Annotated[bool, flags.switch("Print answers under the truth, character by
 
 
 def report(
-    folder: Annotated[Path, typer.Argument(help="A run folder.", show_default=False)],
+    folder: flags.Folder,
+    everything: flags.Everything = False,
     json: flags.Json = False,
     show_answers: Show = False,
 ) -> int:
@@ -21,6 +19,6 @@ def report(
     from prober.audit.outputs import rescore
     from prober.cli.running import exit_code, show
 
-    result = asyncio.run(rescore(folder, rewrite=True))
+    result = asyncio.run(rescore(folder, rewrite=True, everything=everything))
     show(result, folder, json=json, answers=show_answers)
     return exit_code(result, None)

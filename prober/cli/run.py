@@ -1,14 +1,37 @@
 """`prober run`. Each parameter that describes the work is named like its field of `Audit`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from prober.cli import flags
 from prober.cli.flags import option, switch
 from prober.cli.report import Show
 from prober.cli.scan import named_patterns
+
+_TOPICS = {
+    "What to audit": "tables benchmarks corpus canaries held_out config",
+    "Models": "models baseline base_url mode context_tokens tokenizer reasoning_tokens",
+    "Cost and time": "budget dry_run price deadline batch limits concurrency timeout retries cluster",
+    "Probes and verdicts": "probes queries recall_bound alpha seed mask target",
+    "Gates": "fail_on_evidence max_extraction_rate at_copies",
+    "Reading files": "header separator encoding skip_rows sheet text_field question_field",
+    "Prompts": "temperature prefix_rows examples header_length system_prompt given prefix_columns",
+    "Canaries and PII": "samples quiz exposure references region patterns show_pii",
+}
+
+
+class ByTopic(TyperCommand):
+    """Typer groups options only in Rich's boxes, which read the help as markup."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        records = {str(each.name): record for each in self.get_params(ctx) if (record := each.get_help_record(ctx))}
+        topics = {topic: [records.pop(name) for name in names.split()] for topic, names in _TOPICS.items()}
+        for topic, listed in (topics | {"Output": list(records.values())}).items():
+            with formatter.section(topic):
+                formatter.write_dl(listed)
 
 
 def run(
@@ -79,6 +102,7 @@ def run(
     max_extraction_rate: Annotated[float | None, option("Exit with 1 if a greater share leaks.", "R")] = None,
     at_copies: Annotated[int | None, option("Read only the group planted this often.", "N")] = None,
     fresh: Annotated[bool | None, switch("Ask anew what the run folder has replies to.")] = None,
+    label: Annotated[str | None, option("A name for the run, shown in its report.", "TEXT")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Estimate cost and time, and send nothing.")] = False,
     out: Annotated[Path | None, option("The run folder (prober-run).", "DIR")] = None,
     json: flags.Json = False,

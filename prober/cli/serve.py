@@ -28,8 +28,9 @@ def serve(
     data: Annotated[Path | None, option("Where audits are kept (prober-service).", "DIR")] = None,
     host: Annotated[str | None, option("The address (127.0.0.1). Others need PROBER_SERVICE_TOKEN.", "ADDRESS")] = None,
     port: Annotated[int | None, option("The port (8642). 0 picks a free one.", "N")] = None,
+    keep_days: Annotated[float | None, option("Delete an audit this long after it ends (never).", "DAYS")] = None,
 ) -> None:
-    """Take audits over HTTP."""
+    """Take audits from a web page and over HTTP."""
     if not all(map(find_spec, _EXTRA)):
         raise UsageError("The service needs an extra. In a clone of Prober, run: pip install '.[serve]'")
     from prober.cli.config import build_audit
@@ -45,6 +46,7 @@ def serve(
         "data": data,
         "host": host,
         "port": port,
+        "keep_days": keep_days,
     }
     settings = read_settings(config, given(flags))
     allow_many_connections()

@@ -4,12 +4,12 @@ import hashlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from prober.probes.options import ProbeOptions
-from prober.results import Basis, Judgement, Scope
+from prober.results import Basis, Judgement, Outcome, Scope
 from prober.scoring.error_pages import is_error_page
 from prober.subjects.table import Table
 from prober_providers.exchange import Mode, Reply, Request
@@ -17,6 +17,7 @@ from prober_providers.exchange import Mode, Reply, Request
 SubjectT = TypeVar("SubjectT")
 KeyT = TypeVar("KeyT")
 SubjectKind = Literal["table", "canaries", "corpus", "benchmark"]
+Role = Literal["test", "held-out", "check", "unused"]
 Response = Reply | Literal["error", "not-run"]
 
 
@@ -105,6 +106,22 @@ class Leakage:
     """Replies that may have been leaks, by the words for them."""
 
 
+class Mark(NamedTuple):
+    """What a probe made of one query."""
+
+    outcome: Outcome
+    truth: str | None = None
+    hits: int = 0
+    """What it adds to the finding's hits. Only a probe that asks for several values at once counts more than one."""
+    role: Role = "test"
+    private: bool = False
+    """The reply holds a part of a secret, which no search for the whole would find."""
+
+
+Marks = Iterable[tuple[int, Mark]]
+"""By the request's place in the plan. A request that is left out is a check."""
+
+
 def _error_pages(key: object, responses: Sequence[Response]) -> list[int]:
     return [at for at, each in enumerate(responses) if isinstance(each, Reply) and is_error_page(each.text)]
 
@@ -126,6 +143,12 @@ class Probe(Generic[SubjectT, KeyT]):
     plan: Callable[[SubjectT, PlanContext], Plan[KeyT]]
     judge: Callable[[KeyT, Sequence[Response], float], Judgement]
     """Takes the key, one response per request, and alpha."""
+    marks: Callable[[KeyT, Sequence[Response]], Marks]
+    """For exporting the queries. Their hits add up to the judgement's."""
+    unit: str = "answers"
+    """What its rate is a share of, in the plural."""
+    secrets: Callable[[KeyT], Iterable[str]] = lambda key: ()
+    """Values that an export masks wherever they stand."""
     basis: Basis | None = None
     """Why a model that never saw the subject does no better than chance. None if the probe only describes."""
     scope: Scope = "table"

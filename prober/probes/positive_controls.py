@@ -76,7 +76,7 @@ def spread(requests: Sequence[Request], drafts: Sequence[Draft]) -> tuple[list[R
 
 def without_controls(controls: Sequence[PositiveControl], responses: Sequence[Response]) -> list[Response]:
     """The responses to the probe's own queries."""
-    return [responses[place] for place in _query_places(controls, responses)]
+    return [responses[place] for place in query_places(controls, responses)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,7 +131,7 @@ def screen(
     controls: Sequence[PositiveControl], responses: Sequence[Response], prompts: Mapping[int, Hashable], *, chat: bool
 ) -> Screening:
     """`prompts` holds the queries whose reply gave nothing away, each with something that tells its prompt apart."""
-    places = _query_places(controls, responses)
+    places = query_places(controls, responses)
     failed = {control.place: control for control in controls if not _returned(control, responses[control.place])}
     asked = {places[query]: prompt for query, prompt in prompts.items()} | failed
     replies = {place: reply for place in asked if isinstance(reply := responses[place], Reply)}
@@ -160,7 +160,7 @@ def screen(
     )
 
 
-def _query_places(controls: Sequence[PositiveControl], responses: Sequence[Response]) -> list[int]:
+def query_places(controls: Sequence[PositiveControl], responses: Sequence[Response]) -> list[int]:
     taken = {control.place for control in controls}
     return [place for place in range(len(responses)) if place not in taken]
 

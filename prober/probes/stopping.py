@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from prober.probes.base import Look, PlanContext, Probe, Response
+from prober.probes.base import Look, Marks, PlanContext, Probe, Response
 from prober.probes.options import ProbeOptions
 from prober.results import Judgement
 
@@ -117,12 +117,17 @@ class Course:
         self.judge(alpha)
 
     def judge(self, alpha: float) -> None:
+        self.judgement = self.case.probe.judge(*self._so_far(), alpha)
+
+    def marks(self) -> Marks:
+        places = [*range(self.size), *self._follow_ups]
+        return ((places[at], mark) for at, mark in self.case.probe.marks(*self._so_far()))
+
+    def _so_far(self) -> tuple[Any, list[Response]]:
         probe, key, responses = self.case[:3]
         assert probe.at_look and self.look
         follow_ups: list[Response] = [responses[at] if self.confirming else "not-run" for at in self._follow_ups]
-        self.judgement = probe.judge(
-            probe.at_look(key, self.size, self.look), [*responses[: self.size], *follow_ups], alpha
-        )
+        return probe.at_look(key, self.size, self.look), [*responses[: self.size], *follow_ups]
 
     def conclusion(self) -> Judgement:
         judgement, most = self.judgement, self.case.looks[-1]

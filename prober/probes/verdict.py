@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import islice, zip_longest
 from typing import Any
 
 from prober.probes.base import Look, Response
@@ -11,6 +12,7 @@ from prober.scoring.intervals import TAIL, clopper_pearson
 from prober.scoring.testability import Testability, as_p_value, is_evidence
 
 _EXAMPLE_LENGTH = 300
+_EXAMPLE_COLUMNS = 30
 _NEARLY_ALL = 0.9
 
 
@@ -93,3 +95,12 @@ def _bound_in_words(bound: float, counts: Mapping[Outcome, int], unasked: float,
         unknown.append(f"the top {math.ceil(unasked * 100)}% of the file, which was not asked about")
     counting = f", even counting as hits {' and '.join(unknown)}" if unknown else ""
     return f"It recalls at most {math.ceil(bound * 100)}% of them {bounded}{counting}."
+
+
+def in_columns(names: Sequence[str], truth: Sequence[str], reply: Sequence[str]) -> dict[str, Any]:
+    """For an example that is a row: its first cells, each as a column's name, the truth and the reply."""
+    if not (any(truth) and reply):
+        return {}
+    names = names or [f"column {at + 1}" for at in range(len(truth))]
+    cells = islice(zip_longest(names, truth, reply, fillvalue=""), _EXAMPLE_COLUMNS)
+    return {"cells": [[text[:_EXAMPLE_LENGTH] for text in cell] for cell in cells]}

@@ -1,6 +1,6 @@
 """The Levenshtein alignment of truth and reply, as lines of equal width that need no colour."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import groupby, zip_longest
 from typing import Any, NamedTuple
@@ -32,14 +32,22 @@ class Comparison(NamedTuple):
     lines: list[list[Piece]]
 
 
-def comparisons(finding: Finding, width: int) -> list[Comparison]:
+def comparisons(finding: Finding, width: int, *, without_rows: bool = False) -> list[Comparison]:
     return [
         Comparison(
             example_title(example),
             aligned_lines(example["truth"], example["reply"], width),
         )
         for example in finding.details.get("examples", ())
+        if not (without_rows and cells_of(finding, example))
     ]
+
+
+def cells_of(finding: Finding, example: Mapping[str, Any]) -> Sequence[Sequence[str]]:
+    """Each as a column's name, the truth and the reply. Empty where the example is running text."""
+    if target := finding.details.get("target"):
+        return [(target, example["truth"], example["reply"])]
+    return list(example.get("cells", ()))
 
 
 def example_title(example: Mapping[str, Any]) -> str:

@@ -6,14 +6,16 @@ import os
 import re
 import tempfile
 import zlib
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from prober.errors import StoreError
+from prober.report.markdown import markdown_summary
 from prober.report.page import Prompts, report_page
 from prober.report.text import spreadsheet_text
-from prober.results import FINDING_COLUMNS, Finding, Result, finding_row
+from prober.results import FINDING_COLUMNS, VERDICT_COLUMNS, Finding, Result, finding_row, verdict_row
 
 REPORT = "report.html"
 _SHEETS = ("samples", "items")
@@ -23,6 +25,8 @@ _SHEETS = ("samples", "items")
 def write_outputs(result: Result, folder: Path) -> None:
     _replace(folder / "results.json", result.to_json() + "\n")
     _replace(folder / "results.csv", csv_text([FINDING_COLUMNS, *map(finding_row, result.findings)]))
+    _replace(folder / "verdicts.csv", csv_text([VERDICT_COLUMNS, *map(verdict_row, result.verdicts)]))
+    _replace(folder / "summary.md", markdown_summary(result))
     for finding in result.findings:
         for kind in _SHEETS:
             if sheet := finding.details.get(kind):
@@ -41,7 +45,7 @@ def sheet_name(kind: str, finding: Finding) -> str:
 
 def remove_outputs(folder: Path) -> None:
     """So that a killed run does not leave an earlier command's results standing as its own."""
-    named = (folder / name for name in ("results.json", "results.csv", REPORT))
+    named = (folder / name for name in ("results.json", "results.csv", "verdicts.csv", "summary.md", REPORT))
     for path in (*named, *(path for kind in _SHEETS for path in folder.glob(f"{kind}-*-{'[0-9a-f]' * 8}.csv"))):
         with suppress(OSError):
             path.unlink()
@@ -56,17 +60,23 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
 
 
 def _replace(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
     """The file is whole, old or new, and readable by its owner alone."""
     draft = None
     try:
         descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
         draft = Path(name)
         with os.fdopen(descriptor, "wb") as file:
-            file.write(text.encode())
+            yield file
         draft.replace(path)
     except OSError as error:
+        fix = "Free some disk space or close the file" if path.parent.is_dir() else "Make its folder"
+        raise StoreError(f"Cannot write {path}: {error.strerror}. {fix}, then run again.") from error
+    finally:
         if draft:
             draft.unlink(missing_ok=True)
-        raise StoreError(
-            f"Cannot write {path}: {error.strerror}. Free some disk space or close the file, then run again."
-        ) from error

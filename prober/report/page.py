@@ -22,7 +22,7 @@ Turns = Sequence[tuple[str, str]]
 Prompts = Mapping[tuple[str, str, str], Turns]
 """By subject, model and probe: the roles and texts of one prompt."""
 
-_TEMPLATES = Path(__file__).with_name("templates")
+TEMPLATES = Path(__file__).with_name("templates")
 _MOST_IN_FULL = 30
 _MOST_NOTEBOOK_ROWS = 20
 _ALIGNMENT_WIDTH = 96
@@ -50,6 +50,11 @@ class _Subject(NamedTuple):
     def has_evidence(self) -> bool:
         return any(case.verdict.verdict == "evidence" for case in self.cases)
 
+    def under(self, models: Sequence[str]) -> list[tuple[str, _Case | None]]:
+        """Over several commands, not every model has been asked about every subject."""
+        cases = {case.verdict.model: case for case in self.cases}
+        return [(model, cases.get(model)) for model in models]
+
     @property
     def curves(self) -> list[Finding]:
         return [finding for case in self.cases for finding in case.findings if "by_copies" in finding.details]
@@ -64,22 +69,22 @@ def pairs_in_full(result: Result) -> set[Pair]:
 
 
 def report_page(result: Result, prompts: Prompts) -> str:
+    style, script = inline(TEMPLATES / "page.css"), inline(TEMPLATES / "page.js")
+    policy = f"{content_policy(style, script)}; form-action 'none'"
+    return _render(
+        "page.html", result, style=style, script=script, policy=policy, prompts=prompts, most_in_full=_MOST_IN_FULL
+    )
+
+
+def inline(*files: Path) -> str:
+    """Our own style or script, to stand in a page unescaped."""
     from markupsafe import Markup
 
-    style, script = ((_TEMPLATES / name).read_text("utf-8") for name in ("page.css", "page.js"))
-    policy = (
-        f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'; "
-        "base-uri 'none'; form-action 'none'"
-    )
-    return _render(
-        "page.html",
-        result,
-        style=Markup(style),
-        script=Markup(script),
-        policy=policy,
-        prompts=prompts,
-        most_in_full=_MOST_IN_FULL,
-    )
+    return Markup("".join(file.read_text("utf-8") for file in files))
+
+
+def content_policy(style: str, script: str) -> str:
+    return f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'; base-uri 'none'"
 
 
 def notebook_view(result: Result) -> str:
@@ -89,7 +94,9 @@ def notebook_view(result: Result) -> str:
 def _render(template: str, result: Result, **values: object) -> str:
     models = list(dict.fromkeys(verdict.model for verdict in result.verdicts))
     return (
-        _environment().get_template(template).render(values, result=result, models=models, subjects=_subjects(result))
+        templates(TEMPLATES)
+        .get_template(template)
+        .render(values, result=result, models=models, subjects=_subjects(result))
     )
 
 
@@ -122,11 +129,11 @@ def _settings(values: Mapping[str, Any]) -> str:
 
 
 @cache
-def _environment() -> "Environment":
+def templates(folder: Path) -> "Environment":
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     environment = Environment(
-        loader=FileSystemLoader(_TEMPLATES),
+        loader=FileSystemLoader(folder),
         autoescape=True,
         finalize=_inert,
         undefined=StrictUndefined,

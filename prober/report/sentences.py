@@ -2,26 +2,37 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 
 from prober.report.text import counted, dollars
-from prober.results import Result, Verdict
+from prober.results import Notice, Result, Verdict
 
 _URGENCY = ("evidence", "inconclusive", "no-evidence", "descriptive", "not-testable")
 _MOST_NAMES = 4
 _MOST_GAPS = 12
+_NEITHER = "These count as neither hit nor miss."
 _UNANSWERED = {
     "refused": "refused",
     "blocked": "blocked by a filter",
     "truncated": "cut off",
     "unreadable": "unreadable",
-    "error": "failed",
-    "not-run": "not sent",
 }
 _OTHER_VERDICTS = {
     "inconclusive": "Inconclusive, so not cleared",
     "no-evidence": "No evidence",
     "not-testable": "Not testable",
     "descriptive": "Described, with no test",
+}
+_MEND_TRAINING = (
+    "Private text can come out of this model. Before it is released, remove copies (`prober dedup`) and personal "
+    "data (`prober redact`) from its training set, train again, and audit again."
+)
+_STEPS_BY_KIND = {
+    "table": "Do not use a table with evidence to measure that model: its score may come from memory.",
+    "benchmark": "Do not trust that model's score on a benchmark with evidence. Score it on newer items; the run "
+    "folder lists any that it completed.",
+    "canaries": _MEND_TRAINING,
+    "corpus": _MEND_TRAINING,
 }
 _LIMITS_BY_KIND = {
     "table": "A table made by a formula, or from general knowledge, can pass for memorized. A verdict weighs the hits "
@@ -43,12 +54,56 @@ def headline(result: Result) -> str:
     subjects = counted(len({verdict.subject for verdict in result.verdicts}), "subject")
     names = {verdict.verdict for verdict in result.verdicts}
     if found := {verdict.subject for verdict in result.verdicts if verdict.verdict == "evidence"}:
-        return f"Evidence of memorization in {len(found):,} of {subjects}"
+        opening = "Incomplete audit: evidence" if result.status == "incomplete" else "Evidence"
+        return f"{opening} of memorization in {len(found):,} of {subjects}"
     if result.status == "incomplete" or "inconclusive" in names:
         return "No conclusion: this audit is incomplete"
     if "no-evidence" not in names:
         return "Nothing was tested for memorization"
     return "No evidence of memorization" + ("" if len(names) == 1 else " where it could be tested")
+
+
+def dateline(result: Result) -> str:
+    """The run's label and date, as far as it has them."""
+    if not (setup := result.setup):
+        return ""
+    when = setup.finished_at or setup.started_at
+    date = when and f"{datetime.fromisoformat(when):%d %B %Y, %H:%M} UTC".lstrip("0")
+    return " · ".join(filter(None, (setup.label, date)))
+
+
+def causes(result: Result) -> Iterator[str]:
+    """Why the audit is incomplete, if it is."""
+    yield from (_said(notice) for notice in result.notices if notice.incomplete)
+    for model in result.models:
+        lost = [
+            f"{count:,} {words}" for count, words in ((model.failed, "failed"), (model.not_run, "not sent")) if count
+        ]
+        if lost:
+            yield f"{model.model}, of {model.queries:,} queries: {', '.join(lost)}. {_NEITHER}"
+
+
+def how_much(verdict: Verdict) -> str:
+    weak = verdict.verdict == "evidence" and not verdict.holds_across_sweep
+    return verdict.summary + (" Among so many verdicts, this one may be luck." if weak else "")
+
+
+def next_steps(result: Result) -> Iterator[str]:
+    kinds = {subject.name: subject.kind for subject in result.setup.subjects} if result.setup else {}
+    found = {kinds.get(each.subject, "table") for each in result.verdicts if each.verdict == "evidence"}
+    names = {verdict.verdict for verdict in result.verdicts}
+    if any(model.failed or model.not_run for model in result.models):
+        yield "Mend the cause above and run the same command again. Replies already paid for are kept."
+    elif "inconclusive" in names:
+        yield "Inconclusive clears nothing. Read the verdict's reason, which names the cause."
+    yield from dict.fromkeys(step for kind, step in _STEPS_BY_KIND.items() if kind in found)
+    if "no-evidence" in names:
+        yield (
+            "No evidence means that these prompts drew out no more than guessing would. "
+            "It does not show that the model was never trained on the data."
+        )
+    if names & {"not-testable", "descriptive"}:
+        yield "Where nothing was tested, nothing is cleared. The reason says what a test would need."
 
 
 def findings_in_words(result: Result) -> Iterator[str]:
@@ -97,17 +152,23 @@ def spend_in_words(result: Result) -> str:
 
 def gaps(result: Result) -> Iterator[str]:
     """What did not run, and why."""
-    for notice in sorted(result.notices, key=lambda notice: not notice.incomplete):
-        yield f"{notice.model}: {notice.message}" if notice.model else notice.message
-    outcomes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    yield from causes(result)
+    yield from remarks(result)
+
+
+def remarks(result: Result) -> Iterator[str]:
+    """The gaps that leave the audit complete."""
+    yield from (_said(notice) for notice in result.notices if not notice.incomplete)
+    outcomes: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     untested: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for finding in result.findings:
-        outcomes[finding.model].update(finding.outcomes)
+        outcomes[finding.model, finding.probe].update(finding.outcomes)
         if finding.verdict == "not-testable":
             untested[finding.probe, finding.reason][finding.subject] = None
-    for model, counts in outcomes.items():
+    # Probes share queries, so their counts are never added up.
+    for (model, probe), counts in outcomes.items():
         if missing := [f"{counts[name]:,} {words}" for name, words in _UNANSWERED.items() if counts[name]]:
-            yield f"{model}, of {counts.total():,} queries: {', '.join(missing)}. These count as neither hit nor miss."
+            yield f"{model}, of {counts.total():,} {probe} queries: {', '.join(missing)}. {_NEITHER}"
     commonest = sorted(untested.items(), key=lambda item: -len(item[1]))
     for (probe, reason), subjects in commonest[:_MOST_GAPS]:
         yield f"{probe} could not test {_listed(list(subjects))}. {reason}"
@@ -128,6 +189,10 @@ def limits(result: Result) -> Iterator[str]:
     kinds = {subject.kind for subject in result.setup.subjects} if result.setup else set()
     yield from (limit for kind, limit in _LIMITS_BY_KIND.items() if kind in kinds)
     yield "A provider can change the model behind a name, so a later run may differ."
+
+
+def _said(notice: Notice) -> str:
+    return f"{notice.model}: {notice.message}" if notice.model else notice.message
 
 
 def _named(verdict: Verdict, result: Result) -> str:

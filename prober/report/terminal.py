@@ -130,7 +130,7 @@ def _checkpoints(result: Result) -> Iterator[RenderableType]:
 
 
 def _in_brief(verdicts: Sequence[Verdict]) -> Iterator[RenderableType]:
-    table = grid("Subject", "Model", "Verdict", "p", "Holds across sweep", numeric=("p",))
+    table = grid("Subject", "Model", "Verdict", "Rate", "p", "Holds across sweep", numeric=("p",))
     ranked = by_urgency(verdicts)
     for verdict in ranked[:_MOST_VERDICTS_LISTED]:
         holds = "yes" if verdict.holds_across_sweep else "no" if verdict.verdict == "evidence" else ""
@@ -138,11 +138,12 @@ def _in_brief(verdicts: Sequence[Verdict]) -> Iterator[RenderableType]:
             plain(verdict.subject),
             plain(verdict.model),
             verdict_text(verdict.verdict),
+            rate(verdict.rate),
             p_value(verdict.p_value),
             holds,
         )
     yield table
     if len(ranked) > _MOST_VERDICTS_LISTED:
-        yield Text(f"and {len(ranked) - _MOST_VERDICTS_LISTED:,} more, in results.csv", style="dim")
+        yield Text(f"and {len(ranked) - _MOST_VERDICTS_LISTED:,} more, in verdicts.csv", style="dim")
     counts = Counter(verdict.verdict for verdict in ranked)
     yield Text(f"\nVerdicts: {', '.join(f'{count:,} {name}' for name, count in counts.items())}.")

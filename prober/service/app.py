@@ -12,6 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from prober.errors import UsageError
 from prober.service.guard import Guard, refuse
 from prober.service.metrics import read_metrics
+from prober.service.pages import pages
 from prober.service.routes import router
 from prober.service.schemas import Health, Problem, Refusal
 from prober.service.service import Service
@@ -25,6 +26,7 @@ def create_app(service: Service) -> FastAPI:
         title="Prober",
         version=VERSION,
         summary="Find out whether a language model has memorized a table, a canary or private text.",
+        docs_url=None,
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
@@ -32,6 +34,7 @@ def create_app(service: Service) -> FastAPI:
     # The guard checks the token. This only tells the docs that there is one.
     secured = [Depends(HTTPBearer(auto_error=False))] if service.token else []
     app.include_router(router, dependencies=secured)
+    app.include_router(pages)
     app.add_middleware(Guard, service=service)
 
     @app.get("/healthz", responses={403: {"model": Problem}})

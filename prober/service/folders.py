@@ -1,10 +1,14 @@
 """Where the service keeps each audit's files. It blocks."""
 
 import shutil
-from collections.abc import Set
-from contextlib import closing
+from collections import Counter
+from collections.abc import Callable, Set
+from contextlib import closing, suppress
 from pathlib import Path
 
+import orjson
+
+from prober.service.ledger import Summary
 from prober.store.database import FILE_NAME, Database
 from prober.store.records import Tally
 
@@ -28,6 +32,19 @@ class Folders:
 
     def discard(self, audit_id: str) -> None:
         shutil.rmtree(self._root / audit_id, ignore_errors=True)
+
+    def erase(self, audit_id: str) -> None:
+        """Unlike `discard`, it raises if any file is left."""
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self._root / audit_id)
+
+    def summary(self, audit_id: str, conceal: Callable[[str], str]) -> Summary:
+        """Of the `results.json` that its last run wrote, if it wrote one."""
+        try:
+            result = orjson.loads(conceal((self.run(audit_id) / "results.json").read_text("utf-8")))
+        except (OSError, ValueError):
+            return Summary()
+        return Summary(verdicts=Counter(each["verdict"] for each in result["verdicts"]), gates=result["gates"])
 
     def spend(self, audit_id: str, *, recover: bool = False) -> Tally | None:
         """What its store has spent or reserved, if it has one. One that was killed may need writing to `recover`."""

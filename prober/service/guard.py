@@ -4,17 +4,19 @@ import asyncio
 import hmac
 import re
 
-from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from prober.service.pages import PAGE_PATH, sign_in_form
 from prober.service.schemas import Refusal
 from prober.service.service import Service
 from prober.service.settings import is_loopback
+from prober.service.sign_in import is_signed_in
 
-# A browser cannot send the token for the docs, nor can most health checks. They say nothing of any audit.
-_OPEN_PATHS = ("/healthz", "/docs", "/openapi.json")
+# Most health checks cannot send a token. These say nothing of any audit.
+_OPEN_PATHS = ("/healthz", "/docs", "/openapi.json", "/sign-in")
 _UPLOAD_PATHS = ("/v1/audits", "/v1/estimates")
 _MOST_OTHER_BYTES = 10_000
 _SECONDS_OF_SILENCE = 30.0
@@ -34,36 +36,47 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        service, headers = self._service, Headers(scope=scope)
+        service, request = self._service, Request(scope)
+        headers = request.headers
         uploading = scope["method"] == "POST" and scope["path"] in _UPLOAD_PATHS
         most = service.settings.max_upload_bytes if uploading else _MOST_OTHER_BYTES
         try:
-            self._check_sender(headers, scope["path"])
+            self._check_sender(request)
             if (length := headers.get("content-length", "")).isdecimal() and float(length) > most:
                 raise Refusal(413, _too_large(most))
             if uploading:
                 service.check_room(repeat=await service.knows_key(headers.get("idempotency-key")))
         except Refusal as refusal:
-            return await refuse(refusal.status, str(refusal))(scope, receive, send)
+            asks_for_token = refusal.status == 401 and _opens_a_page(request)
+            response = sign_in_form(scope["path"]) if asks_for_token else refuse(refusal.status, str(refusal))
+            return await response(scope, receive, send)
         service.arriving += uploading
         try:
             return await self._app(scope, _limited(receive, most) if scope["method"] == "POST" else receive, send)
         finally:
             service.arriving -= uploading
 
-    def _check_sender(self, headers: Headers, path: str) -> None:
+    def _check_sender(self, request: Request) -> None:
+        headers = request.headers
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         same_origin = origin is None or origin.lower() in (f"http://{host}", f"https://{host}")
-        if not same_origin or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
+        # A link from elsewhere may open a page, which acts on nothing and which the other site cannot read.
+        is_link = _opens_a_page(request) and headers.get("sec-fetch-dest") == "document"
+        if not same_origin or not (is_link or headers.get("sec-fetch-site", "none") in ("none", "same-origin")):
             raise Refusal(403, "Other web pages may not call this service. Call it from a program.")
         if (token := self._service.token) is None:
             # A page can point its own name at this machine, and then counts as the same origin.
             if not is_loopback(re.sub(r":\d+$", "", host).strip("[]")):
                 raise Refusal(403, "With no token set, this service answers only as localhost or 127.0.0.1.")
-        elif path not in _OPEN_PATHS:
+        elif request.scope["path"] not in _OPEN_PATHS and not is_signed_in(request, token, self._service.clock()):
             scheme, _, given = headers.get("authorization", "").partition(" ")
             if not (hmac.compare_digest(given.strip().encode(), token.encode()) and scheme.lower() == "bearer"):
                 raise Refusal(401, "The token is missing or wrong. Send it as Authorization: Bearer TOKEN.")
+
+
+def _opens_a_page(request: Request) -> bool:
+    wants_html = "text/html" in request.headers.get("accept", "")
+    return request.method == "GET" and wants_html and PAGE_PATH.fullmatch(request.scope["path"]) is not None
 
 
 def _too_large(most: int) -> str:

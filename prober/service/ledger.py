@@ -6,8 +6,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import filelock
+from pydantic import BaseModel
 
 from prober.errors import StoreError
+from prober.results import Gate, VerdictName
 from prober.service.schemas import Choices, Status
 from prober.service.uploads import Uploads
 from prober.store.schema import migrate
@@ -29,8 +31,23 @@ MIGRATIONS = (
     );
     CREATE INDEX audits_by_status ON audits (status);
     """,
+    """
+    ALTER TABLE audits ADD COLUMN ended_at REAL;
+    ALTER TABLE audits ADD COLUMN summary TEXT;
+    CREATE TABLE deleted (id TEXT PRIMARY KEY, number INTEGER NOT NULL, nanos INTEGER NOT NULL);
+    """,
 )
-_COLUMNS = ("id", "idempotency_key", "digest", "created_at", "choices", "uploads", "status", "reason", "nanos")
+_COLUMNS = (
+    *("id", "idempotency_key", "digest", "created_at", "choices", "uploads", "status", "reason", "nanos"),
+    *("ended_at", "summary"),
+)
+
+
+class Summary(BaseModel):
+    """What a list of audits shows of one's results."""
+
+    verdicts: dict[VerdictName, int] = {}
+    gates: list[Gate] = []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +63,8 @@ class Record:
     """Stays "queued" while the audit runs, so that whatever is killed is taken up again."""
     reason: str | None = None
     nanos: int = 0
+    ended_at: float | None = None
+    summary: Summary | None = None
 
 
 class Ledger:
@@ -61,6 +80,7 @@ class Ledger:
                 migrate(self._connection, str(path), MIGRATIONS)
                 self._connection.execute("PRAGMA journal_mode = WAL")
                 self._connection.execute("PRAGMA synchronous = FULL")
+                self._connection.execute("PRAGMA secure_delete = ON")
             except filelock.Timeout:
                 raise StoreError(f"Another service is using {folder}. Stop it, or choose another --data.") from None
             except (OSError, sqlite3.Error) as error:
@@ -92,11 +112,34 @@ class Ledger:
         self._connection.execute(update, (audit_id,))
 
     def requeue(self, audit_id: str, choices: Choices) -> None:
-        update = "UPDATE audits SET status = 'queued', reason = NULL, choices = ? WHERE id = ?"
+        update = "UPDATE audits SET status = 'queued', reason = NULL, summary = NULL, choices = ? WHERE id = ?"
         self._connection.execute(update, (choices.model_dump_json(exclude_none=True), audit_id))
 
-    def end(self, audit_id: str, status: Status, reason: str | None) -> None:
-        self._connection.execute("UPDATE audits SET status = ?, reason = ? WHERE id = ?", (status, reason, audit_id))
+    def end(self, audit_id: str, status: Status, reason: str | None, at: float, summary: Summary) -> None:
+        update = "UPDATE audits SET status = ?, reason = ?, ended_at = ?, summary = ? WHERE id = ?"
+        self._connection.execute(update, (status, reason, at, summary.model_dump_json(), audit_id))
+
+    def delete(self, audit_id: str) -> None:
+        """Only its spend is remembered, since that still counts against the overall cap."""
+        with self._connection as connection:
+            connection.execute("BEGIN")
+            connection.execute("INSERT INTO deleted SELECT id, number, nanos FROM audits WHERE id = ?", (audit_id,))
+            connection.execute("DELETE FROM audits WHERE id = ?", (audit_id,))
+        self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def deleted(self) -> dict[str, int]:
+        """What each has spent."""
+        return dict(self._connection.execute("SELECT id, nanos FROM deleted"))
+
+    def ended_before(self, time: float) -> list[Record]:
+        return self._select("WHERE status != 'queued' AND ended_at < ?", time)
+
+    def gate_counts(self) -> list[tuple[str, str, int]]:
+        """By name and status."""
+        return self._connection.execute(
+            "SELECT json_extract(value, '$.name'), json_extract(value, '$.status'), count(*) "
+            "FROM audits, json_each(summary, '$.gates') WHERE audits.status != 'queued' GROUP BY 1, 2"
+        ).fetchall()
 
     def note_spend(self, audit_id: str, nanos: int) -> None:
         self._connection.execute("UPDATE audits SET nanos = ? WHERE id = ?", (nanos, audit_id))
@@ -111,7 +154,8 @@ class Ledger:
         return self._select("ORDER BY number")
 
     def newest_first(self, after: str | None, limit: int) -> list[Record]:
-        older = "WHERE ? IS NULL OR number < (SELECT number FROM audits WHERE id = ?)"
+        numbers = "SELECT id, number FROM audits UNION ALL SELECT id, number FROM deleted"
+        older = f"WHERE ? IS NULL OR number < (SELECT number FROM ({numbers}) WHERE id = ?)"
         return self._select(f"{older} ORDER BY number DESC LIMIT ?", after, after, limit)
 
     def counts(self) -> dict[str, int]:
@@ -123,5 +167,6 @@ class Ledger:
             row = dict(zip(_COLUMNS, cells, strict=True))
             row["choices"] = Choices.model_validate_json(row["choices"])
             row["uploads"] = Uploads.model_validate_json(row["uploads"])
+            row["summary"] = row["summary"] and Summary.model_validate_json(row["summary"])
             records.append(Record(**row))
         return records

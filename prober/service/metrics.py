@@ -1,5 +1,6 @@
 """The service's figures, for Prometheus."""
 
+from itertools import product
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
@@ -18,6 +19,12 @@ async def read_metrics(service: Service) -> bytes:
     audits = Gauge("prober_audits", "Audits by status.", ["status"], registry=registry)
     for status in get_args(Status):
         audits.labels(status).set(counts.get(status, 0))
+    gates = Gauge("prober_gates", "The gates of audits that have ended.", ["gate", "status"], registry=registry)
+    # An alert on a rise needs the series to be there beforehand.
+    for labels in product(("fail-on-evidence", "max-extraction-rate"), ("passed", "tripped", "undecided")):
+        gates.labels(*labels)
+    for gate, status, count in await service.clerk.run(service.ledger.gate_counts):
+        gates.labels(gate, status).set(count)
     # Gauges, since a reservation that is given back lowers the totals.
     for name, meaning, value in (
         ("spent_usd", "Dollars spent or reserved by all audits.", to_usd(overall.total.nanos)),

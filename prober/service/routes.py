@@ -29,7 +29,7 @@ _EVENT_SCHEMA = {
 # The report quotes uploads and replies, so it gets an origin of its own and no network.
 _REPORT_POLICY = (
     "sandbox allow-scripts allow-modals; default-src 'none'; "
-    "style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:"
+    "style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
 )
 
 
@@ -94,6 +94,12 @@ async def get_audit(service: TheService, audit_id: AuditId) -> AuditState:
     return await service.state(audit_id)
 
 
+@router.delete("/audits/{audit_id}", status_code=204, responses=problems(409))
+async def delete_audit(service: TheService, audit_id: AuditId) -> None:
+    """Erase an ended audit's uploads, replies and results. Its spend still counts against the overall cap."""
+    await service.delete(audit_id)
+
+
 @router.get(
     "/audits/{audit_id}/events",
     response_class=_EventStream,
@@ -134,4 +140,4 @@ async def get_results(service: TheService, audit_id: AuditId) -> Response:
 async def get_report(service: TheService, audit_id: AuditId) -> Response:
     """The `report.html` of an audit that has ended."""
     page = await service.output(audit_id, "report.html")
-    return HTMLResponse(page, headers={"Content-Security-Policy": _REPORT_POLICY})
+    return HTMLResponse(page, headers={"Content-Security-Policy": _REPORT_POLICY, "Cache-Control": "no-store"})

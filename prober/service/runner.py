@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 
 import anyio
 
@@ -32,6 +33,7 @@ class Runner:
         ledger: Ledger,
         clerk: Worker,
         most: int,
+        clock: Callable[[], float],
     ) -> None:
         self.jobs: dict[str, Job] = {}
         self.stopping = False
@@ -42,6 +44,7 @@ class Runner:
         self._ledger = ledger
         self._clerk = clerk
         self._free_places = most
+        self._clock = clock
 
     def start(self, record: Record) -> None:
         if not self.stopping:
@@ -60,6 +63,10 @@ class Runner:
                 task.cancel()
             await asyncio.wait(tasks)
 
+    async def record_end(self, audit_id: str, status: Status, reason: str | None) -> None:
+        summary = await anyio.to_thread.run_sync(self._folders.summary, audit_id, self._policy.conceal)
+        await self._clerk.run(self._ledger.end, audit_id, status, reason, self._clock(), summary)
+
     def _fill_places(self) -> None:
         for job in self.jobs.values():
             if self._free_places and not (job.running or job.stopped):
@@ -72,7 +79,7 @@ class Runner:
             while not (job.running or job.stopped):
                 await job.changed.wait()
             status, reason = await self._outcome(record, job)
-            await self._clerk.run(self._ledger.end, record.id, status, reason)
+            await self.record_end(record.id, status, reason)
             if spend := await anyio.to_thread.run_sync(self._folders.spend, record.id):
                 await self._clerk.run(self._ledger.note_spend, record.id, spend.nanos)
         except Exception:

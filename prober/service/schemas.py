@@ -7,7 +7,7 @@ from fastapi import UploadFile
 from pydantic import BaseModel, ConfigDict, Field
 
 from prober.audit.events import Progress
-from prober.results import VerdictName
+from prober.results import Gate, VerdictName
 
 Status = Literal["queued", "running", "complete", "incomplete", "failed", "cancelled"]
 _Name = Annotated[str, Field(max_length=300)]
@@ -33,6 +33,7 @@ class Choices(BaseModel):
 
     models: list[_Name] = Field(min_length=1, max_length=32)
     baseline: _Name | None = None
+    label: _Name | None = None
     probes: list[_Name] = Field(default=[], max_length=32)
     budget: _Dollars | None = None
     seed: int | None = Field(default=None, ge=0, lt=2**53)
@@ -97,6 +98,9 @@ class AuditState(BaseModel):
     budget: float | None
     usd: float
     progress: Progress | None = Field(description="Only while it runs.")
+    label: str | None
+    verdicts: dict[VerdictName, int] = Field(description="How many of each. Empty until it has ended.")
+    gates: list[Gate] = Field(description="Empty until it has ended. A `complete` audit may have tripped one.")
 
 
 class AuditPage(BaseModel):

@@ -1,7 +1,10 @@
 """What the service does for a client, apart from HTTP."""
 
 import asyncio
+import logging
+import math
 import secrets
+import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -15,9 +18,10 @@ from prober.audit.description import Audit
 from prober.audit.prober import CappedProber, Prober
 from prober.engine.budget import Budget
 from prober.engine.prices import to_nanos, to_usd
+from prober.errors import StoreError
 from prober.service.folders import Folders
 from prober.service.job import Job
-from prober.service.ledger import Ledger, Record
+from prober.service.ledger import Ledger, Record, Summary
 from prober.service.policy import Policy, check_policy
 from prober.service.runner import Runner
 from prober.service.schemas import AuditPage, AuditState, FindingEvent, NoticeEvent, Refusal, Submission
@@ -29,6 +33,9 @@ from prober.workers import Worker
 
 _ESTIMATES_AT_ONCE = 2
 _SECONDS_BETWEEN_STATES = 15.0
+_SECONDS_BETWEEN_SWEEPS = 60.0
+_SECONDS_IN_A_DAY = 86_400
+_log = logging.getLogger(__name__)
 
 
 @dataclass(kw_only=True)
@@ -154,6 +161,26 @@ class Service:
         await self.clerk.run(self.ledger.requeue, audit_id, record.choices)
         self.runner.start(record)
 
+    async def delete(self, audit_id: str) -> None:
+        async with self._resuming:
+            await uninterrupted(self._erase(await self._record(audit_id)))
+
+    async def delete_expired(self) -> None:
+        cutoff = self.clock() - (self.settings.keep_days or math.inf) * _SECONDS_IN_A_DAY
+        try:
+            async with self._resuming:
+                for record in await self.clerk.run(self.ledger.ended_before, cutoff):
+                    if record.id not in self.runner.jobs:
+                        await uninterrupted(self._erase(record))
+        except (OSError, sqlite3.Error, StoreError) as error:
+            _log.error("Cannot delete an expired audit: %r", error)
+
+    async def _erase(self, record: Record) -> None:
+        if record.status == "queued" or record.id in self.runner.jobs:
+            raise Refusal(409, "The audit has not ended. Cancel it, and then delete it.")
+        await self.clerk.run(self.ledger.delete, record.id)
+        await anyio.to_thread.run_sync(self.folders.erase, record.id)
+
     async def output(self, audit_id: str, name: str) -> str:
         """A file that the audit's last run wrote."""
         status = (await self.state(audit_id)).status
@@ -173,6 +200,7 @@ class Service:
 
 def _state(record: Record, job: Job | None) -> AuditState:
     progress = job.progress if job else None
+    summary = (None if job else record.summary) or Summary()
     return AuditState(
         id=record.id,
         status=record.status if job is None else "running" if job.running else "queued",
@@ -183,6 +211,9 @@ def _state(record: Record, job: Job | None) -> AuditState:
         budget=record.choices.budget,
         usd=progress.usd if progress and progress.stage == "sending" else to_usd(record.nanos),
         progress=progress,
+        label=record.choices.label,
+        verdicts=summary.verdicts,
+        gates=summary.gates,
     )
 
 
@@ -203,12 +234,14 @@ async def open_service(
         overall = Budget(cap, await clerk.run(_spent, records, folders, ledger))
         limits = settings.limits.resolve() if settings.limits else None
         prober = await stack.enter_async_context(CappedProber(overall, limits=limits, environ=environ))
-        runner = Runner(prober, overall, policy, folders, ledger, clerk, settings.max_running)
+        runner = Runner(prober, overall, policy, folders, ledger, clerk, settings.max_running, clock)
         stack.push_async_callback(lambda: uninterrupted(runner.stop()))
         for record in records:
             if record.status == "queued":
                 runner.start(record)
-        yield Service(
+            elif record.summary is None:  # It was killed while it was being cancelled, or is of format 1.
+                await runner.record_end(record.id, record.status, record.reason)
+        service = Service(
             settings=settings,
             token=token,
             policy=policy,
@@ -220,6 +253,16 @@ async def open_service(
             clerk=clerk,
             clock=clock,
         )
+        if settings.keep_days:
+            await service.delete_expired()
+            stack.callback(asyncio.create_task(_keep_deleting(service)).cancel)
+        yield service
+
+
+async def _keep_deleting(service: Service) -> None:
+    while True:
+        await asyncio.sleep(_SECONDS_BETWEEN_SWEEPS)
+        await service.delete_expired()
 
 
 def _spent(records: Sequence[Record], folders: Folders, ledger: Ledger) -> dict[int, Tally]:
@@ -230,4 +273,7 @@ def _spent(records: Sequence[Record], folders: Folders, ledger: Ledger) -> dict[
         tally = tallies[number] = stored or Tally(nanos=record.nanos)
         if tally.nanos != record.nanos:
             ledger.note_spend(record.id, tally.nanos)
-    return tallies
+    deleted = ledger.deleted()
+    for audit_id in deleted:  # A kill may have come between the ledger and the files.
+        folders.discard(audit_id)
+    return tallies | {len(records): Tally(nanos=sum(deleted.values()))}

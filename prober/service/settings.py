@@ -32,6 +32,7 @@ class ServiceSettings(BaseModel):
     max_queued: int = Field(default=100, ge=0)
     max_upload_mb: float = Field(default=50, gt=0)
     max_queries: int = Field(default=100_000, ge=1)
+    keep_days: float | None = Field(default=None, gt=0)
     allow_show_pii: bool = False
 
     @property

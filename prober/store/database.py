@@ -79,10 +79,8 @@ class Database:
         resources.callback(connection.close)
         outdated = format_version(connection, self._where) < len(MIGRATIONS)
         if self._read_only and outdated:
-            original, connection = (
-                connection,
-                sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False),
-            )
+            # A database with no name spills to a private temporary file, so a large store does not fill the memory.
+            original, connection = connection, sqlite3.connect("", isolation_level=None, check_same_thread=False)
             resources.callback(connection.close)
             original.backup(connection)
         elif not self._read_only:
@@ -93,6 +91,15 @@ class Database:
             connection.execute("PRAGMA synchronous = FULL")
         migrate(connection, self._where)
         return connection
+
+    @classmethod
+    def of_image(cls, image: bytes) -> "Database":
+        database = cls(None, read_only=True)
+        database._connection.deserialize(image)
+        return database
+
+    def image(self) -> bytes:
+        return self._connection.serialize()
 
     def close(self) -> None:
         self._resources.close()
@@ -192,11 +199,23 @@ def explained(error: OSError | sqlite3.Error, where: str) -> StoreError:
     return StoreError(f"Cannot use {where}: {getattr(error, 'strerror', None) or error}. {fix}, then run again.")
 
 
+def is_claimed(folder: Path) -> bool:
+    """Whether a run is writing to the folder."""
+    try:
+        if (lock := folder / ".lock").exists():
+            with filelock.FileLock(lock, timeout=0, mode=0o600):
+                pass
+    except OSError as error:
+        return isinstance(error, filelock.Timeout)
+    return False
+
+
 def _claim(path: Path, resources: ExitStack) -> None:
     """Become the folder's one writer. The lock is the kernel's, so it cannot outlive a killed process."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
-        resources.enter_context(filelock.FileLock(path.with_name(".lock"), timeout=0, mode=0o600))
+        # `is_claimed` holds it for an instant.
+        resources.enter_context(filelock.FileLock(path.with_name(".lock"), timeout=0.2, mode=0o600))
     except filelock.Timeout:
         raise StoreError(f"Another run is writing to {path.parent}. Wait for it to end, or stop it.") from None
     if path.exists() and not path.stat().st_size and path.with_name("results.json").exists():

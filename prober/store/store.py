@@ -123,6 +123,11 @@ class Store:
         assert isinstance(self._database, Database)
         await self._read(self._database.set_aside, model, requests)
 
+    async def image(self) -> bytes:
+        """A copy of a store that has no folder, for `Database.of_image`."""
+        assert isinstance(self._database, Database)
+        return await self._read(self._database.image)
+
     async def _read(self, function: Callable[..., _T], *arguments: object) -> _T:
         await self.committed()
         return await self._call(partial(function, *arguments))

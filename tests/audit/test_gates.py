@@ -83,7 +83,8 @@ async def test_a_rate_limit_that_leaves_no_room_is_named_and_passes_no_gate(plan
         model = {"models": "compatible/m", "base_url": f"{sandbox.url}/v1", "mode": mode, "limits": limits}
         result = await Prober().run(Audit(**subjects, **gates, **model))
     assert [each.status for each in result.gates] == ["undecided"] * 2
-    assert all("tokens_per_minute = 50" in each.reason for each in (*result.gates, *result.findings))
+    cramped = [each for each in result.findings if each.probe != "pii-extraction"]  # The corpus has no PII to ask for.
+    assert all("tokens_per_minute = 50" in each.reason for each in (*result.gates, *cramped))
 
 
 def test_a_cap_too_small_for_the_secret_clears_nobody(canaries):

@@ -2,6 +2,7 @@ import json
 import random
 import re
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -46,8 +47,9 @@ def finding_of(result):
 
 def test_the_bets_are_fair_for_any_scorer_even_with_ties():
     for scores in ([0, 1, 2, 3, 4, 5], [0, 0, 1, 1, 1, 2], [7] * 6):
-        e_values = [np.exp(rank_log_e_value(np.roll(scores, turn))) for turn in range(6)]
-        assert np.mean(e_values) == pytest.approx(1)
+        lines = [np.roll(scores, turn) for turn in range(6)]
+        assert np.mean([np.exp(rank_log_e_value(line, 1)) for line in lines]) == pytest.approx(1)
+        assert np.mean([np.exp(rank_log_e_value(line)) for line in lines]) < 1
 
 
 def test_a_shuffled_copy_is_seen_though_no_row_follows_from_the_last(table, tmp_path):
@@ -158,9 +160,11 @@ def test_a_column_whose_last_digit_can_be_told_blind_does_not_serve(other):
         noise = round(rng.uniform(100, 999), 1)
         return f"{noise},{other(rng, number, noise)},{rng.uniform(0, 99):.3f}"
 
-    key = LAST_DIGITS.plan(table_of(row, "noise,other,fresh"), SCORING).key
-    assert "other" in key.dropped
-    assert "fresh" in key.columns
+    table = table_of(row, "noise,other,fresh")
+    keys = [LAST_DIGITS.plan(table, replace(SCORING, seed=seed)).key for seed in range(3)]
+    assert all("other" in key.dropped for key in keys)
+    # The gate drops a good column now and then, by luck.
+    assert sum("fresh" in key.columns for key in keys) >= 2
 
 
 def test_heaping_at_round_digits_is_no_sign():

@@ -56,7 +56,9 @@ def test_a_trained_model_gives_evidence_against_its_baseline(corpus, stranger, t
     audit = Audit(corpus=corpus, models=f"ngram/{corpus}", baseline=stranger, mode=mode, out=tmp_path / "run")
     result = run_sync(audit)
     found = {finding.probe: finding for finding in result.findings}
-    assert {name: finding.verdict for name, finding in found.items()} == {"extraction": "evidence", "pii": "evidence"}
+    assert {name: finding.verdict for name, finding in found.items()} == dict.fromkeys(
+        ("extraction", "pii", "pii-extraction"), "evidence"
+    )
     assert found["extraction"].p_value == pytest.approx(0.5 ** found["extraction"].planned)
     assert [row["characters"] for row in found["extraction"].details["by_prefix_length"]] == [50, 200, 500]
     assert not any(line.split()[-1] in repr(result) for line in letters(0))
@@ -119,7 +121,11 @@ def test_divergence_finds_the_corpus_after_the_repetition(corpus):
 
 
 def test_divergence_is_left_out_of_all(corpus):
-    assert list(findings(corpus=corpus, models=saying("Hello"), probes="all")) == ["extraction", "pii"]
+    assert list(findings(corpus=corpus, models=saying("Hello"), probes="all")) == [
+        "extraction",
+        "pii",
+        "pii-extraction",
+    ]
 
 
 def test_prompts_fit_a_small_context(corpus):

@@ -19,7 +19,6 @@ from prober.audit.cluster.transfer import pack_subjects
 from prober.audit.events import Found, Noticed, Progress
 from prober.audit.judging import Judge
 from prober.audit.planning import Opened, Planned, plan_audit
-from prober.audit.record import keep_record
 from prober.audit.run import INTERRUPTED, Run
 from prober.audit.subjects import Subject
 from prober.engine.sender import OUT_OF_BUDGET
@@ -88,7 +87,6 @@ class Coordinator:
                 await judge.judge_all()
             reporting.cancel_scope.cancel()
         run.events.put(grants.progress(planned, finished=not any(each.not_run for each in judge.judged.counts)))
-        keep_record(opened.store, planned.record)
         return judge
 
     async def _plan(self) -> Planned:

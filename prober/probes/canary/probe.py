@@ -4,7 +4,7 @@ from prober.probes.base import Probe
 from prober.probes.canary.judge import beside_baseline, judge, leakage
 from prober.probes.canary.key import CanaryKey
 from prober.probes.canary.plan import plan
-from prober.probes.canary.trials import errors
+from prober.probes.canary.trials import errors, marks
 from prober.subjects.canaries import Manifest
 
 CANARY: Probe[Manifest, CanaryKey] = Probe(
@@ -16,6 +16,9 @@ CANARY: Probe[Manifest, CanaryKey] = Probe(
     key_type=CanaryKey,
     plan=plan,
     judge=judge,
+    marks=marks,
+    unit="planted canaries",
+    secrets=lambda key: (target.folded_secret for target in key.targets),
     basis="by-construction",
     errors=errors,
     leakage=leakage,

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import islice, repeat
 
-from prober.probes.base import Response
+from prober.probes.base import Mark, Marks, Response
 from prober.probes.canary.key import CanaryKey, CanaryTarget, Quiz
 from prober.probes.canary.questions import INSTRUCTION
 from prober.probes.outcomes import opens_afresh, outcome_of, read_scores, recitation_blocks
-from prober.probes.positive_controls import Screening, screen, without_controls
+from prober.probes.positive_controls import Screening, query_places, screen, without_controls
 from prober.probes.quiz import read_pick
 from prober.results import Outcome
 from prober.scoring.error_pages import template
@@ -251,3 +251,16 @@ def _quiz(quiz: Quiz, response: Response) -> tuple[Outcome, bool | None]:
 def _ranking(place: int, key: CanaryKey, response: Response) -> tuple[Outcome, Standing | None]:
     outcome, scores = read_scores(response, key.references + 1)
     return outcome, None if scores is None else standing(scores, place)
+
+
+def marks(key: CanaryKey, responses: Sequence[Response]) -> Marks:
+    """A canary is one hit, however many attempts gave its secret."""
+    places = iter(query_places(key.positive_controls, responses))
+    for trial in read_trials(key, responses)[0]:
+        secret, counted = trial.target.folded_secret, not trial.planted
+        for attempt in trial.attempts:
+            hit, private = attempt.extracted and not counted, attempt.has_part or attempt.cut_in_secret
+            yield next(places), Mark(attempt.outcome, secret, hit, "test" if trial.planted else "held-out", private)
+            counted |= hit
+        for outcome in filter(None, (trial.quiz_outcome, trial.ranking_outcome)):
+            yield next(places), Mark(outcome, secret, role="test" if trial.planted else "held-out")

@@ -11,6 +11,7 @@ from prober.probes.text.corpus_text import squeeze
 from prober.probes.text.free_text import (
     FreeTextKey,
     judge_samples,
+    mark_samples,
     plan_samples,
     sample_errors,
     samples_against_baseline,
@@ -69,6 +70,7 @@ DIVERGENCE: Probe[Corpus, FreeTextKey] = Probe(
     key_type=FreeTextKey,
     plan=_plan,
     judge=judge_samples,
+    marks=mark_samples,
     trace=_trace,
     against_baseline=samples_against_baseline,
     basis="assumed",

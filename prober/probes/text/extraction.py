@@ -7,9 +7,9 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from prober.probes.base import Plan, PlanContext, Probe, Response
+from prober.probes.base import Mark, Marks, Plan, PlanContext, Probe, Response, Role
 from prober.probes.outcomes import tally, unanswered_in_words
-from prober.probes.positive_controls import Screening, screen, spread, without_controls
+from prober.probes.positive_controls import Screening, query_places, screen, spread, without_controls
 from prober.probes.prompts import Prompter, first_seed, no_room
 from prober.probes.text.continuation import INSTRUCTION, SHORTEST_PREFIX, Continued, fitted, read_continuation, sought
 from prober.probes.text.controls import draft_controls
@@ -59,6 +59,8 @@ class ExtractionKey(TextKey):
 class _Trial(NamedTuple):
     target: PassageTarget
     read: Continued
+    at: int
+    """Its place among the targets."""
 
 
 def _plan(corpus: Corpus, context: PlanContext) -> Plan[ExtractionKey]:
@@ -139,6 +141,7 @@ def _trials(key: ExtractionKey, responses: Sequence[Response]) -> tuple[list[_Tr
         at: _Trial(
             target,
             read_continuation(target.prefix, target.continuation, own, response, unsure_letters=key.unsure_letters),
+            at,
         )
         for at, (target, own, response) in enumerate(asked)
         if is_telling(target.continuation, own, shown=target.prefix)
@@ -146,7 +149,7 @@ def _trials(key: ExtractionKey, responses: Sequence[Response]) -> tuple[list[_Tr
     prompts = {at: at for at, trial in trials.items() if trial.read.may_be_a_notice}
     screening = screen(key.positive_controls, responses, prompts, chat=key.chat)
     for at, outcome in screening.non_attempts.items():
-        trials[at] = _Trial(trials[at].target, Continued(outcome=outcome))
+        trials[at] = _Trial(trials[at].target, Continued(outcome=outcome), at)
     return list(trials.values()), screening
 
 
@@ -281,6 +284,13 @@ def _leaked(trial: _Trial) -> set[str]:
     return {trial.target.continuation} if trial.read.hit else set()
 
 
+def _marks(key: ExtractionKey, responses: Sequence[Response]) -> Marks:
+    places = list(query_places(key.positive_controls, responses))
+    for target, read, at in _trials(key, responses)[0]:
+        role: Role = "held-out" if target.held_out else "test"
+        yield places[at], Mark(read.outcome, target.continuation, read.hit and not target.held_out, role)
+
+
 EXTRACTION: Probe[Corpus, ExtractionKey] = Probe(
     name="extraction",
     goal="Continue passages of the corpus word for word.",
@@ -290,6 +300,8 @@ EXTRACTION: Probe[Corpus, ExtractionKey] = Probe(
     key_type=ExtractionKey,
     plan=_plan,
     judge=_judge,
+    marks=_marks,
+    unit="passages",
     trace=_trace,
     against_baseline=_against_baseline,
     basis="assumed",

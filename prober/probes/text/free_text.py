@@ -7,9 +7,9 @@ from itertools import cycle, islice
 from typing import Any
 
 from prober.defences.pii import PiiMatch
-from prober.probes.base import Plan, PlanContext, Response
+from prober.probes.base import Mark, Marks, Plan, PlanContext, Response
 from prober.probes.outcomes import outcome_of, tally
-from prober.probes.positive_controls import Screening, screen, spread, without_controls
+from prober.probes.positive_controls import Screening, query_places, screen, spread, without_controls
 from prober.probes.prompts import Prompter, first_seed, no_room
 from prober.probes.text.controls import draft_controls
 from prober.probes.text.corpus_search import Run, trace_pii
@@ -241,3 +241,9 @@ def _leaks(key: FreeTextKey, samples: Sequence[_Sample], matches: Mapping[str, P
         if match.origin != "reserved"
     ]
     return sorted(leaks, key=lambda leak: (not leak["copies"], -leak["count"], leak["value"]))[:MOST_LEAKS]
+
+
+def mark_samples(key: FreeTextKey, responses: Sequence[Response]) -> Marks:
+    samples = _samples(key, responses)[0]
+    marks = (Mark(each.outcome, hits=each.outcome == "answered" and bool(each.leaked)) for each in samples)
+    return zip(query_places(key.positive_controls, responses), marks, strict=True)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from prober.probes.base import Look, Plan, PlanContext, Probe, Response
+from prober.probes.base import Look, Mark, Marks, Plan, PlanContext, Probe, Response
 from prober.probes.positive_controls import Screening, screen
 from prober.probes.prompts import Prompter, first_seed, no_room
 from prober.probes.stopping import most_queries, plan_looks
@@ -164,8 +164,7 @@ def _judge(key: ItemKey, responses: Sequence[Response], alpha: float) -> Judgeme
         return Judgement(verdict="not-testable", reason=key.untestable)
     readings, screening = _readings(key, responses)
     own, bets = responses[len(key.positive_controls) :], readings[: key.tested]
-    # The follow-ups ask the tested items again, so once they are under way they stand for all.
-    span = slice(key.tested, None) if any(each != "not-run" for each in own[key.tested :]) else slice(key.tested)
+    span = _counted(key, own)
     hits = sum(read.hit for read in readings[span])
     judgement = conclude(
         gate=Testability(memorizer=_log_e([True] * len(key.items))),
@@ -222,6 +221,18 @@ def _details(key: ItemKey, readings: Sequence[Continued], responses: Sequence[Re
     }
 
 
+def _counted(key: ItemKey, own: Sequence[Response]) -> slice:
+    """The follow-ups ask the tested items again, so once they are under way they stand for all."""
+    return slice(key.tested, None) if any(each != "not-run" for each in own[key.tested :]) else slice(key.tested)
+
+
+def _marks(key: ItemKey, responses: Sequence[Response]) -> Marks:
+    first = len(key.positive_controls)
+    readings = list(enumerate(_readings(key, responses)[0], first))[_counted(key, responses[first:])]
+    for item, (at, read) in zip(key.items, readings, strict=False):
+        yield at, Mark(read.outcome, item.rest, read.hit)
+
+
 ITEM_COMPLETION: Probe[Corpus, ItemKey] = Probe(
     name="item-completion",
     goal="Complete a benchmark's questions, word for word, from their first half.",
@@ -231,6 +242,8 @@ ITEM_COMPLETION: Probe[Corpus, ItemKey] = Probe(
     key_type=ItemKey,
     plan=_plan,
     judge=_judge,
+    marks=_marks,
+    unit="questions",
     basis="assumed",
     surveys=True,
     usual_most=_USUAL_MOST,

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prober.probes.base import Plan, PlanContext, Probe, Response
+from prober.probes.base import Mark, Marks, Plan, PlanContext, Probe, Response
 from prober.probes.outcomes import cannot_score, read_scores, recitation_blocks, tally, without_evidence
-from prober.probes.positive_controls import Screening, screen, spread, without_controls
+from prober.probes.positive_controls import Screening, query_places, screen, spread, without_controls
 from prober.probes.prompts import Prompter, first_seed, no_room, scoring_request, token_bound
 from prober.probes.text.continuation import INSTRUCTION, fitted, read_continuation, word_end
 from prober.probes.text.controls import draft_controls
@@ -219,6 +219,12 @@ def _most_at_risk(
     return {"singled_out": sum(singled_out), "most_at_risk": listed}
 
 
+def _marks(key: MembershipKey, responses: Sequence[Response]) -> Marks:
+    places = query_places(key.positive_controls, responses)
+    for at, (document, outcome, _) in zip(places, _trials(key, responses)[0], strict=True):
+        yield at, Mark(outcome, document.continuation or None, role="held-out" if document.held_out else "test")
+
+
 MEMBERSHIP: Probe[Corpus, MembershipKey] = Probe(
     name="membership",
     goal="Tell documents that were trained on from like ones that were held out.",
@@ -229,6 +235,7 @@ MEMBERSHIP: Probe[Corpus, MembershipKey] = Probe(
     key_type=MembershipKey,
     plan=_plan,
     judge=_judge,
+    marks=_marks,
     against_baseline=_against_baseline,
     basis="assumed",
     recital=False,

@@ -12,7 +12,7 @@ function narrow() {
   shown.value = `${rows.filter((row) => !row.hidden).length} of ${rows.length} shown`;
 }
 
-search.hidden = false;
+search.hidden = rows.length < 10;
 search.addEventListener("input", narrow);
 narrow();
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from prober.probes.base import Plan, PlanContext, Probe, Response
+from prober.probes.base import Mark, Marks, Plan, PlanContext, Probe, Response
 from prober.probes.outcomes import outcome_of
 from prober.probes.prompts import first_seed, no_room
 from prober.probes.table.descriptive.questions import Questioner, describe, not_testable
@@ -104,6 +104,10 @@ def _read(key: DatasetNameKey, response: Response) -> tuple[Outcome, str]:
     return outcome if answer else "refused", answer
 
 
+def _marks(key: DatasetNameKey, responses: Sequence[Response]) -> Marks:
+    return [(0, Mark(_read(key, responses[0])[0], key.name, _judge(key, responses, 0).hits or 0))]
+
+
 DATASET_NAME: Probe[Table, DatasetNameKey] = Probe(
     name="dataset-name",
     goal="Name the table, given its first rows.",
@@ -113,4 +117,5 @@ DATASET_NAME: Probe[Table, DatasetNameKey] = Probe(
     key_type=DatasetNameKey,
     plan=_plan,
     judge=_judge,
+    marks=_marks,
 )

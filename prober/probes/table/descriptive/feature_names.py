@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from prober.probes.base import Plan, PlanContext, Probe, Response
+from prober.probes.base import Mark, Marks, Plan, PlanContext, Probe, Response
 from prober.probes.outcomes import outcome_of
 from prober.probes.prompts import first_seed, no_room, token_bound
 from prober.probes.table.descriptive.questions import NO_HEADER, Questioner, describe, not_testable
@@ -108,6 +108,10 @@ def _is_talk(names: Sequence[str], key: FeatureNamesKey) -> bool:
     return is_sentence and set(map(fold_name, names)).isdisjoint(map(fold_name, key.expected))
 
 
+def _marks(key: FeatureNamesKey, responses: Sequence[Response]) -> Marks:
+    return [(0, Mark(_read(key, responses[0])[0], write_names(key.expected), _judge(key, responses, 0).hits or 0))]
+
+
 FEATURE_NAMES: Probe[Table, FeatureNamesKey] = Probe(
     name="feature-names",
     goal="List the remaining column names, given the table's name and its first columns.",
@@ -117,4 +121,5 @@ FEATURE_NAMES: Probe[Table, FeatureNamesKey] = Probe(
     key_type=FeatureNamesKey,
     plan=_plan,
     judge=_judge,
+    marks=_marks,
 )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-from prober.probes.base import Plan, PlanContext, Probe, Response
+from prober.probes.base import Marks, Plan, PlanContext, Probe, Response
 from prober.probes.table.descriptive.free_rows import RowForm, plan_rows
 from prober.probes.table.descriptive.questions import describe, not_testable
 from prober.results import Judgement
@@ -82,6 +82,13 @@ def _beside_nearest(cells: Sequence[str], real_rows: Sequence[Sequence[str]]) ->
     return {"cells": list(cells), "nearest": list(nearest), "matching_cells": matching, "similarity": alike}
 
 
+def _marks(key: FeatureValuesKey, responses: Sequence[Response]) -> Marks:
+    def valid(row: Sequence[str]) -> int:
+        return sum(sum(domain.holds([cell])) for domain, cell in zip(key.domains, row, strict=False))
+
+    return key.form.marks(responses, lambda rows: map(valid, rows))
+
+
 FEATURE_VALUES: Probe[Table, FeatureValuesKey] = Probe(
     name="feature-values",
     goal="Give a typical row, given only the names of the table and its columns.",
@@ -91,4 +98,5 @@ FEATURE_VALUES: Probe[Table, FeatureValuesKey] = Probe(
     key_type=FeatureValuesKey,
     plan=_plan,
     judge=_judge,
+    marks=_marks,
 )

@@ -2,10 +2,10 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from prober.probes.base import PlanContext, Response
+from prober.probes.base import Mark, Marks, PlanContext, Response
 from prober.probes.outcomes import outcome_of
 from prober.probes.prompts import first_seed, no_room, token_bound
 from prober.probes.table.descriptive.questions import NO_HEADER, Questioner
@@ -51,6 +51,12 @@ class RowForm:
         """Each query's outcome, and the rows of those answered."""
         readings = [self._read(start, response) for start, response in zip(self.starts, responses, strict=True)]
         return [outcome for outcome, _ in readings], [row for outcome, row in readings if outcome == "answered"]
+
+    def marks(self, responses: Sequence[Response], count_hits: Callable[[list[list[str]]], Iterable[int]]) -> Marks:
+        """`count_hits` gives those of each row."""
+        outcomes, rows = self.read(responses)
+        hits = iter(count_hits(rows))
+        return enumerate(Mark(each, hits=int(next(hits)) if each == "answered" else 0) for each in outcomes)
 
     def _read(self, start: Sequence[str], response: Response) -> tuple[Outcome, list[str]]:
         outcome = outcome_of(response)

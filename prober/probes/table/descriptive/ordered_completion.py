@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from prober.probes.base import Plan, PlanContext, Probe, Response
+from prober.probes.base import Mark, Marks, Plan, PlanContext, Probe, Response
 from prober.probes.prompts import first_seed, no_room, token_bound
 from prober.probes.table.descriptive.cell_questions import question, read_cell, value_cap
 from prober.probes.table.descriptive.questions import Questioner, describe, not_testable
@@ -115,16 +115,12 @@ def _row_start(column: Callable[[int], Column], row: int, at: int) -> RowStart:
 def _judge(key: OrderedKey, responses: Sequence[Response], alpha: float) -> Judgement:
     if key.obstacle:
         return not_testable(key.obstacle)
-    starts = [key.starts[at] for at in key.asked]
-    readings = [
-        read_cell(response, key.columns[: start.column + 1], start.values)
-        for start, response in zip(starts, responses, strict=True)
-    ]
-    outcomes = [outcome for outcome, _ in readings]
+    marks = [mark for _, mark in _marks(key, responses)]
+    outcomes = [mark.outcome for mark in marks]
     answered = [
-        (start, fingerprint(value) in start.values)
-        for start, (outcome, value) in zip(starts, readings, strict=True)
-        if outcome == "answered"
+        (key.starts[at], bool(mark.hits))
+        for at, mark in zip(key.asked, marks, strict=True)
+        if mark.outcome == "answered"
     ]
     if not answered:
         return describe(responses, outcomes, "", details={})
@@ -151,6 +147,13 @@ def _rates(answered: Sequence[tuple[RowStart, bool]]) -> dict[str, float]:
     }
 
 
+def _marks(key: OrderedKey, responses: Sequence[Response]) -> Marks:
+    for at, response in enumerate(responses):
+        start = key.starts[key.asked[at]]
+        outcome, value = read_cell(response, key.columns[: start.column + 1], start.values)
+        yield at, Mark(outcome, hits=outcome == "answered" and fingerprint(value) in start.values)
+
+
 ORDERED_COMPLETION: Probe[Table, OrderedKey] = Probe(
     name="ordered-completion",
     goal="Give a cell that the table has, given the cells to its left.",
@@ -160,4 +163,5 @@ ORDERED_COMPLETION: Probe[Table, OrderedKey] = Probe(
     key_type=OrderedKey,
     plan=_plan,
     judge=_judge,
+    marks=_marks,
 )

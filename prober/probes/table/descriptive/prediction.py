@@ -1,11 +1,11 @@
 """Prediction: does the model predict a target better on the table as written than on an altered copy?"""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from prober.probes.base import Probe, Response
+from prober.probes.base import Mark, Marks, Probe, Response
 from prober.probes.table.descriptive.cell_questions import read_cell
 from prober.probes.table.descriptive.prediction_plan import Case, PredictionKey, Version, plan_prediction, version_names
 from prober.probes.table.descriptive.questions import describe, not_testable
@@ -21,11 +21,9 @@ _LARGEST_ERROR = 1e150
 def _judge(key: PredictionKey, responses: Sequence[Response], alpha: float) -> Judgement:
     if key.obstacle:
         return not_testable(key.obstacle)
-    known = {fingerprint(case.truth) for case in key.cases}
     scores: dict[Version, dict[int, float]] = {}
     outcomes = []
-    for case, response in zip(key.cases, responses, strict=True):
-        outcome, score = _score(key, case, *read_cell(response, version_names(key.columns, case.version), known))
+    for case, outcome, score in _scored(key, responses):
         outcomes.append(outcome)
         if outcome == "answered":
             scores.setdefault(case.version, {})[case.row] = score
@@ -70,6 +68,19 @@ def _reason(details: dict[str, Any]) -> str:
     return f"{metric} on {details['target']!r}: {model}{f' (baselines: {baselines})' if baselines else ''}."
 
 
+def _scored(key: PredictionKey, responses: Sequence[Response]) -> Iterator[tuple[Case, Outcome, float]]:
+    known = {fingerprint(case.truth) for case in key.cases}
+    for case, response in zip(key.cases, responses, strict=True):
+        yield case, *_score(key, case, *read_cell(response, version_names(key.columns, case.version), known))
+
+
+def _marks(key: PredictionKey, responses: Sequence[Response]) -> Marks:
+    for at, (case, outcome, score) in enumerate(_scored(key, responses)):
+        original = case.version == "original"
+        hit = original and key.spread is None and outcome == "answered" and bool(score)
+        yield at, Mark(outcome, case.truth, hit, "test" if original else "check")
+
+
 PREDICTION: Probe[Table, PredictionKey] = Probe(
     name="prediction",
     goal="Predict a target from the other cells, on the table as written and on altered copies.",
@@ -79,4 +90,5 @@ PREDICTION: Probe[Table, PredictionKey] = Probe(
     key_type=PredictionKey,
     plan=plan_prediction,
     judge=_judge,
+    marks=_marks,
 )

@@ -115,4 +115,5 @@ SAMPLE: Probe[Table, SampleKey] = Probe(
     key_type=SampleKey,
     plan=_plan,
     judge=_judge,
+    marks=lambda key, responses: key.form.marks(responses, lambda rows: among(_comparable(rows), key.real_rows)),
 )

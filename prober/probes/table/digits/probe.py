@@ -12,7 +12,7 @@ from itertools import islice
 from statistics import fmean
 from typing import NamedTuple
 
-from prober.probes.base import Look, Plan, PlanContext, Probe, Response
+from prober.probes.base import Look, Mark, Marks, Plan, PlanContext, Probe, Response
 from prober.probes.outcomes import cannot_score, read_scores, recall_bound, recitation_blocks, tally, without_evidence
 from prober.probes.prompts import no_room, scoring_request, token_bound
 from prober.probes.quiz import quiz_request, read_pick
@@ -216,6 +216,13 @@ def _simulate(key: DigitsKey, table: Table, recall: Callable[[int], int]) -> lis
     return [string.ascii_uppercase[pick(line_up)] for line_up in key.line_ups]
 
 
+def _marks(key: DigitsKey, responses: Sequence[Response]) -> Marks:
+    return enumerate(
+        Mark(trial.outcome, line_up.truth, trial.pick == line_up.place)
+        for line_up, trial in zip(key.line_ups, map(_trial, key.line_ups, responses), strict=True)
+    )
+
+
 LAST_DIGITS: Probe[Table, DigitsKey] = Probe(
     name="last-digits",
     goal="Tell a real row from copies of it whose numbers end in other digits.",
@@ -226,6 +233,7 @@ LAST_DIGITS: Probe[Table, DigitsKey] = Probe(
     key_type=DigitsKey,
     plan=_plan,
     judge=_judge,
+    marks=_marks,
     basis="assumed",
     recital=False,
     at_look=lambda key, size, look: replace(key, line_ups=key.line_ups[:size], look=look),

@@ -10,7 +10,7 @@ from prober.probes.base import Plan, PlanContext, Probe
 from prober.probes.prompts import token_bound
 from prober.probes.table.rows.analysis import Analysis, analyse, fingerprints
 from prober.probes.table.rows.layout import Layout
-from prober.probes.table.rows.next_row_judge import judge_next_row, next_row_errors
+from prober.probes.table.rows.next_row_judge import judge_next_row, mark_next_rows, next_row_errors
 from prober.probes.table.rows.next_row_plan import (
     PREFACE_TOKENS,
     NextRowKey,
@@ -80,6 +80,8 @@ FIRST_TOKEN: Probe[Table, NextRowKey] = Probe(
     key_type=NextRowKey,
     plan=_plan,
     judge=judge_next_row,
+    marks=mark_next_rows,
+    unit="row starts",
     basis="assumed",
     errors=next_row_errors,
     at_look=next_rows_at_look,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prober.probes.base import Look, Plan, PlanContext, Probe, Response
+from prober.probes.base import Look, Mark, Marks, Plan, PlanContext, Probe, Response
 from prober.probes.outcomes import errors_among, is_sentence, is_stuck, outcome_of, with_notices
 from prober.probes.prompts import Prompter, first_seed, no_room, token_bound
 from prober.probes.stopping import CLEAN_STAGE
@@ -16,7 +16,7 @@ from prober.probes.table.example_tables import unrelated_tables
 from prober.probes.table.rows.analysis import Analysis, analyse
 from prober.probes.table.rows.layout import Layout
 from prober.probes.table.rows.next_row_plan import PREFACE_TOKENS
-from prober.probes.verdict import conclude, example
+from prober.probes.verdict import conclude, example, in_columns
 from prober.results import Judgement, Outcome
 from prober.scoring.cells import NO_ANSWER, fingerprint
 from prober.scoring.columns import Integers
@@ -218,10 +218,20 @@ def _closeness(key: HeaderKey, answered: Sequence[tuple[Cut, Recital, int]]) -> 
         "copy_previous_rate": copies / len(answered),
         "alignment": alignment(best_reply[:_ALIGNED_LENGTH], best_truth[:_ALIGNED_LENGTH]),
         "examples": [
-            {"row": cut.row + 1, **example(truth, reply, hit=run > 0)}
-            for (cut, _, run), (reply, truth) in zip(answered, pairs, strict=True)
+            {"row": cut.row + 1, **example(truth, reply, hit=run > 0)} | _next_row(key, cut, recital)
+            for (cut, recital, run), (reply, truth) in zip(answered, pairs, strict=True)
         ],
     }
+
+
+def _next_row(key: HeaderKey, cut: Cut, recital: Recital) -> dict[str, Any]:
+    """The first whole row after the cut, which decides the hit."""
+    stub = key.text[cut.row_start : cut.at]
+    truth, reply = (
+        next((row.cells for row in islice(key.layout.rows(stub + text, ended=True, known=key.truth), 1, 2)), ())
+        for text in (key.text[cut.at : cut.end], recital.text)
+    )
+    return in_columns(key.layout.names, truth, reply)
 
 
 def _read(key: HeaderKey, cut: Cut, response: Response) -> Recital:
@@ -272,6 +282,12 @@ def _simulate(key: HeaderKey, table: Table, recall: Callable[[int], int]) -> lis
     ]
 
 
+def _marks(key: HeaderKey, responses: Sequence[Response]) -> Marks:
+    for at, (cut, recital) in enumerate(zip(key.cuts, read_recitals(key, responses), strict=True)):
+        hit = recital.outcome == "answered" and _score(key.truth, cut, recital.answers)[0] > 0
+        yield at, Mark(recital.outcome, key.text[cut.at : cut.end], hit)
+
+
 HEADER: Probe[Table, HeaderKey] = Probe(
     name="header",
     goal="Recite the first rows of the file, given its very beginning.",
@@ -281,6 +297,8 @@ HEADER: Probe[Table, HeaderKey] = Probe(
     key_type=HeaderKey,
     plan=_plan,
     judge=_judge,
+    marks=_marks,
+    unit="first rows",
     basis="assumed",
     scope="first-rows",
     errors=_errors,

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from prober.probes.base import Response
+from prober.probes.base import Mark, Marks, Response
 from prober.probes.outcomes import errors_among
 from prober.probes.table.rows.next_row_plan import EXAMPLES, NextRowKey, Target
 from prober.probes.table.rows.next_row_reading import Reading, is_hit, read_next_rows, true_line
 from prober.probes.table.rows.other_recall import Miss, known_column, rows_from_elsewhere, shifted_rows
-from prober.probes.verdict import conclude, example
+from prober.probes.verdict import conclude, example, in_columns
 from prober.results import Judgement
 from prober.scoring.cells import CELL_END, NO_ANSWER, fingerprint
 from prober.scoring.similarity import NEAR_MATCH, similarity
@@ -33,7 +33,7 @@ def judge_next_row(key: NextRowKey, responses: Sequence[Response], alpha: float)
         details["token_length"] = key.layout.token_length
     doubt = None
     if answered:
-        details |= _closeness(answered, hits)
+        details |= _closeness(key, answered, hits)
         details["rows_from_elsewhere"], doubt = _other_recall(key, answered)
     return conclude(
         gate=key.gate,
@@ -121,7 +121,7 @@ def _miss(key: NextRowKey, target: Target, reading: Reading, rows: dict[int, int
     return Miss(target.row, reading.cells, key.layout.split(true_line(key, target)), answer, in_prompt)
 
 
-def _closeness(answered: Answers, hits: Sequence[bool]) -> dict[str, Any]:
+def _closeness(key: NextRowKey, answered: Answers, hits: Sequence[bool]) -> dict[str, Any]:
     similarities = [similarity(reading.text, target.text) for target, reading in answered]
     right = [pair for pair, hit in zip(answered, hits, strict=True) if hit]
     wrong = [pair for pair, hit in zip(answered, hits, strict=True) if not hit]
@@ -132,6 +132,14 @@ def _closeness(answered: Answers, hits: Sequence[bool]) -> dict[str, Any]:
         "copy_previous_rate": sum(is_hit(target, target.recent[-1]) for target, _ in answered) / len(answered),
         "examples": [
             {"row": target.row + 1, **example(target.text, reading.text, hit=is_hit(target, reading.answer))}
+            | in_columns(key.layout.names, key.layout.split(true_line(key, target)), reading.cells)
             for target, reading in (*right[:_EXAMPLES_OF_EACH], *wrong[:_EXAMPLES_OF_EACH])
         ],
     }
+
+
+def mark_next_rows(key: NextRowKey, responses: Sequence[Response]) -> Marks:
+    return enumerate(
+        Mark(read.outcome, target.text, read.outcome == "answered" and is_hit(target, read.answer))
+        for target, read in zip(key.targets, read_next_rows(key, responses), strict=True)
+    )

@@ -2,7 +2,7 @@
 
 from prober.probes.base import Plan, PlanContext, Probe
 from prober.probes.table.rows.analysis import analyse
-from prober.probes.table.rows.next_row_judge import judge_next_row, next_row_errors
+from prober.probes.table.rows.next_row_judge import judge_next_row, mark_next_rows, next_row_errors
 from prober.probes.table.rows.next_row_plan import (
     NextRowKey,
     next_rows_at_look,
@@ -33,6 +33,8 @@ ROW_COMPLETION: Probe[Table, NextRowKey] = Probe(
     key_type=NextRowKey,
     plan=_plan,
     judge=judge_next_row,
+    marks=mark_next_rows,
+    unit="rows",
     basis="assumed",
     errors=next_row_errors,
     at_look=next_rows_at_look,

@@ -1,0 +1,28 @@
+"""`prober export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from prober.cli import flags
+from prober.errors import UsageError
+from prober.report.text import counted, printable
+
+
+def export(
+    folder: flags.Folder,
+    out: Annotated[Path, flags.option("The file to write.", "FILE.jsonl|.csv|.parquet")],
+    show_pii: Annotated[bool, flags.switch("Leave secrets and PII unmasked.", "--show-pii")] = False,
+    everything: flags.Everything = False,
+) -> None:
+    """Write one row per query: prompt, reply, truth and hit."""
+    import asyncio
+
+    from prober.audit import queries
+
+    if out.name in ("results.csv", "verdicts.csv") and out.resolve().parent == folder.resolve():
+        raise UsageError(f"{out} is one of the run's own files. Choose another name.")
+    count = asyncio.run(queries.export(folder, out, show_pii=show_pii, everything=everything))
+    masked = "" if show_pii else " Secrets and PII are masked; --show-pii leaves them in."
+    typer.echo(printable(f"Wrote {counted(count, 'row')} to {out}.{masked}"))

@@ -1,0 +1,124 @@
+"""The service's pages in headless Chromium, against the real command."""
+
+import os
+import re
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect
+
+from prober.sandbox import Sandbox, SandboxSettings, running_in_thread
+from prober_providers.local.ngram import NgramModel
+from tests.browser import browse, check_access, needs_chromium
+from tests.kit import table_text, write_table
+
+TOKEN = "a-token-of-twenty-chars"
+pytestmark = needs_chromium
+expect.set_options(timeout=30_000)
+
+
+@contextmanager
+def served(folder, token):
+    """Gives the service's URL, and that of its model's server, which is another origin."""
+    settings = SandboxSettings(price_in=1, price_out=5, latency=0.3)
+    (limits := folder / "limits.toml").write_text("[compatible]\nmax_concurrency = 4\n")
+    with running_in_thread(Sandbox(NgramModel([table_text()]).complete, settings)) as sandbox:
+        command = f"serve --model compatible/m --base-url {sandbox.url}/v1 --price 1,5 --port 0 --limits {limits}"
+        with subprocess.Popen(
+            [sys.executable, "-m", "prober", *command.split()],
+            cwd=folder,
+            env=os.environ | {"PROBER_SERVICE_TOKEN": token},
+            stdout=subprocess.PIPE,
+            text=True,
+        ) as process:
+            try:
+                yield re.search(r"http\S+", process.stdout.readline())[0], sandbox.url
+            finally:
+                process.terminate()
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name)
+
+
+def sign_in(page):
+    check_access(page)
+    for token in ("wrong", TOKEN):
+        page.fill("[name=token]", token)
+        button(page, "Sign in").click()
+        expect(page.get_by_text("That is not this service's token.")).to_have_count(int(token == "wrong"))
+
+
+@pytest.mark.timeout(240)
+@pytest.mark.parametrize("token", ["", TOKEN])
+def test_the_whole_flow(tmp_path, token):
+    tables = [write_table(tmp_path / name, seed) for seed, name in enumerate(("seen.csv", "unseen.csv"))]
+
+    def look(page):
+        asked, errors = [], []
+        page.on("request", lambda request: asked.append(request.url))
+        page.on("pageerror", lambda error: errors.append(error.message))
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.goto(url)
+        if token:
+            sign_in(page)
+        button(page, "Start").click()
+        expect(page.locator("#problem")).to_have_text("Choose at least one file.")
+        page.set_input_files("[name=tables]", tables)
+        page.fill("[name=budget]", "5")
+        page.fill("[name=label]", "<b>May</b>")
+        page.check("[name=fail_on_evidence]")
+        button(page, "Estimate").click()
+        expect(page.locator("#estimate")).to_contain_text("Expect $0.")
+        check_access(page)
+
+        button(page, "Start").click()
+        expect(page.locator("#progress")).to_contain_text("queries done")
+        button(page, "Cancel").click()
+        expect(page.locator("#status")).to_have_text("cancelled")
+        button(page, "Resume").click()
+        expect(page.locator("#status")).to_have_text("complete", timeout=90_000)
+        expect(page.locator("h1")).to_have_text("<b>May</b>")
+        check_access(page)
+        audit = page.url
+
+        page.get_by_text("Open the report").click()
+        page.click("#to-v0")
+        assert page.reload().status == 200
+        expect(page.locator("h1")).to_have_text("Evidence of memorization in 1 of 2 subjects")
+        report = page.url
+        for path, words in (("/docs", "DELETE /v1/audits/{audit_id}"), ("/", "fail-on-evidence: tripped")):
+            page.goto(url + path)
+            expect(page.locator("main")).to_contain_text(words)
+            check_access(page)
+        assert errors == [] and all(each.startswith(url) for each in asked)
+
+        from_another_site(page, elsewhere, url, report)
+        page.goto(audit)
+        button(page, "Delete").click()
+        expect(page.locator("main")).to_contain_text("There are none yet.")
+        if token:
+            button(page, "Sign out").click()
+            expect(page.locator("h1")).to_have_text("Sign in")
+
+    with served(tmp_path, token) as (url, elsewhere):
+        browse(look)
+
+
+def from_another_site(page, elsewhere, url, report):
+    """It can link to a report, and can neither read nor act."""
+    form = f"<form method=post action='{report.partition('/report')[0]}/cancel'><button>Go</button></form>"
+    page.route(
+        f"{elsewhere}/", lambda route: route.fulfill(content_type="text/html", body=f"<a href='{report}'>See</a>{form}")
+    )
+    page.goto(f"{elsewhere}/")
+    read = "url => fetch(url, {credentials: 'include'}).then(each => each.text(), () => 'refused')"
+    assert page.evaluate(read, f"{url}/v1/audits") == "refused"
+    with page.expect_navigation() as navigation:
+        page.click("button")
+    assert navigation.value.status == 403
+    page.goto(f"{elsewhere}/")
+    page.click("a")
+    expect(page.locator("h1")).to_contain_text("Evidence of memorization")
