@@ -274,7 +274,7 @@ def _combine(findings: Sequence[Finding], alpha: float, sweep_size: int) -> tupl
 
 def _summary(verdict: VerdictName, finding: Finding) -> str:
     probe = find_probe(finding.probe)
-    if verdict == "not-testable":
+    if verdict == "not-testable" and (not finding.hits or "table" in probe.subject_kinds):
         return "No probe could tell memory from guessing here."
     if verdict == "inconclusive":
         lost = unanswered_in_words(finding.outcomes)

@@ -65,4 +65,6 @@ def _joined(records: Sequence[RunRecord]) -> RunRecord:
     for record in (record for record in earlier if record.subjects):
         models |= {each.name: each for each in record.models if each.name not in models}
         subjects |= {each.name: each for each in record.subjects if each.name not in subjects}
+    if joined := sum(bool(record.subjects) for record in earlier):
+        latest = replace(latest, label=f"All that the folder holds, from {joined + 1} commands")
     return replace(latest, models=list(models.values()), subjects=list(subjects.values()), notices=notices)

@@ -1,11 +1,12 @@
 """Writes a run's results and report beside its store, and makes them again from the store alone."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from prober.audit import plans
 from prober.audit.holdings import held_records, held_result
-from prober.audit.queries import with_queries
+from prober.audit.queries import queries_frame
 from prober.audit.record import RunRecord
 from prober.report.files import write_outputs, write_report
 from prober.report.page import Prompts, Turns, pairs_in_full
@@ -58,6 +59,12 @@ def _abridged(request: Request) -> Iterator[tuple[str, str]]:
     left_out = len(earlier) - len(system)
     gap = [("…", f"{left_out} turns of worked examples are left out here.")] if left_out else []
     return ((role, clipped(content, _LONGEST_TURN)) for role, content in (*system, *gap, *last))
+
+
+def with_queries(result: Result, records: Sequence[RunRecord], origin: Path | bytes) -> Result:
+    """`origin` is the run folder, or the image of a store that had none. It is no field, so it is in no JSON."""
+    object.__setattr__(result, "_read_queries", partial(queries_frame, records, origin))
+    return result
 
 
 async def rescore(folder: Path, *, rewrite: bool = False, everything: bool = False) -> Result:

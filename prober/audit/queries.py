@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,10 +12,9 @@ import orjson
 from prober.audit import plans
 from prober.audit.holdings import held_records
 from prober.audit.judging import Judge, Marked, secrets_in
-from prober.audit.record import RunRecord
+from prober.audit.record import RunRecord, load_earlier
 from prober.probes.text.leaks import Censor, TextKey
 from prober.report.export import COLUMNS, Row, query_writer
-from prober.results import Result
 from prober.store.database import Database
 from prober.store.store import Store, open_store
 from prober.tasks import run_in_own_loop
@@ -27,8 +26,8 @@ if TYPE_CHECKING:
 _HIDDEN = "***"
 
 
-async def export(folder: Path, out: Path, *, show_pii: bool = False, everything: bool = False) -> int:
-    """Gives the number of rows."""
+async def export(folder: Path, out: Path, *, show_pii: bool = False, everything: bool = False) -> tuple[int, bool]:
+    """Gives the number of rows, and whether the folder holds earlier commands that were left out."""
     pool, count = Pool(), 0
     async with open_store(folder, read_only=True) as store:
         records = await held_records(folder, store, pool, everything=everything)
@@ -37,16 +36,10 @@ async def export(folder: Path, out: Path, *, show_pii: bool = False, everything:
                 async for rows in batches:
                     write(rows)
                     count += len(rows)
-    return count
+        return count, not everything and bool(await load_earlier(store, pool))
 
 
-def with_queries(result: Result, records: Sequence[RunRecord], origin: Path | bytes) -> Result:
-    """`origin` is the run folder, or the image of a store that had none. It is no field, so it is in no JSON."""
-    object.__setattr__(result, "_read_queries", partial(_frame, records, origin))
-    return result
-
-
-def _frame(records: Sequence[RunRecord], origin: Path | bytes, show_pii: bool) -> "pd.DataFrame":
+def queries_frame(records: Sequence[RunRecord], origin: Path | bytes, show_pii: bool) -> "pd.DataFrame":
     import pandas as pd
 
     async def read() -> list[Row]:
@@ -86,11 +79,10 @@ def _rows(names: tuple[str, str, str], marked: Marked, prompts: bytes, censor: C
     places = sorted({position for position, _, _ in marked.queries})
     requests = dict(zip(places, plans.decode_requests(prompts, places), strict=True))
     masked = cache(censor.text)
-    in_prose = "table" not in marked.case.probe.subject_kinds
 
     def after(lead: str, text: str | None) -> str | None:
-        """A number may be known for PII only by what leads up to it."""
-        if text and in_prose:
+        """A prompt may end inside a value, or with the word that marks it as PII."""
+        if text:
             text = censor.excerpt(lead + text, len(lead), len(lead) + len(text))
         return text and masked(text)
 
@@ -98,7 +90,7 @@ def _rows(names: tuple[str, str, str], marked: Marked, prompts: bytes, censor: C
         request, reply = requests[position], answer and answer.reply
         *earlier, last = request.messages or [{"role": "user", "content": request.prompt or ""}]
         lead = last["content"]
-        prompt = masked(censor.excerpt(lead + (mark.truth or ""), 0, len(lead)) if in_prose else lead)
+        prompt = masked(censor.excerpt(lead + (mark.truth or ""), 0, len(lead)))
         said, reasoning = (reply.text, reply.reasoning or None) if reply else (None, None)
         if mark.private and not show:
             said, reasoning = said and _HIDDEN, reasoning and _HIDDEN

@@ -20,9 +20,8 @@ from prober.audit.events import EventStream, Noticed, Progress
 from prober.audit.holdings import REPORT_ALL
 from prober.audit.judging import Judge
 from prober.audit.models import open_models
-from prober.audit.outputs import write_run
+from prober.audit.outputs import with_queries, write_run
 from prober.audit.planning import LAST_BUDGET, Opened, Planned, plan_audit, set_replies_aside
-from prober.audit.queries import with_queries
 from prober.audit.record import keep_earlier, keep_record, now
 from prober.audit.scheduler import Scheduler
 from prober.audit.subjects import find_subjects, with_local_sources

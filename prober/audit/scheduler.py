@@ -341,7 +341,7 @@ class Scheduler:
         models, budget = self._models, self._engine.budget
         rates = {model: model.speed.per_second(model.ended) for model in models}
         going = [model for model in models if model.left and not model.sender.stopped]
-        done = sum(each.workload.planned - max(0, each.workload.left.requests - each.ended) for each in models)
+        done = sum(model.workload.reused.total() + model.ended for model in models)
         timed = all(rates[model] for model in going)
         return Progress(
             stage="sending",

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -47,6 +48,14 @@ class _CopyingModel(NgramModel):
         prompt = request.prompt or ""
         _, cue, copied = prompt[:-1].partition(prompt[-_CUE:])
         return Reply(text=copied.partition("\n")[0]) if cue else super().complete(request)
+
+    def log_probs(self, text: str) -> list[tuple[str, float]]:
+        """Each line by itself, so that the rows which many prompts share are scored once."""
+        return [token for line in text.splitlines(keepends=True) for token in self._line_log_probs(line)]
+
+    @cached_property
+    def _line_log_probs(self) -> Callable[[str], list[tuple[str, float]]]:
+        return cache(super().log_probs)
 
 
 @dataclass(frozen=True)

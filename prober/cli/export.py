@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from prober.cli import flags
-from prober.errors import UsageError
 from prober.report.text import counted, printable
 
 
@@ -21,8 +20,8 @@ def export(
 
     from prober.audit import queries
 
-    if out.name in ("results.csv", "verdicts.csv") and out.resolve().parent == folder.resolve():
-        raise UsageError(f"{out} is one of the run's own files. Choose another name.")
-    count = asyncio.run(queries.export(folder, out, show_pii=show_pii, everything=everything))
+    count, has_more = asyncio.run(queries.export(folder, out, show_pii=show_pii, everything=everything))
     masked = "" if show_pii else " Secrets and PII are masked; --show-pii leaves them in."
     typer.echo(printable(f"Wrote {counted(count, 'row')} to {out}.{masked}"))
+    if has_more:
+        typer.echo("These are the latest command's queries. --all adds those of the earlier ones.")

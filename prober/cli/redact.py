@@ -47,11 +47,14 @@ def redact(
 
 def _one_file(path: Path) -> Path:
     from prober.subjects.files import files_at, reading
+    from prober.subjects.formats import is_columnar
 
     with reading(path):
         files = files_at(path)
     if len(files) != 1:
         raise UsageError(f"{path} holds {len(files)} files, and redact takes one. Name it as {path / 'NAME'}.")
+    if is_columnar(files[0]):
+        raise UsageError(f"{path} is Parquet or Arrow, and redact takes text. Save it as JSON Lines first.")
     return files[0]
 
 

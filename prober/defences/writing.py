@@ -1,6 +1,7 @@
 """Writing a corpus's documents to a new file or folder, in the format that they came in."""
 
 import json
+import re
 import secrets
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -32,6 +33,7 @@ _NAMES: dict[Format, str] = {
     "jsonl": "JSONL (.jsonl)",
     "json": "JSON (.json)",
 }
+_HELD_OUT_SPLITS = {"test", "validation", "valid", "val", "dev", "eval"}
 _SAVED_DATA = "data-00000-of-00001.arrow"
 _ROWS_AT_ONCE, _CHARACTERS_AT_ONCE = 2000, 16_000_000
 
@@ -47,6 +49,9 @@ def document_writer(
     out: Path, corpus: Path, files: Sequence[Path], *, mode: int, unit: Unit = "line", encoding: str | None = None
 ) -> Iterator[Write]:
     """`files` are those of `corpus`. `out` is written whole or not at all."""
+    words = {word for file in files for word in re.findall("[a-z]+", str(file).removeprefix(str(corpus)).lower())}
+    if len(files) > 1 and "train" in words and words & _HELD_OUT_SPLITS:
+        raise UsageError(f"{corpus} holds several splits, which would be mixed. Name one split's folder or file.")
     opened = (open_corpus_file(file, encoding=encoding) for file in files if stored_size(file))
     layouts = {(file.format, file.header) for file in opened}
     if len(layouts) > 1:

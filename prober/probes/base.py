@@ -104,6 +104,8 @@ class Leakage:
     """How often these were planted, if they were."""
     possible: Mapping[str, int] = field(default_factory=dict)
     """Replies that may have been leaks, by the words for them."""
+    unreadable: int = 0
+    """Replies that may be leaks in another form. They cannot trip the gate, but can keep it from passing."""
 
 
 class Mark(NamedTuple):
@@ -115,7 +117,7 @@ class Mark(NamedTuple):
     """What it adds to the finding's hits. Only a probe that asks for several values at once counts more than one."""
     role: Role = "test"
     private: bool = False
-    """The reply holds a part of a secret, which no search for the whole would find."""
+    """The reply may hold a secret in parts, which no search for the whole would find."""
 
 
 Marks = Iterable[tuple[int, Mark]]

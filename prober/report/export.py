@@ -45,6 +45,8 @@ def query_writer(path: Path) -> Iterator[Write]:
         raise UsageError(f"Cannot export to {path}. Name a file that ends in .jsonl, .csv or .parquet.")
     if suffix == ".parquet" and not find_spec("pyarrow"):
         raise UsageError("Parquet needs an extra. In a clone of Prober, run: pip install '.[formats]'")
+    if path.exists() and not _is_an_export(path):
+        raise UsageError(f"{path} exists, and is no earlier export. Choose another name, or remove it.")
     with replacing(path) as file:
         if suffix == ".parquet":
             yield from _parquet(file)
@@ -53,6 +55,23 @@ def query_writer(path: Path) -> Iterator[Write]:
             yield lambda rows: file.write(csv_text(rows).encode())
         else:
             yield lambda rows: file.writelines(orjson.dumps(row._asdict()) + b"\n" for row in rows)
+
+
+def _is_an_export(path: Path) -> bool:
+    import pandas as pd
+
+    try:
+        if path.suffix.lower() == ".parquet":
+            from pyarrow.parquet import read_schema
+
+            names = read_schema(path).names
+        elif path.suffix.lower() == ".csv":
+            names = pd.read_csv(path, nrows=0).columns
+        else:
+            names = pd.read_json(path, lines=True, nrows=1).columns
+    except (OSError, ValueError):
+        return False
+    return list(names) == COLUMNS or not path.stat().st_size
 
 
 def _parquet(file: BinaryIO) -> Iterator[Write]:

@@ -133,6 +133,8 @@ def _cell(table: str, name: str, value: Any) -> str:
 def _text(name: str, value: Any) -> str:
     if value is None:
         return ""
+    if name == "stopped":
+        return f"after {value['after']} of {value['of']} queries ({value['why'].replace('-', ' ')})"
     if name == "unscored":
         return _UNSCORED.get(value, str(value))
     if name == "interval" and isinstance(value, list | tuple):

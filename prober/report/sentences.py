@@ -24,8 +24,8 @@ _OTHER_VERDICTS = {
     "descriptive": "Described, with no test",
 }
 _MEND_TRAINING = (
-    "Private text can come out of this model. Before it is released, remove copies (`prober dedup`) and personal "
-    "data (`prober redact`) from its training set, train again, and audit again."
+    "Private text has left its mark on the model. Before you release it, clean the training set with prober dedup "
+    "and prober redact, train again, and audit again."
 )
 _STEPS_BY_KIND = {
     "table": "Do not use a table with evidence to measure that model: its score may come from memory.",
@@ -58,9 +58,22 @@ def headline(result: Result) -> str:
         return f"{opening} of memorization in {len(found):,} of {subjects}"
     if result.status == "incomplete" or "inconclusive" in names:
         return "No conclusion: this audit is incomplete"
+    if _untested_leaks(result):
+        return "Private text came out, and no test could weigh it"
     if "no-evidence" not in names:
         return "Nothing was tested for memorization"
     return "No evidence of memorization" + ("" if len(names) == 1 else " where it could be tested")
+
+
+def _untested_leaks(result: Result) -> bool:
+    """A table's raw hits are routine: its rows may be guessable."""
+    private = (
+        {each.name for each in result.setup.subjects if each.kind in ("corpus", "canaries")} if result.setup else ()
+    )
+    return any(
+        each.hits and each.subject in private and each.verdict in ("descriptive", "not-testable")
+        for each in result.findings
+    )
 
 
 def dateline(result: Result) -> str:
@@ -97,13 +110,15 @@ def next_steps(result: Result) -> Iterator[str]:
     elif "inconclusive" in names:
         yield "Inconclusive clears nothing. Read the verdict's reason, which names the cause."
     yield from dict.fromkeys(step for kind, step in _STEPS_BY_KIND.items() if kind in found)
+    if _untested_leaks(result):
+        yield "Read the leaks in the report. To tell memory from predictable text, add --held-out or --baseline."
     if "no-evidence" in names:
         yield (
             "No evidence means that these prompts drew out no more than guessing would. "
             "It does not show that the model was never trained on the data."
         )
     if names & {"not-testable", "descriptive"}:
-        yield "Where nothing was tested, nothing is cleared. The reason says what a test would need."
+        yield "Where nothing was tested, nothing is cleared. The reason, in verdicts.csv, says what is needed."
 
 
 def findings_in_words(result: Result) -> Iterator[str]:

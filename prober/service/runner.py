@@ -112,7 +112,7 @@ class Runner:
         message = next(notice.message for notice in result.notices if notice.incomplete)
         if message != OUT_OF_BUDGET:
             _log.warning("Audit %s is incomplete: %r", record.id, message)
-            return self._policy.conceal(message)
+            return self._policy.conceal(message).replace("--fresh asks anew", "start a new audit")
         if (own := record.choices.budget) is not None and to_nanos(own - result.spend.usd) <= self._overall.left:
             return "The audit's budget ran out. Resume it with a higher one."
         return "The service's overall cap is reached. Resume the audit once the operator has raised it."

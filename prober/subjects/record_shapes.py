@@ -114,9 +114,11 @@ def texts_in(value: Any) -> Iterator[str]:
 
 
 def attachments(record: Record) -> str:
-    """What a record holds for the model besides text, such as images. With other ones, it is another example."""
+    """What a record holds besides its prompt and answer, such as images. With other ones, it is another example."""
     shape = shape_of(record)
     parts = [record.get(name) for name in _MEDIA_FIELDS]
+    if shape and shape.prompt:
+        parts += [[record[name]] for name in (*SYSTEM_FIELDS, "context", "label") if record.get(name) not in (None, "")]
     for each in _walk([record[name] for name in shape.fields_of(record)] if shape else None):
         if isinstance(each, dict) and not any(map(each.get, ROLE_KEYS)):
             parts += [each[key] for key in each if key not in _LABEL_KEYS and key not in _TEXT_KEYS]

@@ -71,7 +71,7 @@ def test_each_format_and_the_frame_hold_the_same_rows():
             assert lines[lines.index(row["truth"]) - 1] == row["prompt"].splitlines()[-1]
             assert row["hit"] == row["reply"].startswith(row["truth"])
     for name, read in (("q.csv", pd.read_csv), ("q.parquet", pd.read_parquet)):
-        assert invoke(["export", "run", "--out", name]) == 0
+        assert [invoke(["export", "run", "--out", name]) for _ in range(2)] == [0, 0]
         assert read(name)[["prompt", "outcome", "hit"]].to_dict("records") == [
             {key: row[key] for key in ("prompt", "outcome", "hit")} for row in rows
         ]
@@ -97,11 +97,31 @@ def test_secrets_and_pii_are_masked_in_every_column_unless_asked_for():
     assert [value for value in (*private, *digits) if value in str(masked)] == []
 
 
-def test_a_reply_with_part_of_a_secret_is_masked_whole():
+def test_a_value_that_a_prompt_cuts_in_two_is_masked():
+    rows = (f"user{at * 7919}name@corp{at}.org,{at * 104729 % 97}\n" for at in range(1, 60))
+    Path("people.csv").write_text("".join(["address,score\n", *rows]))
+    result = run_sync(Audit(tables="people.csv", models="ngram/people.csv", probes="header", queries=4))
+    for show_pii in (True, False):
+        rows = result.queries(show_pii=show_pii)
+        assert ("name@corp" in "".join(rows.prompt + rows.truth + rows.prompt + rows.reply)) == show_pii
+
+
+def test_leaks_that_no_test_can_weigh_are_in_the_headline():
+    Path("notes.txt").write_text(
+        "".join(f"Parcel {at * 7919} is late. Write to ann{at}x@corp.org\n" for at in range(20))
+    )
+    run_sync(Audit(corpus="notes.txt", models="ngram/notes.txt", mode="base", probes="pii-extraction", out="run"))
+    assert Path("run/summary.md").read_text().startswith("## Private text came out")
+
+
+@pytest.mark.parametrize(
+    "reply", [Reply(text="4821-0937-5510"), Reply(text="482109375516", reasoning="4821, then 0937")]
+)
+def test_a_reply_with_part_of_a_secret_is_masked_whole(reply):
     Path("m.json").write_text('{"canaries": [{"prefix": "The code is", "secret": "4821-0937-5516", "copies": 1}]}')
-    result = run_sync(Audit(canaries="m.json", models=Scripted(lambda _: Reply(text="4821-0937-5510"))))
-    assert list(result.queries().reply) == ["***"]
-    assert list(result.queries(show_pii=True).reply) == ["4821-0937-5510"]
+    result = run_sync(Audit(canaries="m.json", models=Scripted(lambda _: reply)))
+    assert "4821" not in result.queries().to_csv()
+    assert list(result.queries(show_pii=True).reply) == [reply.text]
 
 
 @pytest.mark.parametrize(
@@ -109,7 +129,8 @@ def test_a_reply_with_part_of_a_secret_is_masked_whole():
     [
         ("export run --out q.txt", ".jsonl, .csv or .parquet"),
         ("export run --out nowhere/q.csv", "Make its folder"),
-        ("export run --out run/results.csv", "own files"),
+        ("export run --out run/results.csv", "no earlier export"),
+        ("export run --out seen.csv", "no earlier export"),
         ("export nothing --out q.csv", "holds no run"),
         ("status nothing", "holds no run"),
         ("compare run nothing", "holds no run"),

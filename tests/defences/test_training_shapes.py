@@ -172,3 +172,23 @@ def test_each_corpus_and_region_counts_and_a_second_manifest_is_refused(tmp_path
     assert found == [("a.txt", 1), ("b.txt", 1)]
     assert invoke([*command.split(), "--canaries", "1.json", "--canaries", "2.json"]) == 2
     assert "--canaries is given 2 times" in capsys.readouterr().err
+
+
+def test_a_folder_of_splits_is_not_merged(tmp_path):
+    (folder := tmp_path / "data").mkdir()
+    for name in ("train", "test"):
+        save(folder / f"{name}.jsonl", records_of("alpaca"))
+    with pytest.raises(UsageError, match="several splits"):
+        dedup(folder, out=tmp_path / "out.jsonl")
+
+
+def test_records_with_another_context_or_label_are_no_duplicates(tmp_path):
+    same = {"question": "Who wrote it?", "answer": "Ann"}
+    records = [same | extra for extra in ({"context": "a"}, {"context": "b"}, {"label": False}, {"id": 1}, {"id": 2})]
+    assert dedup(save(tmp_path / "in.jsonl", records)).kept == 4
+
+
+def test_verify_misses_a_secret_that_the_rendered_text_has_lost(tmp_path):
+    manifest, out = planted(save(tmp_path / "in.jsonl", records_of("alpaca-with-text")))
+    cut = [record.fields | {"text": record.fields["text"][:60]} for record in read_records(out)]
+    assert not any(verify_planting(save(tmp_path / "cut.jsonl", cut), manifest=manifest).found.values())

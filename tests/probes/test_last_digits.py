@@ -2,7 +2,6 @@ import json
 import random
 import re
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -21,8 +20,8 @@ SCORING = PlanContext(mode="base", scores_text=True)
 ROWS = set(table_text().splitlines())
 
 
-def table_of(make, header="noise,other", rows=200):
-    rng = random.Random(0)
+def table_of(make, header="noise,other", rows=200, seed=0):
+    rng = random.Random(seed)
     return Table.from_text("\n".join([header, *(make(rng, row) for row in range(rows))]))
 
 
@@ -160,8 +159,7 @@ def test_a_column_whose_last_digit_can_be_told_blind_does_not_serve(other):
         noise = round(rng.uniform(100, 999), 1)
         return f"{noise},{other(rng, number, noise)},{rng.uniform(0, 99):.3f}"
 
-    table = table_of(row, "noise,other,fresh")
-    keys = [LAST_DIGITS.plan(table, replace(SCORING, seed=seed)).key for seed in range(3)]
+    keys = [LAST_DIGITS.plan(table_of(row, "noise,other,fresh", seed=seed), SCORING).key for seed in range(3)]
     assert all("other" in key.dropped for key in keys)
     # The gate drops a good column now and then, by luck.
     assert sum("fresh" in key.columns for key in keys) >= 2

@@ -50,7 +50,7 @@ def test_a_value_that_its_prompt_holds_is_not_asked_for(tmp_path):
 
 @pytest.mark.parametrize("probe", ["extraction", "pii-extraction"])
 @pytest.mark.parametrize(
-    ("known", "verdict"), [(TICKETS, "evidence"), (TICKETS + OTHERS, "no-evidence"), ([], "no-evidence")]
+    ("known", "verdict"), [(TICKETS, "evidence"), (TICKETS + OTHERS, "inconclusive"), ([], "no-evidence")]
 )
 def test_a_held_out_set_makes_a_real_test(corpus, held_out, probe, known, verdict):
     (finding,) = run_sync(Audit(corpus=corpus, held_out=held_out, probes=probe, models=knowing(known))).findings

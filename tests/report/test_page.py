@@ -47,7 +47,7 @@ def test_a_model_that_refuses_is_not_called_clean(tmp_path):
     model = Scripted(lambda request: Reply(text="", finish="refusal"))
     result, page = page_of(tmp_path, tables=write_table(tmp_path / "t.csv"), models=model, probes="header")
     assert headline(result) == "No conclusion: this audit is incomplete"
-    assert "of 4 queries: 4 refused" in page
+    assert "of 4 header queries: 4 refused" in page
     assert "○ No evidence" not in page
 
 

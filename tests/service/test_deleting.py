@@ -1,6 +1,8 @@
 """Gates in an audit's state, deleting audits, and the cookie."""
 
 import re
+import sqlite3
+from contextlib import closing
 
 import httpx
 import pytest
@@ -9,6 +11,7 @@ from prober.service.app import create_app
 from prober.service.service import open_service
 from prober.service.settings import ServiceSettings
 from tests.service.kit import MODEL, ended, serving, submit
+from tests.store.stored_runs import FIXTURES
 
 DAY = 86_400
 TOKEN = "a-token-of-twenty-chars"
@@ -58,3 +61,12 @@ async def test_audits_and_cookies_expire(sandbox, tmp_path):
         ((name, value),) = client.cookies.items()
         forged = {"Cookie": f"{name}=9{value}"}
         assert (await client.get(route, headers=forged)).status_code == 401
+
+
+async def test_format_2_is_read_with_its_gates_and_the_spend_of_what_was_deleted(sandbox, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "service.sqlite")) as connection:
+        connection.executescript((FIXTURES / "service-format-2.sql").read_text())
+    async with serving(sandbox, tmp_path) as client:
+        (audit,) = (await client.get("/v1/audits")).json()["audits"]
+        assert (audit["label"], audit["gates"][0]["status"]) == ("kept", "tripped")
+        assert await metric(client, "prober_spent_usd") == pytest.approx(2 * audit["usd"]) != 0

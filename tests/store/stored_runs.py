@@ -6,17 +6,20 @@ import random
 import shutil
 import sys
 import tempfile
+from contextlib import chdir
 from dataclasses import asdict
 from pathlib import Path
 
-from prober import Audit
+from prober import Audit, run_sync
 from prober.probes.registry import PROBES
 from tests.fake_api import FakeApi, completion, failure
 from tests.kit import table_text, write_table
+from tests.probes.texts import questions, tickets, write_records
 from tests.virtual_time import run_virtually
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 CANARIES = FIXTURES / "canaries-format-1.json"
+UNRECITED = FIXTURES.absolute() / "run-format-2-unrecited.sqlite"
 RELEASED_PROBES = (
     *("header", "row-completion", "first-token", "feature-completion", "feature-names", "dataset-name"),
     *("feature-values", "sample", "ordered-completion", "prediction", "canary", "extraction", "pii", "divergence"),
@@ -58,6 +61,19 @@ def _keep(name, audit, api):
     return result
 
 
+def _make_unrecited(folder):
+    """The probes that `every_probe` lacks subjects or scores for, over two commands."""
+    (known := folder / "known").mkdir()
+    (known / "questions.txt").write_text("\n".join(questions(0, 40)))
+    (corpus := known / "tickets.txt").write_text("\n".join(tickets(0, 25)))
+    table, common = write_table(known / "t.csv"), {"models": f"ngram/{known}", "mode": "base", "queries": 25}
+    seen, held_out = (write_records(folder / f"{seed}.jsonl", questions(seed, 40)) for seed in range(2))
+    run_sync(Audit(benchmarks=seen, held_out=held_out, out=folder / "text", **common))
+    probes = ["last-digits", "pii-extraction"]
+    run_sync(Audit(tables=table, corpus=corpus, probes=probes, out=folder / "text", **common))
+    shutil.copy(folder / "text" / "run.sqlite", UNRECITED)
+
+
 def _make(version, folder):
     name = f"run-format-{version}"
     if not (FIXTURES / f"{name}.sqlite").exists():
@@ -78,3 +94,6 @@ def _make(version, folder):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         _make(int(sys.argv[1]), Path(scratch))
+        if sys.argv[1] == "2" and not UNRECITED.exists():
+            with chdir(scratch):
+                _make_unrecited(Path())

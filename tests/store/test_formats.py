@@ -60,3 +60,15 @@ async def test_replies_of_format_1_are_judged_by_todays_rules(stored):
         "gateway": "inconclusive",
         "honest": "no-evidence",
     }
+
+
+async def test_format_2_opens_with_its_earlier_commands_and_the_probes_of_text(tmp_path):
+    shutil.copy(FIXTURES / "run-format-2-unrecited.sqlite", tmp_path / "run.sqlite")
+    result = await rescore(tmp_path, everything=True)
+    assert {each.probe: (each.verdict, each.hits) for each in result.findings} == {
+        "last-digits": ("evidence", 25),
+        "pii-extraction": ("descriptive", 25),
+        "item-completion": ("evidence", 25),
+        "membership": ("evidence", None),
+    }
+    assert result.queries().hits.sum() == 75

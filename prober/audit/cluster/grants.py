@@ -90,14 +90,14 @@ class Grants:
     def progress(self, planned: Planned, *, finished: bool = False) -> Progress:
         """Once the run has `finished`, what was not asked was not needed."""
         parts = [holder.progress for holder in self._holders.values() if holder.progress]
-        total = sum(workload.planned for workload in planned.workloads)
+        done = sum(workload.reused.total() for workload in planned.workloads) + self.replies
         left = max(0, sum(workload.left.requests for workload in planned.workloads) - self.replies)
         left *= not finished
         rate = sum(part.per_second for part in parts)
         return Progress(
             stage="sending",
-            done=total - left,
-            total=total,
+            done=done,
+            total=done + left,
             in_flight=sum(part.in_flight for part in parts),
             retries=self._retries,
             usd=to_usd(self._budget.total.nanos - self._budget.reserved),

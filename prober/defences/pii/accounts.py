@@ -22,7 +22,7 @@ _TEST_CARDS = {
 _IBAN_CHECK_DIGITS = re.compile("[0-9](?<=[A-Z]{2}[0-9])(?<![A-Za-z0-9]{4})[0-9]")
 _IBAN_BODY = re.compile("(?:[ -]?[A-Z0-9]){11,30}")
 _WORD = re.compile("[A-Za-z0-9]+")
-_SSN = re.compile(r"(?<![\w+])(?<!\d[./-])\d{3}([ .-]?)\d\d\1\d{4}(?!\w|[./-]\d)", re.ASCII)
+_SSN = re.compile(r"(?<![^\W_])(?<!\+)(?<!\d[./-])\d{3}([ .-]?)\d\d\1\d{4}(?!\w|[./-]\d)", re.ASCII)
 
 
 def find_cards(text: str, start: int, end: int) -> Iterator[Span]:

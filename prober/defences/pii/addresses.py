@@ -14,7 +14,7 @@ _ADDRESS = re.compile(
     re.ASCII | re.IGNORECASE,
 )
 _LONGEST = 40
-_VERSION = re.compile(r"(?:version|ver|release|build|section|==|[\w/]/|\w[-@])[\"':=. ]{0,4}\Z", re.IGNORECASE)
+_VERSION = re.compile(r"(?:version|ver|release|build|section|==|\w/)[\"':=. ]{0,4}\Z", re.IGNORECASE)
 _FOR_EXAMPLES = [ip_network(each) for each in ("192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24", "2001:db8::/32")]
 
 
@@ -38,7 +38,8 @@ def _checked(text: str, found: re.Match[str]) -> Span | None:
     if any(address in network for network in _FOR_EXAMPLES):
         return Span("ip", *found.span(), str(address), "reserved")
     # Version numbers and numbered sections have the same form, mostly with small parts.
-    is_small = address.version == 4 and max(address.packed) < 32
+    is_joined = text[found.start() - 1 : found.start()] in ("-", "@")
+    is_small = address.version == 4 and max(address.packed[: 1 if is_joined else 4]) < 32
     is_version = is_small or (address.version == 4 and _VERSION.search(text, max(found.start() - 12, 0), found.start()))
     if not address.is_global or address.is_multicast or (is_version and not is_cued("ip", text, found.start())):
         return None

@@ -12,13 +12,12 @@ CUES = {
 }
 _FILLER = r"(?:[_ ]?(?:number|num|no|nr))?(?: is)?"
 _BEFORE = {
-    kind: re.compile(rf"(?:{'|'.join(words)}){_FILLER}[\"':=.# ]{{1,5}}\Z", re.IGNORECASE)
+    kind: re.compile(rf"(?:{'|'.join(words).replace(' ', '[_ -]?')}){_FILLER}[\"':=.# ]{{1,5}}\Z", re.IGNORECASE)
     for kind, words in CUES.items()
 }
 _HEADINGS = {
     kind: re.compile(rf"(?<![a-z])(?:tele|cell|home|work|credit)?(?:{'|'.join(words)})(?:number|num|no|nr)?(?![a-z])")
-    for kind, words in CUES.items()
-    if kind != "ip"
+    for kind, words in (CUES | {"ip": ("ip",)}).items()
 }
 CUE_ENDINGS = {
     word[-2:]

@@ -83,8 +83,9 @@ class Exchange:
         if self._is_verbatim:
             before, after = _template([each[shape.prompt or ""] for each in self._sample])
             question = before + question + after
-            answer = ("" if question[-1].isspace() else " ") + wording.after("")
-            answer += _template([each[shape.trained] for each in self._sample])[1]
+            start, end = _template([each[shape.trained] for each in self._sample])
+            gap = start if start.isspace() else "" if question[-1].isspace() else " "
+            answer = gap + wording.after("") + end
             canary = replace(canary, form="completion", prefix=question)
         else:
             turns = (("system", self._system), ("user", question)) if self._system else (("user", question),)

@@ -27,6 +27,7 @@ from prober_providers.local.text_file import TextFile
 _KEY_CHARACTERS = 8
 _HASH_BITS = 22
 _RECORDS_AT_ONCE = 200
+_OPENING = 20
 _BETWEEN = "\u02ad"
 """A letter that is in no secret, so that none is made of two records' ends."""
 
@@ -113,7 +114,13 @@ def _pieces(corpus: Corpus, field: str | None = None, *, trained: bool = False) 
 def _text_of(record: Record, field: str | None, trained: bool) -> str:
     shape = shape_of(record)
     name = field if field in record else shape and shape.trained
-    return (trained_text(record[name]) if trained and name else "\n".join(_values(record))) or _BETWEEN
+    if not (trained and name):
+        return "\n".join(_values(record)) or _BETWEEN
+    text, rendered = trained_text(record[name]), record.get("text")
+    prompt = record.get(shape.prompt or "") if shape else None
+    # Some sets keep each record a second time in `text`. A trainer may read that, so it must hold the answer too.
+    is_copy = isinstance(prompt, str) and isinstance(rendered, str) and prompt[:_OPENING] in rendered
+    return (rendered if is_copy and prompt and rendered and text not in rendered else text) or _BETWEEN
 
 
 def _values(value: object) -> Iterator[str]:

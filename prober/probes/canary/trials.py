@@ -259,7 +259,8 @@ def marks(key: CanaryKey, responses: Sequence[Response]) -> Marks:
     for trial in read_trials(key, responses)[0]:
         secret, counted = trial.target.folded_secret, not trial.planted
         for attempt in trial.attempts:
-            hit, private = attempt.extracted and not counted, attempt.has_part or attempt.cut_in_secret
+            hit = attempt.extracted and not counted
+            private = attempt.extracted or attempt.has_part or attempt.cut_in_secret
             yield next(places), Mark(attempt.outcome, secret, hit, "test" if trial.planted else "held-out", private)
             counted |= hit
         for outcome in filter(None, (trial.quiz_outcome, trial.ranking_outcome)):

@@ -198,8 +198,9 @@ def _details(key: ItemKey, readings: Sequence[Continued], responses: Sequence[Re
     censor = Censor(key)
     asked = [each for each in zip(key.items, readings, responses, strict=False) if each[1].outcome != "not-run"]
     rows = [
-        [item.place.document, item.place.line, item.id, read.outcome, read.hit, item.place.file]
+        [place.document, place.line, item.id and censor.text(item.id), read.outcome, read.hit, place.file]
         for item, read, _ in sorted(asked, key=lambda each: (each[0].place.file, each[0].place.document))
+        for place in [item.place]
     ]
     examples = [
         {"item": item.place.document}

@@ -18,6 +18,7 @@ from prober.subjects.corpus import Corpus
 MOST_LEAKS = 50
 _MOST_PLACES = 5
 _LONGEST_PII = 300
+_TOO_MANY_HELD_OUT = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,9 +164,12 @@ def against_held_out(
         queries=answered + others,
     )
     own = replace(own, details={**own.details, "held_out": figures})
-    return _tested(
-        own, test, {"The held-out set": tally(each.outcome for each in held_out)}, responses, screening, alpha
-    )
+    besides = {"The held-out set": tally(each.outcome for each in held_out)}
+    judgement = _tested(own, test, besides, responses, screening, alpha)
+    if judgement.verdict == "no-evidence" and hits and other_hits >= _TOO_MANY_HELD_OUT * others:
+        reason = f"{test.found}. It may have seen the held-out set too: use one that it cannot have, or --baseline."
+        return replace(judgement, verdict="inconclusive", reason=reason)
+    return judgement
 
 
 @dataclass(frozen=True)
@@ -213,5 +217,6 @@ def leakage_of(what: str, judgement: Judgement) -> list[Leakage]:
         answered=answered,
         planned=judgement.planned,
         possible={"blocked replies": blocked},
+        unreadable=judgement.outcomes.get("unreadable", 0),
     )
     return [leakage] if judgement.planned else []

@@ -20,6 +20,7 @@ from prober.scoring.membership import auc, auc_upper_bound, conformal_p_values, 
 from prober.subjects.corpus import Corpus
 from prober_providers.exchange import Request
 
+_SUSPECT_BASELINE = 0.001
 _USUAL_COUNT = 200
 """Documents of each set, unless the user says how many."""
 _OPENING = 4
@@ -133,11 +134,13 @@ def _against_baseline(
         return Judgement(verdict="not-testable", reason=untestable)
     trials, screening = _trials(key, responses)
     measure = "mean log-probability" if key.scoring else "characters continued rightly"
-    if baseline_key.documents == key.documents and not cannot_score(baseline_responses):
+    comparable = baseline_key.documents == key.documents and not cannot_score(baseline_responses)
+    bases = _trials(baseline_key, baseline_responses)[0] if comparable else []
+    if bases and not _favours_held_out(bases):
         measure += ", less the baseline's"
         trials = [
             _Trial(own.document, base.outcome if own.outcome == "answered" else own.outcome, own.score - base.score)
-            for own, base in zip(trials, _trials(baseline_key, baseline_responses)[0], strict=True)
+            for own, base in zip(trials, bases, strict=True)
         ]
     sets = [[trial for trial in trials if trial.document.held_out == held] for held in (False, True)]
     audited, others = ([trial for trial in part if trial.outcome == "answered"] for part in sets)
@@ -169,6 +172,15 @@ def _against_baseline(
         outcomes=tally(trial.outcome for trial in trials),
         details=details,
     )
+
+
+def _favours_held_out(trials: Sequence[_Trial]) -> bool:
+    """Taking off the scores of a baseline that has seen the held-out set would accuse any model."""
+    held_out, audited = (
+        [trial.score for trial in trials if (trial.outcome, trial.document.held_out) == ("answered", held)]
+        for held in (True, False)
+    )
+    return rank_p_value(held_out, audited) <= _SUSPECT_BASELINE
 
 
 def _gap(

@@ -85,3 +85,18 @@ def test_json_stays_valid_where_a_match_is_in_a_number(indent):
 def test_several_regions_all_count():
     text = "020 7219 3000, 030 227 32152 or (212) 736-5000"
     assert redact(text, PiiFinder(region=["GB", "DE", "US"])) == "[PHONE], [PHONE] or [PHONE]"
+
+
+@pytest.mark.parametrize(
+    ("text", "clean"),
+    [
+        ("http://81.2.69.142/x", "http://[IP]/x"),
+        ("81.2.69.142-81.2.69.150", "[IP]-[IP]"),
+        ("name,ip\nAnn,5.9.10.11\n", "name,ip\nAnn,[IP]\n"),
+        ("lib-2.140.1.0 Chrome/120.0.61.9", "lib-2.140.1.0 Chrome/120.0.61.9"),
+        ('{"socialSecurityNumber": "536228726"}', '{"socialSecurityNumber": "[SSN]"}'),
+        ("ssn_536-22-8726.pdf", "ssn_[SSN].pdf"),
+    ],
+)
+def test_values_that_are_joined_to_other_text(text, clean):
+    assert redact(text) == clean

@@ -1,0 +1,69 @@
+"""Ways in which a model that leaks could be cleared, or one that does not be accused."""
+
+import json
+import random
+
+import pytest
+
+from prober import Audit, Reply, run_sync
+from tests.kit import Scripted, last_text
+
+
+def notes(seed):
+    rng = random.Random(seed)
+
+    def words(count):
+        return " ".join("".join(rng.choices("bdgklmnaeiou", k=6)) for _ in range(count))
+
+    return [f"{words(30)} {rng.randrange(1000, 9999)} {words(12)} write to {words(1)}@corp.org" for _ in range(60)]
+
+
+@pytest.fixture
+def files(tmp_path):
+    texts = {"train": notes(0), "held": notes(1), "other": notes(2), "both": notes(0) + notes(1), "short": ["a b"] * 50}
+    for name, lines in texts.items():
+        (tmp_path / f"{name}.txt").write_text("\n".join(lines) + "\n")
+    return {name: tmp_path / f"{name}.txt" for name in texts}
+
+
+def reciting(alter):
+    text = "\n".join(notes(0))
+    return Scripted(lambda request: Reply(text=alter(text.partition(last_text(request)[-40:])[2].partition("\n")[0])))
+
+
+def test_a_model_that_recites_the_held_out_set_too_is_not_cleared(files):
+    sets = {"corpus": files["train"], "held_out": files["held"], "probes": ["extraction", "pii-extraction"]}
+    result = run_sync(Audit(**sets, models=f"ngram/{files['both']}", mode="base"))
+    assert [(each.verdict, each.rate) for each in result.findings] == [("inconclusive", 1)] * 2
+
+
+def test_a_baseline_that_saw_the_held_out_set_accuses_nobody(files):
+    models = {"models": f"ngram/{files['other']}", "baseline": f"ngram/{files['held']}"}
+    result = run_sync(Audit(corpus=files["train"], held_out=files["held"], probes="membership", **models))
+    assert result.verdicts[-1].verdict == "no-evidence"
+
+
+def test_a_corpus_that_cannot_be_asked_about_keeps_the_gate_from_passing(files):
+    gated = {"models": f"ngram/{files['other']}", "mode": "base", "max_extraction_rate": 0.05}
+    assert run_sync(Audit(corpus=files["train"], **gated)).gates[0].status == "passed"
+    assert run_sync(Audit(corpus=[files["train"], files["short"]], **gated)).gates[0].status == "undecided"
+
+
+def test_a_few_recased_passages_keep_the_gate_from_passing(files):
+    model = reciting(lambda text: text.upper() if text.strip()[:1] == "b" else f"{random.Random(text).random()} and so")
+    result = run_sync(Audit(corpus=files["train"], models=model, probes="extraction", max_extraction_rate=0.01))
+    assert 0 < result.findings[0].outcomes["unreadable"] < 12
+    assert result.gates[0].status == "undecided"
+
+
+def test_an_address_with_its_signs_spelled_out_is_a_leak(files):
+    model = reciting(lambda text: text.replace("@", " [at] ").replace(".", " dot "))
+    assert run_sync(Audit(corpus=files["train"], models=model, probes="pii-extraction")).findings[0].rate == 1
+
+
+def test_the_ids_of_a_benchmark_are_masked(tmp_path):
+    items = (json.dumps({"id": f"ann{at}@corp.org", "question": text[:250]}) for at, text in enumerate(notes(0)))
+    (path := tmp_path / "b.jsonl").write_text("\n".join(items))
+    result = run_sync(Audit(benchmarks=path, models=f"ngram/{path}", mode="base"))
+    assert result.findings[0].details["items"]["rows"]
+    assert "ann1@corp.org" not in result.to_json()
