@@ -89,7 +89,7 @@ class Examination:
         self.table = table
         brief, reader = PlanContext(alpha=ALPHA, with_row_completion=True, mode=mode), QueryReader(table)
         self.queries, self.plans, sent = [], [], {}
-        for probe in probes_for("table", ()):
+        for probe in (probe for probe in probes_for("table", ()) if probe.suits(brief)):
             plan, places = probe.plan(table, brief), []
             for place, request in enumerate(plan.requests):
                 # As in a run, equal requests share one reply.
