@@ -2,6 +2,7 @@ import json
 import random
 import re
 from collections import Counter
+from operator import mul, sub, truediv
 
 import numpy as np
 import pytest
@@ -163,6 +164,39 @@ def test_a_column_whose_last_digit_can_be_told_blind_does_not_serve(other):
     assert all("other" in key.dropped for key in keys)
     # The gate drops a good column now and then, by luck.
     assert sum("fresh" in key.columns for key in keys) >= 2
+
+
+@pytest.mark.parametrize("formula", [truediv, sub, mul])
+def test_a_formula_of_far_columns_with_gaps_and_exceptions_does_not_serve(formula):
+    def row(rng, _):
+        first, second = round(rng.uniform(500, 999), 2), round(rng.uniform(2, 9), 2)
+        result = rng.uniform(0, 5000) if rng.random() < 0.4 else formula(first, second)
+        gaps = (f"{first}" if rng.random() < 0.9 else "", second)
+        return ",".join(map(str, (*gaps, *(rng.randrange(9) for _ in range(14)), f"{result:.2f}")))
+
+    table = table_of(row, ",".join(["first", "second", *map("c{}".format, range(14)), "result"]))
+    assert "result" in LAST_DIGITS.plan(table, SCORING).key.dropped
+
+
+def test_digits_that_go_with_a_group_do_not_serve():
+    def row(rng, _):
+        maker = rng.randrange(30)
+        digit = maker * 7 % 10 if rng.random() < 0.4 else rng.randrange(10)
+        return f"{rng.randrange(100, 999)}{digit},maker {chr(0x430 + maker)}"
+
+    key = LAST_DIGITS.plan(table_of(row, "price,maker", 600), SCORING).key
+    assert "price" in key.dropped
+
+
+def test_a_cell_that_lost_its_trailing_zeros_keeps_its_digits():
+    table = table_of(lambda rng, _: f"{round(rng.uniform(10, 99), rng.choice([0, 2, 2, 2])):g},x", rows=400)
+    plan = LAST_DIGITS.plan(table, SCORING)
+    assert {len(line) for request in plan.requests for line in request.continuations} == {len("12.34,x")}
+
+
+def test_a_few_numbers_among_words_are_still_tried():
+    table = table_of(lambda rng, row: f"{rng.randrange(1000, 9999) if row % 2 else f'n{chr(0x4E00 + row)}'},x")
+    assert LAST_DIGITS.plan(table, SCORING).key.columns == ("noise",)
 
 
 def test_heaping_at_round_digits_is_no_sign():

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
+from statistics import median_low
 
 import numpy as np
 
@@ -22,7 +23,8 @@ _FEWEST_ALIKE = 10
 _FEW_VALUES = f"it has fewer than {_FEWEST_VALUES} distinct values of two digits or more"
 _FEWEST_REHEARSED, _MOST_REHEARSED = 600, 2000
 _MOST_TRIED, _MOST_KEPT, _MOST_INPUTS = 24, 12, 32
-_RECENT_ROWS = 25
+_RECENT_ROWS, _PICKING_ROWS = 25, 30
+_OPERATIONS = (np.add, np.subtract, np.multiply, np.divide)
 ROWS_SHOWN = 3
 _LOG_SUSPICION = math.log(3)
 _GATE_MARGIN = 1.1
@@ -73,6 +75,9 @@ def _find(table: Table, context: PlanContext, count: int) -> Decoys:
             break
         if not (matches := {row: found for row in distinct if (found := _NUMBER.fullmatch(table.rows[row][at]))}):
             continue
+        # Among 20.42 and 17.97, the last digit of 26 is no noise. Such cells are too few for the gate to notice.
+        usual = median_low(len(found[2] or "") for found in matches.values())
+        matches = {row: found for row, found in matches.items() if len(found[2] or "") >= usual}
         flaw = "it is masked" if name in context.options.mask else _FEW_VALUES
         # A value that recurs may be a round one in another unit, or its group's. One that occurs once is neither.
         counts = Counter(found[0] for found in matches.values())
@@ -150,7 +155,11 @@ def _blind_scores(
     usable = np.array([row in numbers.drawn for row in rows])
     asked = [row for row in rows if row in numbers.drawn]
     scored = {}
-    for scorer, scores in (*_by_text(table, at, numbers, asked), *_by_value(numbers, inputs, asked)):
+    for scorer, scores in (
+        *_by_text(table, at, numbers, asked),
+        ("the digits that go with another column's values", _by_group(numbers, inputs, asked)),
+        *_by_value(numbers, inputs, asked),
+    ):
         lines = np.nan_to_num(np.asarray(scores, np.float64))
         scored[scorer] = np.zeros((len(rows), LINE_UP))
         scored[scorer][usable] = lines - lines[:, :1]
@@ -178,6 +187,19 @@ def _by_text(table: Table, at: int, numbers: _Numbers, rows: list[int]) -> Itera
     )
 
 
+def _by_group(numbers: _Numbers, inputs: Mapping[str, Column], rows: list[int]) -> Floats:
+    """Naive Bayes, leaving out the row itself. One maker's prices end in 9, and another's in 5."""
+    digits = np.array([list(map(int, numbers.drawn[row])) for row in rows])
+    own = digits == digits[:, :1]
+    shares = (np.bincount(digits[:, 0], minlength=10)[digits] - own + 1) / (len(rows) + 9)
+    scores = np.zeros(digits.shape)
+    for column in inputs.values():
+        groups = 10 * np.unique(column.codes[rows], return_inverse=True)[1]
+        counts = np.bincount(groups + digits[:, 0], minlength=groups.max() + 10)[groups[:, None] + digits] - own
+        scores += np.log1p(counts / (_FEWEST_ALIKE * shares))
+    return scores
+
+
 def _by_value(numbers: _Numbers, inputs: Mapping[str, Column], rows: list[int]) -> Iterator[tuple[str, Floats]]:
     known = {row: _value(cell) for row, cell in numbers.cells.items()}
     values = np.array([[_value(each) for each in numbers.line_up(row)] for row in rows])
@@ -192,8 +214,10 @@ def _by_value(numbers: _Numbers, inputs: Mapping[str, Column], rows: list[int]) 
     before, earlier = (np.array([known.get(row - lag, middle) for row in rows]) for lag in (1, 2))
     estimates = {"the column's middle": np.full(len(rows), middle), "the row above": before}
     estimates["the trend of the rows above"] = 2 * before - earlier
+    numeric = np.array([np.ones(len(rows)), *(each.series()[rows] for each in inputs.values() if is_numeric(each))])
     with np.errstate(all="ignore"):
-        predicted = np.array([each for _, each in predictions(truth, inputs, np.array(rows), len(rows))])
+        fits = [each for _, each in predictions(truth, inputs, np.array(rows), len(rows))]
+        predicted = np.array([*fits, _pair_formula(truth, numeric, middle)])
     errors = np.nan_to_num(np.abs(predicted - truth), nan=np.inf)
     # The best of many predictors is picked on one half of the rows and tried on the other, or luck would pick it.
     halves, each = [slice(start, None, 2) for start in (1, 0)], np.arange(len(rows))
@@ -201,8 +225,7 @@ def _by_value(numbers: _Numbers, inputs: Mapping[str, Column], rows: list[int]) 
     most_exact = np.array([(errors <= units / 2)[:, half].sum(axis=1).argmax() for half in halves])
     estimates["a fit on the other columns"] = predicted[closest[each % 2], each]
     estimates["a lookup by another column"] = predicted[most_exact[each % 2], each]
-    numeric = [np.nan_to_num(each.series()[rows]).clip(-1e30, 1e30) for each in inputs.values() if is_numeric(each)]
-    estimates["a sum of other columns"] = _linear_fit(truth, np.column_stack(numeric))
+    estimates["a sum of other columns"] = _linear_fit(truth, np.nan_to_num(numeric.T).clip(-1e30, 1e30))
     for scorer, estimate in estimates.items():
         # Like a log-likelihood, so that the columns' scores can be added up.
         usual_error = np.median(np.abs(truth - estimate)) + units[:, None] / 4
@@ -214,9 +237,23 @@ def _suspicion(scores: Floats) -> float:
     return rank_log_e_value(scores[scores.any(axis=1)], _GATE_MARGIN)
 
 
+def _pair_formula(goal: Floats, columns: Floats, fallback: float) -> Floats:
+    """The sum, difference, product or ratio of two columns that comes closest, times a constant.
+
+    Least squares would miss it in a wide table, or behind gaps and exceptions.
+    """
+    left, right, head = columns[:, None, :_PICKING_ROWS], columns[None, :, :_PICKING_ROWS], goal[:_PICKING_ROWS]
+    terms = np.array([operation(left, right) for operation in _OPERATIONS])
+    scales = np.median(np.nan_to_num(head / terms, nan=1), axis=-1)
+    errors = np.quantile(np.nan_to_num(np.abs(scales[..., None] * terms - head), nan=1e300), 0.3, axis=-1)
+    best = way, first, second = np.unravel_index(errors.argmin(), errors.shape)
+    estimates = scales[best] * _OPERATIONS[way](columns[first], columns[second])
+    return np.where(np.abs(estimates) < 1e30, estimates, fallback)
+
+
 def _linear_fit(goal: Floats, terms: Floats) -> Floats:
     """Leave-one-out least squares on all the terms, however many. A mean of twelve months needs all twelve."""
-    design = np.column_stack([np.ones(len(goal)), terms / (np.abs(terms).max(axis=0) + 1e-30)])
+    design = terms / (np.abs(terms).max(axis=0) + 1e-30)
     weights = np.linalg.pinv(design)
     estimates: Floats = goal - (goal - design @ (weights @ goal)) / np.maximum(
         1 - np.einsum("ij,ji->i", design, weights), 1e-9
