@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 
 import pytest
@@ -20,11 +21,17 @@ expect.set_options(timeout=30_000)
 
 
 @contextmanager
-def served(folder, token):
+def served(folder, token, answering):
     """Gives the service's URL, and that of its model's server, which is another origin."""
     settings = SandboxSettings(price_in=1, price_out=5, latency=0.3)
     (limits := folder / "limits.toml").write_text("[compatible]\nmax_concurrency = 4\n")
-    with running_in_thread(Sandbox(NgramModel([table_text()]).complete, settings)) as sandbox:
+    model = NgramModel([table_text()])
+
+    def answer(*arguments):
+        answering.wait(60)
+        return model.complete(*arguments)
+
+    with running_in_thread(Sandbox(answer, settings)) as sandbox:
         command = f"serve --model compatible/m --base-url {sandbox.url}/v1 --price 1,5 --port 0 --limits {limits}"
         with subprocess.Popen(
             [sys.executable, "-m", "prober", *command.split()],
@@ -55,6 +62,7 @@ def sign_in(page):
 @pytest.mark.parametrize("token", ["", TOKEN])
 def test_the_whole_flow(tmp_path, token):
     tables = [write_table(tmp_path / name, seed) for seed, name in enumerate(("seen.csv", "unseen.csv"))]
+    answering = threading.Event()
 
     def look(page):
         asked, errors = [], []
@@ -76,8 +84,11 @@ def test_the_whole_flow(tmp_path, token):
 
         button(page, "Start").click()
         expect(page.locator("#progress")).to_contain_text("queries done")
+        check_access(page)
+        answering.set()
         button(page, "Cancel").click()
         expect(page.locator("#status")).to_have_text("cancelled")
+        check_access(page)
         button(page, "Resume").click()
         expect(page.locator("#status")).to_have_text("complete", timeout=90_000)
         expect(page.locator("h1")).to_have_text("<b>May</b>")
@@ -103,7 +114,7 @@ def test_the_whole_flow(tmp_path, token):
             button(page, "Sign out").click()
             expect(page.locator("h1")).to_have_text("Sign in")
 
-    with served(tmp_path, token) as (url, elsewhere):
+    with served(tmp_path, token, answering) as (url, elsewhere):
         browse(look)
 
 
