@@ -14,7 +14,7 @@ from prober.probes.registry import AnyProbe, find_probe, probes_for
 from prober.subjects.benchmark import Benchmark
 from prober.subjects.canaries import Manifest, read_manifest
 from prober.subjects.corpus import Corpus
-from prober.subjects.files import bytes_in
+from prober.subjects.files import bytes_in, corpus_files, missing_shards
 from prober.subjects.remote import fetch, is_url, local_copy, pinned_copy
 from prober.subjects.sources import TableSource, find_tables, fingerprint, read_table, shortest_names
 from prober.subjects.table import Table
@@ -71,6 +71,7 @@ def with_local_sources(audit: Audit, scratch: Callable[[], Path], *, read_only: 
 
 def find_subjects(audit: Audit, remarks: list[str] | None = None) -> list[Subject]:
     """All its sources must be local. `remarks` is told of files that were passed over."""
+    remarks = [] if remarks is None else remarks
     named = [find_probe(name) for name in audit.probes if name != "all"]
     subjects = [_table(audit, source) for source in find_tables(cast(Any, audit.tables), remarks)]
     manifest = read_manifest(Path(audit.canaries)) if audit.canaries else None
@@ -83,6 +84,7 @@ def find_subjects(audit: Audit, remarks: list[str] | None = None) -> list[Subjec
     paths = list({Path(each).resolve(): Path(each) for each in as_sequence(audit.corpus or ())}.values())
     for path, name in zip(paths, shortest_names([path.resolve() for path in paths]), strict=True):
         subjects.append(_corpus(audit, path, name, manifest, subjects))
+        remarks += missing_shards(name, corpus_files(path))
     of_a_corpus = [probe for probe in named if probe.subject_kinds == ("corpus",)]
     if not paths and of_a_corpus and all(probe.needs_no_corpus for probe in of_a_corpus):
         subjects.append(_corpus(audit, None, "(no corpus)", manifest, subjects))
@@ -125,12 +127,13 @@ def read_one_table(path: str | Path, settings: Mapping[str, Any], *, whole: bool
         **{name: value for name, value in settings.items() if name in Audit.model_fields and value is not None}
     )
     with local_copy(path) as copy:
-        source, *others = find_tables([copy])
+        source, *others = find_tables([copy], remarks := list[str]())
         if others:
             raise UsageError(f"{path} is a folder of {1 + len(others)} tables, such as {source.name}. Name one table.")
         options, reading = settings_for_table(audit, source.name)
         table = read_table(source, reading, whole=whole)
     check_columns(options.columns_named(), table.columns)
+    table = replace(table, notes=(*remarks, *table.notes))
     return table, PlanContext(seed=audit.seed, alpha=audit.alpha, mode=audit.mode or "chat", options=options)
 
 

@@ -13,7 +13,7 @@ from prober.errors import UsageError
 from prober.subjects.files import corpus_files, reading
 from prober.subjects.formats import columnar_records, is_columnar
 from prober.subjects.json_records import JsonRecord, json_layout, json_records
-from prober.subjects.layout import guess_separator, is_header
+from prober.subjects.layout import SEPARATOR_LINE, count_titles, guess_separator, is_header, usual_width
 from prober.subjects.limits import MAX_ROW_CHARACTERS, Unreadable, check_unpacked_size, excerpt
 from prober.subjects.record_shapes import record_text
 from prober.subjects.records import Record, join_records, split_lines, split_record, with_head
@@ -57,6 +57,7 @@ class Document:
 class CorpusFile:
     format: Format
     header: str | None
+    """With any titles above it."""
     documents: Iterator[Document]
     text_fields: Sequence[str] = ()
     """Its columns, or the fields of its first record that hold text."""
@@ -86,10 +87,10 @@ def open_corpus_file(
         lines: Iterator[str] = (line.removeprefix("\ufeff") for line in split_lines(chunks))
         lines = chain(start := _first_lines(lines), lines)
         if separator := _table_separator([line for line in start if line.strip()], suffix):
-            records = (record for record in join_records(lines, separator) if record[1].strip())
-            header = next(records)[1]
-            rows = _documents(path, _rows(records, header, separator, text_field))
-            return CorpusFile("csv", header, rows, split_record(header, separator))
+            records = (record for record in join_records(lines, separator) if record[1].strip(f" \t\xa0{separator}"))
+            top, records = _split_top(records, separator)
+            rows = _documents(path, _rows(records, top[-1], separator, text_field))
+            return CorpusFile("csv", "\n".join(top), rows, split_record(top[-1], separator))
         passages = _paragraphs(lines) if unit == "paragraph" else _filled(lines)
         return CorpusFile("text", None, _documents(path, ((number, text, text, {}) for number, text in passages)))
 
@@ -140,6 +141,17 @@ def _table_separator(sample: list[str], suffix: str) -> str | None:
     fits = len(names) > 1 and all(len(row) == len(names) for row in rows)
     named = all(map(_COLUMN_NAME.fullmatch, names)) and is_header(names, rows[1:]) is not False
     return separator if fits and named else None
+
+
+def _split_top(records: Iterator[Record], separator: str) -> tuple[list[str], Iterator[Record]]:
+    """The lines down to the header, and the rows. Rows of prose are easily taken for titles, so names must follow."""
+    if not (head := list(islice(records, _SAMPLE_LINES))):
+        raise Unreadable("its rows have no values, only separators. Export it again.")
+    cells = [split_record(text, separator) for _, text, _ in head]
+    start = count_titles(cells, usual_width(head))
+    if f"{separator} " in head[start][1] or not all(map(_COLUMN_NAME.fullmatch, cells[start])):
+        start = int(len(head) > 1 and SEPARATOR_LINE.fullmatch(head[0][1]) is not None)
+    return [text for _, text, _ in head[: start + 1]], chain(head[start + 1 :], records)
 
 
 def _filled(lines: Iterable[str]) -> Iterator[tuple[int, str]]:

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -90,6 +90,14 @@ def shard_of(file: Path) -> tuple[Path, int | None] | None:
     if shard["split"] in (None, "data"):
         return Path(os.path.normpath(file.parent.absolute())), count
     return file.with_name(shard["split"] + shard["suffix"]), count
+
+
+def missing_shards(name: str, files: Sequence[Path]) -> list[str]:
+    """A remark, if the files' names say that their split has more shards than these."""
+    shard = shard_of(files[0]) if files else None
+    if shard and (shard[1] or 0) > len(files):
+        return [f"{name} has {shard[1]} shards, and only {len(files)} of them are audited."]
+    return []
 
 
 def check_regular(file: Path) -> None:

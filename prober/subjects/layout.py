@@ -15,6 +15,7 @@ Cells = Sequence[str]
 
 # The comma comes last: where two separators fit equally well, commas are decimal marks.
 _SEPARATORS = "\t;|,"
+SEPARATOR_LINE = re.compile(r'"?sep=([^"])"?[,;\t ]*', re.IGNORECASE)
 _QUOTED_CELL = re.compile(r'(?<![^\n\t;|,]) ?"(?:[^"]++|"")*+"(?![^\n\t;|,])')
 _PLAIN_NUMBER = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?")
 _YEAR = re.compile(r"(?<![\d.,])(?:1[89]|20)\d\d(?![\d.,])")
@@ -38,7 +39,9 @@ class Votes(NamedTuple):
 
 
 def guess_separator(lines: Sequence[str]) -> str:
-    """The separator that cuts the most lines into the same number of cells."""
+    """The separator that the first line names, or else the one that cuts the most lines into as many cells."""
+    if lines and (declared := SEPARATOR_LINE.fullmatch(lines[0])):
+        return declared[1]
     # What one separator has in quotes is one cell under any other too.
     text = _QUOTED_CELL.sub("x", "\n".join(lines))
     lines = text.split("\n")
@@ -243,7 +246,7 @@ def _filled(cells: Cells) -> int:
 
 
 def _is_comment(cells: Cells) -> bool:
-    return cells[0].startswith("```") or (len(cells) > 1 and cells[0].startswith("# "))
+    return cells[0].startswith(("```", "sep=")) or (len(cells) > 1 and cells[0].startswith("# "))
 
 
 def _looks_like_a_row(cells: Cells, width: int) -> bool:

@@ -1,6 +1,5 @@
 """Text into a Table, in one pass."""
 
-import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,7 +18,6 @@ from prober.subjects.table import Table
 _HEAD_LINES = 100
 _HEAD_CHARACTERS = 2_000_000
 _TAIL_RECORDS = 12
-_SEPARATOR_LINE = re.compile(r'"?sep=([^"])"?[,;\t ]*', re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +104,7 @@ def _open_records(lines: Iterator[str], options: ReadOptions, notes: list[str]) 
         if len(head) == _HEAD_LINES or size > _HEAD_CHARACTERS:
             break
     separator = options.separator
-    if head and (declared := _SEPARATOR_LINE.fullmatch(head[0])):
+    if head and (declared := layout.SEPARATOR_LINE.fullmatch(head[0])):
         notes.append(f"Skipped line {skipped + 1}, which names the separator.")
         separator = separator or declared[1]
         head, skipped = head[1:], skipped + 1

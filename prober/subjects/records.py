@@ -39,6 +39,7 @@ def _grammar(separator: str) -> _Grammar:
 
 
 _LEAST_HEAD = 4096
+_SLICE = 1 << 16
 
 
 def split_record(text: str, separator: str) -> list[str]:
@@ -75,7 +76,8 @@ def split_lines(chunks: Iterable[str]) -> Iterator[str]:
     rest = ""
     after_return = False
     count = 0
-    for chunk in filter(None, chunks):
+    # As separate strings, short lines take many times the room of their text, so few are made at once.
+    for chunk in (each[at : at + _SLICE] for each in chunks for at in range(0, len(each), _SLICE)):
         text = rest + (chunk.removeprefix("\n") if after_return else chunk)
         after_return = chunk.endswith("\r")
         if "\r" in text:

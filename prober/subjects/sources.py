@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from prober.errors import UsageError
 from prober.subjects import formats, limits
 from prober.subjects.documents import read_records
-from prober.subjects.files import check_regular, digest_of, files_at, reading, shard_of
+from prober.subjects.files import check_regular, digest_of, files_at, missing_shards, reading, shard_of
 from prober.subjects.json_records import SUFFIXES as JSON_SUFFIXES
 from prober.subjects.json_records import json_layout, json_records
 from prober.subjects.limits import Unreadable
@@ -82,9 +82,7 @@ def find_tables(tables: Sequence[Given] | Mapping[str, Given], remarks: list[str
         if count > 1:
             raise UsageError(f"Two tables are called {name!r}. Give one of them another name.")
     for source in sources:
-        shard = shard_of(source.files[0]) if source.files else None
-        if shard and (shard[1] or 0) > len(source.files):
-            remarks.append(f"{source.name} has {shard[1]} shards, and only {len(source.files)} of them are audited.")
+        remarks += missing_shards(source.name, source.files)
     return sources
 
 

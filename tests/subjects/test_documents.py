@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from prober.defences import dedup
 from prober.errors import UsageError
 from prober.subjects.documents import read_documents
 from prober.subjects.files import corpus_files
@@ -36,6 +37,21 @@ def test_a_table_gives_records_and_not_its_header(tmp_path):
     table = 'id,note\n1,"a\n\nb"\n2,c\n'
     assert read(tmp_path, table) == [(2, '1,"a\n\nb"'), (5, "2,c")]
     assert read(tmp_path, table, text_field="note") == [(2, "a\n\nb"), (5, "c")]
+
+
+@pytest.mark.parametrize(
+    "top",
+    ["", "sep=;\n", "Tickets for May\n\n", "Tickets;;\n;;\nExported by the help desk;;\n", "sep=;\n# Tickets\n"],
+)
+def test_a_table_as_a_spreadsheet_saves_it_gives_the_same_documents(tmp_path, top):
+    table = f"{top}who;note;state\nAnn;Well, it broke;open\n;;\nBo;Yes, twice;shut\n;;\n"
+    assert [text for _, text in read(tmp_path, table, "t.csv", text_field="note")] == ["Well, it broke", "Yes, twice"]
+    dedup(tmp_path / "t.csv", out=tmp_path / "kept.csv")
+    assert (tmp_path / "kept.csv").read_text().split() == table.replace("\n;;\n", "\n").split()
+
+
+def test_a_lone_heading_above_prose_with_commas_is_no_title(tmp_path):
+    assert read(tmp_path, "text\nWell, it broke\nYes, twice\n", "t.csv") == [(2, "Well, it broke"), (3, "Yes, twice")]
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from prober.subjects import stretches
 from prober.subjects.sources import ReadOptions, find_tables, read_table
 from prober.subjects.table import Table
 from tests.kit import Scripted, last_text, table_text
+from tests.probes.texts import questions, write_records
 
 FILES = Path(__file__).parents[1] / "fixtures" / "files"
 NAMES = ("code", "weight", "colour")
@@ -164,6 +165,16 @@ def test_splits_stay_apart_and_a_missing_shard_is_named(tmp_path):
     result = run_sync(Audit(tables=tmp_path, models=Scripted(), probes="header"))
     assert [verdict.subject for verdict in result.verdicts] == ["test.parquet", "train.parquet"]
     assert result.notices[0].message == "train.parquet has 3 shards, and only 2 of them are audited."
+
+
+def test_a_missing_shard_is_named_in_a_corpus_and_by_inspect(tmp_path, capsys):
+    (folder := tmp_path / "data").mkdir()
+    for at in (0, 2):
+        write_records(folder / f"train-0000{at}-of-00003.jsonl", questions(at), "text")
+    result = run_sync(Audit(corpus=folder, models=Scripted(), probes="pii", queries=2))
+    assert result.notices[0].message == "data has 3 shards, and only 2 of them are audited."
+    assert invoke(["inspect", str(folder)]) == 0
+    assert "has 3 shards, and only 2" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("packed", [False, True])
