@@ -1,6 +1,6 @@
 """How often the table probes accuse a blind guesser, and how often they catch partial recall, on real tables.
 
-python bench/calibration.py [--tables 500] [--seed 11] [--fixed] [--processes N]
+python bench/calibration.py [--tables 500] [--seed 12] [--fixed] [--processes N]
 """
 
 import argparse
@@ -29,7 +29,7 @@ RECALL, RECALL_RATE = "recall", 0.2
 TARGETS = {"combined": (0.01, 0.88, 0.83), "row-completion": (0.02, 0.85, 0.75), "last-digits": (0.01, 0.5, 0)}
 """The most accused, the least testable and the least caught."""
 OTHER_TARGETS = (0.02, 0, 0)
-DEVELOPMENT_SAMPLES = ({"count": 500, "seed": 0}, {"count": 500, "seed": 1})
+DEVELOPMENT_SAMPLES = tuple({"count": 500, "seed": seed} for seed in (0, 1, 11))
 
 
 def row_cases(table, brief, guesses):
@@ -127,7 +127,7 @@ def report(results):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", type=int, default=500)
-    parser.add_argument("--seed", type=int, default=11)
+    parser.add_argument("--seed", type=int, default=12)
     parser.add_argument("--fixed", action="store_true", help="100 queries for each probe, with no stopping")
     parser.add_argument("--processes", type=int, default=os.cpu_count(), help="default: one for each core")
     arguments = parser.parse_args()

@@ -46,13 +46,20 @@ def check_name(out: Path, format: Format) -> None:
 
 @contextmanager
 def document_writer(
-    out: Path, corpus: Path, files: Sequence[Path], *, mode: int, unit: Unit = "line", encoding: str | None = None
+    out: Path,
+    corpus: Path,
+    files: Sequence[Path],
+    *,
+    mode: int,
+    unit: Unit = "line",
+    encoding: str | None = None,
+    text_field: str | None = None,
 ) -> Iterator[Write]:
     """`files` are those of `corpus`. `out` is written whole or not at all."""
     words = {word for file in files for word in re.findall("[a-z]+", str(file).removeprefix(str(corpus)).lower())}
     if len(files) > 1 and "train" in words and words & _HELD_OUT_SPLITS:
         raise UsageError(f"{corpus} holds several splits, which would be mixed. Name one split's folder or file.")
-    opened = (open_corpus_file(file, encoding=encoding) for file in files if stored_size(file))
+    opened = (open_corpus_file(file, text_field=text_field, encoding=encoding) for file in files if stored_size(file))
     layouts = {(file.format, file.header) for file in opened}
     if len(layouts) > 1:
         raise UsageError("The corpus's files differ in format or header, so no one file can hold them. Do each apart.")

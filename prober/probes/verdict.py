@@ -50,7 +50,7 @@ def conclude(
     bound_tail, interval_tail = (look.tail, TAIL * look.weight) if look else (TAIL, TAIL)
     counts = tally(outcomes)
     answered = counts.get("answered", 0)
-    score = f"The model got {hits} of {answered} {unit} right"
+    score = f"The model got {hits} of {answered} {unit} right" if answered else "No reply could be scored"
     objection = gate.objection(alpha)
     bound = None if objection else unasked + (1 - unasked) * recall_bound(hits, counts, bound_tail)
     verdict: VerdictName

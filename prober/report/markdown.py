@@ -26,6 +26,7 @@ def markdown_summary(result: Result) -> str:
         "\n".join(table),
         f"{len(ranked) - _MOST_ROWS:,} more are in verdicts.csv." if ranked[_MOST_ROWS:] else "",
         "\n".join(f"- {_text(step)}" for step in sentences.next_steps(result)),
+        *map(_text, sentences.remarks(result)),
         f"Spent: {_text(sentences.spend_in_words(result))}",
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"

@@ -19,7 +19,7 @@ _USUAL_NAMES = (
 class Benchmark(Corpus):
     def field_of(self, file: Path, encoding: str | None) -> str | None:
         """None for plain text, which has a question on each line."""
-        opened = open_corpus_file(file, encoding=encoding)
+        opened = open_corpus_file(file, text_field=self.text_field, encoding=encoding)
         if opened.format == "text" and self.text_field is None:
             return None
         names = {name.strip().lower(): name for name in opened.text_fields}
@@ -34,4 +34,5 @@ class Benchmark(Corpus):
         else:
             trouble = "has no field that is plainly the question"
         listed = ", ".join(map(excerpt, opened.text_fields[:12])) or "none"
-        raise UsageError(f"{file} {trouble}. Name it with --question-field. The fields with text are: {listed}.")
+        first = "If it has no header, add one. " if opened.format == "csv" and opened.header is None else ""
+        raise UsageError(f"{file} {trouble}. {first}Name it with --question-field. The fields with text are: {listed}.")

@@ -88,9 +88,7 @@ def open_corpus_file(
         lines = chain(start := _first_lines(lines), lines)
         if separator := _table_separator([line for line in start if line.strip()], suffix):
             records = (record for record in join_records(lines, separator) if record[1].strip(f" \t\xa0{separator}"))
-            top, records = _split_top(records, separator)
-            rows = _documents(path, _rows(records, top[-1], separator, text_field))
-            return CorpusFile("csv", "\n".join(top), rows, split_record(top[-1], separator))
+            return _of_table(path, records, separator, text_field)
         passages = _paragraphs(lines) if unit == "paragraph" else _filled(lines)
         return CorpusFile("text", None, _documents(path, ((number, text, text, {}) for number, text in passages)))
 
@@ -143,15 +141,21 @@ def _table_separator(sample: list[str], suffix: str) -> str | None:
     return separator if fits and named else None
 
 
-def _split_top(records: Iterator[Record], separator: str) -> tuple[list[str], Iterator[Record]]:
-    """The lines down to the header, and the rows. Rows of prose are easily taken for titles, so names must follow."""
+def _of_table(path: Path, records: Iterator[Record], separator: str, column: str | None) -> CorpusFile:
     if not (head := list(islice(records, _SAMPLE_LINES))):
         raise Unreadable("its rows have no values, only separators. Export it again.")
     cells = [split_record(text, separator) for _, text, _ in head]
     start = count_titles(cells, usual_width(head))
+    # Rows of prose are easily taken for titles, so names must follow.
     if f"{separator} " in head[start][1] or not all(map(_COLUMN_NAME.fullmatch, cells[start])):
         start = int(len(head) > 1 and SEPARATOR_LINE.fullmatch(head[0][1]) is not None)
-    return [text for _, text, _ in head[: start + 1]], chain(head[start + 1 :], records)
+    start = next((at for at, names in enumerate(cells) if at >= start and column in names), start)
+    has_header = is_header(cells[start], cells[start + 1 :])
+    if has_header is None:
+        has_header = all(map(_COLUMN_NAME.fullmatch, cells[start]))
+    top = [text for _, text, _ in head[: start + (has_header or column is not None)]]
+    rows = _rows(chain(head[len(top) :], records), head[start][1], separator, column)
+    return CorpusFile("csv", "\n".join(top) or None, _documents(path, rows), cells[start])
 
 
 def _filled(lines: Iterable[str]) -> Iterator[tuple[int, str]]:

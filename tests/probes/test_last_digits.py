@@ -199,6 +199,11 @@ def test_a_few_numbers_among_words_are_still_tried():
     assert LAST_DIGITS.plan(table, SCORING).key.columns == ("noise",)
 
 
+def test_prices_that_all_end_in_99_do_not_serve():
+    key = LAST_DIGITS.plan(table_of(lambda rng, _: f"{rng.randrange(100, 999)}.99,x"), SCORING).key
+    assert (key.columns, key.dropped) == ((), {"noise": "its last digit never varies"})
+
+
 def test_heaping_at_round_digits_is_no_sign():
     table = table_of(lambda rng, _: f"{rng.randrange(10, 99)}{rng.choice('0000555123456789')},x", rows=400)
     plan = LAST_DIGITS.plan(table, SCORING)

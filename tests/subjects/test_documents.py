@@ -5,6 +5,7 @@ import pytest
 
 from prober.defences import dedup
 from prober.errors import UsageError
+from prober.subjects.benchmark import Benchmark
 from prober.subjects.documents import read_documents
 from prober.subjects.files import corpus_files
 
@@ -48,6 +49,24 @@ def test_a_table_as_a_spreadsheet_saves_it_gives_the_same_documents(tmp_path, to
     assert [text for _, text in read(tmp_path, table, "t.csv", text_field="note")] == ["Well, it broke", "Yes, twice"]
     dedup(tmp_path / "t.csv", out=tmp_path / "kept.csv")
     assert (tmp_path / "kept.csv").read_text().split() == table.replace("\n;;\n", "\n").split()
+
+
+@pytest.mark.parametrize("label", [",spam", ",1", ""])
+def test_a_table_with_no_header_keeps_its_first_record(tmp_path, label):
+    rows = [f"{text}{label}" for text in ("Call Ann about the parcel", "Call Ann about the parcel", "It is late.")]
+    assert read(tmp_path, "\n".join(rows), "t.csv") == list(enumerate(rows, 1))
+    dedup(tmp_path / "t.csv", out=tmp_path / "kept.csv")
+    assert (tmp_path / "kept.csv").read_text().splitlines() == rows[1:]
+
+
+@pytest.mark.parametrize("top", ["Exported by,Ann\nnote,state", "My export\nnote", "note,What did we do about it?"])
+def test_a_named_column_settles_which_line_is_the_header(tmp_path, top):
+    table = f"{top}\nIt broke,open\nTwice,shut\n" if "," in top else f"{top}\nIt broke\nTwice\n"
+    assert [text for _, text in read(tmp_path, table, "t.csv", text_field="note")] == ["It broke", "Twice"]
+    benchmark = Benchmark(path=tmp_path / "t.csv", text_field="note")
+    assert [each.text for each in benchmark.documents()] == ["It broke", "Twice"]
+    dedup(tmp_path / "t.csv", out=tmp_path / "kept.csv", text_field="note")
+    assert (tmp_path / "kept.csv").read_text() == table
 
 
 def test_a_lone_heading_above_prose_with_commas_is_no_title(tmp_path):

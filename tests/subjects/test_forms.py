@@ -162,8 +162,9 @@ def test_splits_stay_apart_and_a_missing_shard_is_named(tmp_path):
     write_shards(
         tmp_path, ["train-00000-of-00003.parquet", "train-00001-of-00003.parquet", "test-00000-of-00001.parquet"]
     )
-    result = run_sync(Audit(tables=tmp_path, models=Scripted(), probes="header"))
+    result = run_sync(Audit(tables=tmp_path, models=Scripted(), probes="header", out=tmp_path / "run"))
     assert [verdict.subject for verdict in result.verdicts] == ["test.parquet", "train.parquet"]
+    assert "only 2 of them are audited" in (tmp_path / "run" / "summary.md").read_text()
     assert result.notices[0].message == "train.parquet has 3 shards, and only 2 of them are audited."
 
 

@@ -46,7 +46,9 @@ def dedup(
     with ExitStack() as stack:
         files, write = corpus_files(source := stack.enter_context(local_copy(corpus))), None
         if out is not None:
-            writer = document_writer(Path(out), source, files, mode=OWNER_ONLY, unit=unit, encoding=encoding)
+            writer = document_writer(
+                Path(out), source, files, mode=OWNER_ONLY, unit=unit, encoding=encoding, text_field=text_field
+            )
             write = stack.enter_context(writer)
 
         def read() -> Iterator[Document]:

@@ -21,6 +21,7 @@ _NUMBER = re.compile(r"[-+]?(?=[.,]?[0-9])([0-9]{0,18})(?:[.,]([0-9]{1,20}))?")
 _FEWEST_VALUES = 20
 _FEWEST_ALIKE = 10
 _FEW_VALUES = f"it has fewer than {_FEWEST_VALUES} distinct values of two digits or more"
+_ONE_DIGIT = "its last digit never varies"
 _FEWEST_REHEARSED, _MOST_REHEARSED = 600, 2000
 _MOST_TRIED, _MOST_KEPT, _MOST_INPUTS = 24, 12, 32
 _RECENT_ROWS, _PICKING_ROWS = 25, 30
@@ -78,19 +79,21 @@ def _find(table: Table, context: PlanContext, count: int) -> Decoys:
         # Among 20.42 and 17.97, the last digit of 26 is no noise. Such cells are too few for the gate to notice.
         usual = median_low(len(found[2] or "") for found in matches.values())
         matches = {row: found for row, found in matches.items() if len(found[2] or "") >= usual}
-        flaw = "it is masked" if name in context.options.mask else _FEW_VALUES
+        plain_flaw = _FEW_VALUES if len({found[0][-1] for found in matches.values()}) > 1 else _ONE_DIGIT
+        flaw = "it is masked" if name in context.options.mask else plain_flaw
         # A value that recurs may be a round one in another unit, or its group's. One that occurs once is neither.
         counts = Counter(found[0] for found in matches.values())
         singles = {row: found for row, found in matches.items() if counts[found[0]] == 1}
         ways = [(matches, _shape), (matches, _stem), *([(singles, _shape)] if len(singles) < len(matches) else [])]
         for cells, kin in () if name in context.options.mask else ways:
             numbers = _draw(cells, kin, rows, context.rng(table.digest, f"last-digits/{at}"))
-            if min(len(set(numbers.cells.values())), len(numbers.drawn)) < _FEWEST_VALUES:
+            varies = any(len(set(digits)) > 1 for digits in numbers.drawn.values())
+            if not varies or min(len(set(numbers.cells.values())), len(numbers.drawn)) < _FEWEST_VALUES:
                 continue
             inputs = _inputs(table, at, columns)
             scores[at] = _blind_scores(table, at, numbers, inputs, rows[:_MOST_REHEARSED])
             log_e, scorer = max((_suspicion(lines), scorer) for scorer, lines in scores[at].items())
-            flaw = f"its last digit shows in {scorer}"
+            flaw = f"its last digit may show in {scorer}"
             if log_e <= _LOG_SUSPICION:
                 flaw = "a formula ties it to other columns"
                 if not solved_from(name, columns[at], inputs, np.array(list(numbers.drawn)), at):
@@ -99,7 +102,7 @@ def _find(table: Table, context: PlanContext, count: int) -> Decoys:
         if at not in kept:
             dropped[name] = flaw
     while len(kept) > 1 and (weakest := _joint_flaw({at: scores[at] for at in kept})):
-        dropped[table.columns[weakest[0]]] = f"with other columns, its last digit shows in {weakest[1]}"
+        dropped[table.columns[weakest[0]]] = f"with other columns, its last digit may show in {weakest[1]}"
         del kept[weakest[0]]
     return Decoys(rows=rows, digits={at: numbers.drawn for at, numbers in kept.items()}, dropped=dropped)
 

@@ -68,7 +68,8 @@ def _plan(table: Table, context: PlanContext) -> Plan[DigitsKey]:
     asked = list(islice(_questions(table, context, decoys), count))
     untestable = ""
     if not decoys.digits:
-        untestable = "No column has last digits that only a reader of the file could know. `prober inspect` says why."
+        why = "`prober inspect` lists the columns tried." if decoys.dropped else "It takes plain numbers, with no unit."
+        untestable = f"No column has last digits that only a reader of the file could know. {why}"
     elif not asked:
         untestable = no_room(context)
     elif not is_evidence(rank_log_e_value([_scores(each, each.place) for _, each in asked]), context.alpha):
