@@ -17,8 +17,8 @@ from ground_truth import BASE, fine_tune
 
 import prober
 
-TABLE_ROWS, WINDOW_ROWS, TABLE_EPOCHS = 150, 6, 4
-PART, MORE_EPOCHS = 150, 8
+TABLE_ROWS, WINDOW_ROWS, TABLE_EPOCHS = 150, 6, 6
+PART, MORE_EPOCHS = 100, 6
 
 
 def write_table(path, rng):
@@ -78,7 +78,7 @@ def benchmark_claims(lines, rng):
     trained = {"benchmarks": "trained.jsonl", "held_out": "unseen-a.jsonl"}
     unseen = {"benchmarks": "unseen-a.jsonl", "held_out": "unseen-b.jsonl"}
     both = ["item-completion", "membership"]
-    once = audit(first, both, **trained)
+    once = audit(first, "membership", **trained)
     audit(first, "membership", exposure=False, **trained)
     later = audit(last, "item-completion", benchmarks="trained.jsonl")
     none = [audit(BASE, both, **trained), audit(first, "membership", **unseen), audit(last, both, **unseen)]
