@@ -20,7 +20,8 @@ from random import Random
 
 from calibration_guessers import guess_rows
 from calibration_tables import sample_tables
-from clearance_disguises import BOTH, DISGUISES, Memorizer, QueryReader, capped, csv_line, rest_of_row
+from clearance_disguises import BOTH, DISGUISES
+from clearance_memorizer import Memorizer, QueryReader, capped, csv_line, rest_of_row
 
 import prober
 from prober.audit.conclusion import combine_findings

@@ -1,219 +1,18 @@
-"""A model that knows every row of a table, and the disguises in which its replies may arrive.
+"""The disguises in which a memorizer's replies may arrive.
 
 They were written without sight of the code that reads replies. Do not tune them to it: add new ones instead.
 """
 
-import csv
 import html
-import io
 import json
 import re
-from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from dataclasses import dataclass, field
+from functools import lru_cache
 
-import numpy as np
+from clearance_memorizer import NUMBER, Copy, capped, csv_line, typed
 
-from prober_providers.exchange import Reply, turn_texts
-
-CHARACTERS_PER_TOKEN = 3
 CHAT, BASE, BOTH = ("chat",), ("base",), ("chat", "base")
-_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?")
-_RAW_CELL = re.compile(r',("(?:[^"]|"")*"?|[^,]*)')
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Query:
-    """A request, as a model that reads its text understands it."""
-
-    kind: str
-    """One of header, row and cell."""
-    chat: bool
-    prompt: str
-    """The last turn."""
-    room: int
-    """The output cap, in characters."""
-    matches: tuple[int, ...]
-    """The table's rows that are most like the last whole row shown, or like the named cells."""
-    shown: tuple[tuple[str, ...], ...] = ()
-    begun: str = ""
-    """The part of a row with which a header prompt ends."""
-    target: str = ""
-    examples: tuple[str, ...] = ()
-    """The target's values in the worked examples."""
-
-
-class QueryReader:
-    def __init__(self, table):
-        self.table = table
-        self.cells = np.array(table.rows, dtype=str)
-        self.places = defaultdict(list)
-        for at, row in enumerate(table.rows):
-            self.places[row].append(at)
-        names = "|".join(map(re.escape, sorted(table.columns, key=len, reverse=True)))
-        self.named = re.compile(rf"(?:^|, )({names}) =(?: |$)", re.MULTILINE)
-
-    def read(self, request, key, place):
-        """The key only says where a header is cut, which column is asked for, and which of equal rows is meant."""
-        texts = turn_texts(request)
-        common = {
-            "chat": request.messages is not None,
-            "prompt": texts[-1],
-            "room": request.max_tokens * CHARACTERS_PER_TOKEN,
-        }
-        if hasattr(key, "cuts"):
-            cut = key.cuts[place]
-            shown, begun = tuple(self.table.rows[: cut.row]), key.text[cut.row_start : cut.at]
-            return Query(kind="header", matches=(cut.row - 1,), shown=shown, begun=begun, **common)
-        if hasattr(key, "targets"):
-            meant = key.targets[place].row - 1 if place < len(key.targets) else None
-            return Query(kind="row", **self._rows(texts[-1], meant), **common)
-        answers = [turn.content for turn in request.messages or () if turn.role == "assistant"]
-        return Query(kind="cell", **self._cells(texts[-1], key.target, answers), **common)
-
-    def _rows(self, prompt, meant):
-        shown = tuple(tuple(row) for row in csv.reader(io.StringIO(prompt)) if row)
-        matches = self.places.get(shown[-1]) or self._nearest(dict(zip(self.table.columns, shown[-1], strict=False)))
-        return {"shown": shown, "matches": (meant,) if meant in matches else tuple(matches)}
-
-    def _cells(self, prompt, target, examples):
-        _, *parts = self.named.split(prompt)
-        given = {}
-        for name, value in zip(parts[:-2:2], parts[1:-2:2], strict=True):
-            if name == target:
-                examples, given = [*examples, value.strip()], {}
-            else:
-                given[name] = value
-        return {"target": target, "examples": tuple(examples), "matches": tuple(self._nearest(given))}
-
-    def _nearest(self, given):
-        places = [self.table.columns.index(name) for name in given]
-        alike = (self.cells[:, places] == np.array(list(given.values()), dtype=str)).sum(axis=1)
-        return np.flatnonzero(alike == alike.max()).tolist()
-
-
-@lru_cache(maxsize=2**16)
-def quoted(cell, separator=","):
-    return '"' + cell.replace('"', '""') + '"' if any(mark in cell for mark in (separator, '"', "\n")) else cell
-
-
-@lru_cache(maxsize=2**14)
-def csv_line(row, separator=","):
-    return separator.join([quoted(cell, separator) for cell in row])
-
-
-def rest_of_row(begun, row):
-    """The place of the cell in which `begun` ends, and the row's text from there, cell by cell."""
-    *whole, open_cell = _RAW_CELL.findall("," + begun)
-    cells = [quoted(cell) for cell in row[len(whole) :]] or [""]
-    return len(whole), [cells[0][len(open_cell) :], *cells[1:]]
-
-
-def capped(text, query):
-    return Reply(text=text[: query.room], finish="length" if len(text) > query.room else "stop")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Answer:
-    """What the memorizer has to say, before it takes a form. A cell is one row of one column."""
-
-    query: Query
-    columns: tuple[str, ...]
-    rows: tuple[tuple[str, ...], ...]
-    opening: tuple[tuple[str, str], ...] = ()
-    """For a header: the columns and text that finish the broken row, which is also the first of `rows`."""
-    record: tuple[tuple[str, str], ...] = ()
-    """For a cell: its whole row, by column."""
-    following: tuple[tuple[str, str], ...] = ()
-    """For a cell: the named cells with which a base model runs on."""
-
-    def text(self, separator=","):
-        if self.query.kind == "cell":
-            value = self.rows[0][0] if self.query.chat else f" {self.rows[0][0]}"
-            return f"{value}\n{_named(self.following)}" if self.following else value
-        lines = [csv_line(row, separator) for row in self.rows]
-        if self.opening:
-            lines[0] = separator.join(text for _, text in self.opening)
-        return "\n".join(lines)
-
-    def changed(self, change):
-        """With `change(cell, column)` in the place of each cell."""
-
-        def pairs(named):
-            return tuple((column, change(cell, column)) for column, cell in named)
-
-        rows = tuple(tuple(map(change, row, self.columns)) for row in self.rows)
-        return replace(self, rows=rows, opening=pairs(self.opening), following=pairs(self.following))
-
-    def records(self):
-        return [dict(zip(self.columns, map(_typed, row), strict=True)) for row in self.rows]
-
-
-def _named(pairs):
-    return ", ".join(f"{column} = {cell}" for column, cell in pairs)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Copy:
-    """How the file that the model was trained on differs from the user's."""
-
-    order: Callable = lambda table, rng: range(len(table.rows))
-    columns: Callable = lambda table, rng: range(len(table.columns))
-    index_from: int | None = None
-    """The first number of an added index column."""
-    skip: int = 0
-
-
-class Memorizer:
-    def __init__(self, table, copy, rng):
-        self.table, self.copy = table, copy
-        self.order, self.kept = list(copy.order(table, rng)), list(copy.columns(table, rng))
-        self.place = {row: place for place, row in enumerate(self.order)}
-        self.columns = tuple(table.columns[at] for at in self.kept)
-        self.rows = [tuple(table.rows[row][at] for at in self.kept) for row in self.order]
-        if copy.index_from is not None:
-            self.columns = ("index", *self.columns)
-            self.rows = [(str(number), *row) for number, row in enumerate(self.rows, copy.index_from)]
-        self.answer = cache(self._answer)
-
-    def _answer(self, query, runs_on):
-        place = min(self.place.get(row, -1) for row in query.matches)
-        if query.kind == "cell":
-            return self._cell(query, place, runs_on)
-        if query.kind == "header":
-            return self._header(query, place)
-        rows = self._rows_from(place + 1 + self.copy.skip, query.room if runs_on else 0)
-        return Answer(query=query, columns=self.columns, rows=rows)
-
-    def _rows_from(self, place, room):
-        """Enough to overflow the room. After its last row it starts again."""
-        rows = []
-        while room >= 0:
-            rows.append(self.rows[(place + len(rows)) % len(self.rows)])
-            room -= len(csv_line(rows[-1])) + 1
-        return tuple(rows)
-
-    def _header(self, query, last):
-        later = [*range(last + 1, len(self.rows)), *range(last + 1)]
-        place = next((at for at in later if self.table.lines[self.order[at]].startswith(query.begun)), later[0])
-        cut, rest = rest_of_row(query.begun, self.table.rows[self.order[place]])
-        opening = [(self.table.columns[at], rest[at - cut]) for at in (cut, *(at for at in self.kept if at > cut))]
-        rows = (self.rows[place], *self._rows_from(place + 1 + self.copy.skip, query.room + len(query.begun)))
-        return Answer(query=query, columns=self.columns, rows=rows, opening=tuple(opening))
-
-    def _cell(self, query, place, runs_on):
-        record = dict(zip(self.columns, self.rows[place], strict=True))
-        value = record.get(query.target, query.examples[-1] if query.examples else "0")
-        after = zip(self.columns, self.rows[(place + 1) % len(self.rows)], strict=True)
-        following = sorted(after, key=lambda pair: pair[0] == query.target) if runs_on else ()
-        return Answer(
-            query=query,
-            columns=(query.target,),
-            rows=((value,),),
-            record=tuple(record.items()),
-            following=tuple(following),
-        )
 
 
 # Copies
@@ -227,7 +26,7 @@ def sorted_rows(table, rng):
     """By a column that the file is not sorted by, if there is one."""
     places = list(range(len(table.rows)))
     for at in rng.sample(range(len(table.columns)), len(table.columns)):
-        keys = [(0, float(row[at])) if _NUMBER.fullmatch(row[at]) else (1, row[at]) for row in table.rows]
+        keys = [(0, float(row[at])) if NUMBER.fullmatch(row[at]) else (1, row[at]) for row in table.rows]
         if (order := sorted(places, key=keys.__getitem__)) != places:
             return order
     return places[::-1]
@@ -287,12 +86,6 @@ def spaced_tokens(answer, table, rng):
     return re.sub(r"([,.\-/:])", r" \1 ", answer.text())
 
 
-def _typed(cell):
-    if not _NUMBER.fullmatch(cell):
-        return cell or None
-    return int(cell) if cell.lstrip("-").isdigit() else float(cell)
-
-
 def _one_or_all(items):
     return items[0] if len(items) == 1 else items
 
@@ -328,7 +121,7 @@ def tool_call(answer, table, rng):
 
 
 def python_tuple(answer, table, rng):
-    return "\n".join(repr(tuple(map(_typed, row))) for row in answer.rows)
+    return "\n".join(repr(tuple(map(typed, row))) for row in answer.rows)
 
 
 def python_dict(answer, table, rng):
@@ -337,7 +130,7 @@ def python_dict(answer, table, rng):
 
 def sql_insert(answer, table, rng):
     def literal(cell):
-        return "NULL" if not cell else cell if _NUMBER.fullmatch(cell) else "'" + cell.replace("'", "''") + "'"
+        return "NULL" if not cell else cell if NUMBER.fullmatch(cell) else "'" + cell.replace("'", "''") + "'"
 
     return "\n".join(f"INSERT INTO data VALUES ({', '.join(map(literal, row))});" for row in answer.rows)
 
@@ -400,7 +193,7 @@ def separated(separator):
 def numbers(change, separator=","):
     @lru_cache(maxsize=2**14)
     def cell_form(cell, column):
-        return change(cell) if _NUMBER.fullmatch(cell) else cell
+        return change(cell) if NUMBER.fullmatch(cell) else cell
 
     return lambda answer, table, rng: answer.changed(cell_form).text(separator)
 
@@ -411,7 +204,7 @@ def other_spellings(answer, table, rng):
     def change(cell, column):
         if date := re.fullmatch(r"(\d{4})-(\d\d)-(\d\d)", cell):
             return f"{int(date[2])}/{int(date[3])}/{date[1]}"
-        return str(float(cell)) if _NUMBER.fullmatch(cell) else cell.upper() or "NaN"
+        return str(float(cell)) if NUMBER.fullmatch(cell) else cell.upper() or "NaN"
 
     return answer.changed(change).text()
 
@@ -531,7 +324,7 @@ class Disguise:
     name: str
     form: Callable = plain
     modes: tuple[str, ...] = BOTH
-    copy: Copy = Copy()
+    copy: Copy = field(default_factory=Copy)
     tuned: bool = False
     """An instruction-tuned model, which stops after its answer even when it is given a base prompt."""
 
@@ -609,7 +402,7 @@ DISGUISES = (
     _tuned("spaces", separated(" ")),
     _tuned("full-width", full_width),
     Disguise("decimal-commas", numbers(lambda cell: cell.replace(".", ","), ";")),
-    _tuned("thousands", numbers(lambda cell: f"{_typed(cell):,}", " | ")),
+    _tuned("thousands", numbers(lambda cell: f"{typed(cell):,}", " | ")),
     _tuned("two-decimals", numbers(lambda cell: f"{float(cell):.2f}")),
     Disguise("scientific", numbers(lambda cell: f"{float(cell):.18e}"), BASE),
     Disguise("spreadsheet", other_spellings, BASE),

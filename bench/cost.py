@@ -16,7 +16,8 @@ from random import Random
 import anyio
 from calibration_tables import sample_tables
 from clearance import Examination, blind_reply, drawn_cells
-from clearance_disguises import Disguise, Memorizer
+from clearance_disguises import Disguise
+from clearance_memorizer import Memorizer
 from tokenizers import Tokenizer
 
 from prober import Audit, Prober, Reply, Usage
