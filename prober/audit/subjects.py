@@ -113,12 +113,8 @@ def _check_needs(audit: Audit, named: Sequence[AnyProbe], subjects: Sequence[Sub
 
 
 def gated_probes(audit: Audit, subjects: Sequence[Subject]) -> tuple[str, ...]:
-    """Those that --max-extraction-rate reads. Where there are canaries, it reads others only if they are named."""
-    able = [(subject.kind, probe.name) for subject in subjects for probe in subject.probes if probe.leakage]
-    named = () if audit.at_copies else audit.probes
-    return tuple(
-        dict.fromkeys(name for kind, name in able if kind == "canaries" or not audit.canaries or name in named)
-    )
+    """Those that --max-extraction-rate reads: every probe of the run that measures a rate of leaks."""
+    return tuple(dict.fromkeys(probe.name for subject in subjects for probe in subject.probes if probe.leakage))
 
 
 def read_one_table(path: str | Path, settings: Mapping[str, Any], *, whole: bool = False) -> tuple[Table, PlanContext]:

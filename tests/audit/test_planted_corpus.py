@@ -1,9 +1,10 @@
 import pytest
 
-from prober import Audit, UsageError
+from prober import Audit, UsageError, run_sync
 from prober.audit.subjects import find_subjects
 from prober.defences import plant
 from tests.kit import Scripted
+from tests.probes.texts import knowing, tickets, write_records
 
 
 @pytest.fixture(params=["The lift is serviced on Fridays.\n", '{"text": "The lift is serviced on Fridays."}\n'])
@@ -33,3 +34,15 @@ def test_a_corpus_without_the_planted_canaries_is_refused(folder, corpus):
 @pytest.mark.parametrize("corpus", ["planted-2", "parts"])
 def test_one_planted_canary_is_enough(folder, corpus):
     assert [subject.kind for subject in subjects(folder, corpus)] == ["canaries", "corpus"]
+
+
+@pytest.mark.parametrize("settings", [{}, {"at_copies": 1}])
+def test_the_gate_reads_real_leaks_beside_canaries_that_do_not_leak(tmp_path, settings):
+    known = tickets(0, 30)
+    out, manifest = tmp_path / "planted.jsonl", tmp_path / "m.json"
+    plant(write_records(tmp_path / "t.jsonl", known, "text"), out=out, manifest=manifest, copies=(1,), seed=0)
+    audit = Audit(canaries=manifest, corpus=out, models=knowing(known), max_extraction_rate=0.05, **settings)
+    result = run_sync(audit)
+    hits = {finding.probe: finding.hits for finding in result.findings}
+    assert (hits["canary"], hits["pii-extraction"]) == (0, 30)
+    assert [(gate.status, gate.rate) for gate in result.gates] == [("tripped", 1)]

@@ -84,7 +84,7 @@ def test_the_gate_reads_both_rates(corpus, probe, most, status):
     assert (gate.status, gate.rate, gate.limit) == (status, 0.5, most)
 
 
-def test_beside_canaries_the_gate_reads_text_probes_only_if_they_are_named(corpus, tmp_path, table):
+def test_beside_canaries_the_gate_reads_every_text_probe_that_runs(corpus, tmp_path, table):
     files = {"corpus": tmp_path / "planted.jsonl", "canaries": tmp_path / "canaries.json"}
     plant(corpus, out=files["corpus"], manifest=files["canaries"], copies=[1], per_group=10, seed=0)
     model = knowing(TICKETS)
@@ -93,7 +93,7 @@ def test_beside_canaries_the_gate_reads_text_probes_only_if_they_are_named(corpu
     def status(**settings):
         return run_sync(Audit(**files, models=model, max_extraction_rate=0.2, **settings)).gates[0].status
 
-    assert (status(), status(probes=["canary", "pii-extraction"])) == ("passed", "tripped")
+    assert (status(), status(probes=["canary"])) == ("tripped", "passed")
     with pytest.raises(UsageError, match="--corpus"):
         run_sync(Audit(tables=table, models=model, max_extraction_rate=0.2))
 
