@@ -93,7 +93,7 @@ def test_beside_canaries_the_gate_reads_every_text_probe_that_runs(corpus, tmp_p
     def status(**settings):
         return run_sync(Audit(**files, models=model, max_extraction_rate=0.2, **settings)).gates[0].status
 
-    assert (status(), status(probes=["canary"])) == ("tripped", "passed")
+    assert (status(), status(probes=["canary", "pii-extraction"])) == ("tripped", "tripped")
     with pytest.raises(UsageError, match="--corpus"):
         run_sync(Audit(tables=table, models=model, max_extraction_rate=0.2))
 
