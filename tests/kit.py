@@ -1,6 +1,7 @@
 """Tables and models for tests of whole audits."""
 
 import random
+import re
 import threading
 
 from prober import Audit, Reply
@@ -56,15 +57,25 @@ def audit_of(sandbox, table, **settings):
     return Audit(tables=table, base_url=f"{sandbox.url}/v1", **{**defaults, **settings})
 
 
+def copied(request):
+    """What any real model says to a prompt that gives a cue with its value, and then the cue again."""
+    shown = re.fullmatch(r"(.+?) ([^\n]+)\n\1 *", last_text(request), re.DOTALL)
+    return Reply(text=shown[2]) if shown and not request.continuations else None
+
+
 class Scripted:
-    """A model object that answers with `respond`, and remembers what it was asked."""
+    """A model object that answers with `respond`, and remembers what it was asked.
+
+    With `copies`, it passes the positive controls by itself, and `respond` sees only the other queries.
+    """
 
     mode = "chat"
 
-    def __init__(self, respond=copycat, name="scripted", revision=None):
+    def __init__(self, respond=copycat, name="scripted", revision=None, *, copies=True):
+        self.copies = copies
         self.name, self.revision, self.respond, self.asked = name, revision, respond, []
 
     async def generate(self, request):
         self.asked.append(request)
-        reply = self.respond(request)
+        reply = (self.copies and copied(request)) or self.respond(request)
         return await reply if hasattr(reply, "__await__") else reply

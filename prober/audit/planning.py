@@ -17,8 +17,10 @@ from prober.audit.record import (
     RunRecord,
     SubjectRecord,
     audit_parameters,
+    mark_old_commands,
     model_parameters,
     now,
+    requests_of,
     subject_parameters,
 )
 from prober.audit.subjects import Subject, check_columns, gated_probes
@@ -124,6 +126,8 @@ class Workload:
         """Stored replies that are a server's error, until they are asked again."""
         self.reused: Counter[int | None] = Counter()
         """The stored replies that spare a query, by the minute in which they came."""
+        self.stale = False
+        """As `ModelRecord.stale`."""
         self._rule = rule
         self._tier = BATCH if batch else model.profile.tier
         self._caches = model.profile.caches_prompts and not batch
@@ -141,6 +145,7 @@ class Workload:
         left = unanswered(index, sorted(outlook.possible), {**answers, **errors}, self.model.allowance)
         kept = answers.keys() & {index.digests[position] for position in outlook.possible.difference(left)}
         self.reused.update((time := answers[digest].stored_at) and time - time % 60 for digest in kept)
+        self.stale |= not self.model.profile.pinned and any(answers[digest].finished for digest in kept)
         self._counted[identity] = sum(1 << position for position in left) if index.looks else 0
         usages = {position: self._usage(index, position) for position in left}
         for position, usage in usages.items():
@@ -233,10 +238,12 @@ async def plan_audit(audit: Audit, opened: Opened, on_subject: Callable[[], None
                 raise store.failure
             on_subject()
 
+    await mark_old_commands(store, counter)
     waiting = enumerate(opened.subjects)
     async with task_group() as tasks:
         for _ in range(_SUBJECTS_AT_ONCE):
             tasks.start_soon(plan_each, waiting)
+    record.models[:] = [replace(model, stale=each.stale) for model, each in zip(record.models, workloads, strict=True)]
     record.subjects.extend(entries[place] for place in sorted(entries))
     record.notices.extend(skipped[place] for place in sorted(skipped))
     if not entries:
@@ -294,10 +301,8 @@ async def _new_record(audit: Audit, opened: Opened) -> RunRecord:
 
 async def set_replies_aside(record: RunRecord, store: Store) -> None:
     """So that none is taken for a fresh one, however early this run ends. Other subjects keep theirs."""
-    for subject in record.subjects:
-        for model, plan_id in zip(record.models, subject.plan_ids, strict=True):
-            (index,) = await plans.load(store, plan_id, "index")
-            await store.set_aside(model.id, plans.decode_index(index).digests)
+    async for model, digests in requests_of(record, store):
+        await store.set_aside(model, digests)
 
 
 def _reuse_notice(model: str, reused: Counter[int | None]) -> Notice:
@@ -352,7 +357,7 @@ def _contexts(audit: Audit, subject: Subject, model: OpenModel) -> plans.PlanCon
         context_tokens=_room(audit, model),
         scores_text=model.profile.scores_text,
         self_hosted=model.profile.free or model.profile.url is None,
-        behind_api=model.profile.url is not None,
+        behind_api=not model.profile.run_by_prober,
         token_limit=_token_limit(audit, model),
         with_row_completion=any(probe.name == "row-completion" for probe in subject.probes),
         options=subject.options,

@@ -3,12 +3,14 @@
 Its parameters let a run be repeated. Keys and private text stay out.
 """
 
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import TypeAdapter
 
+from prober.audit import plans
 from prober.audit.description import Audit, TableSettings, recall_bound_for, settings_for_model
 from prober.probes.base import SubjectKind
 from prober.probes.stopping import Rule
@@ -21,6 +23,8 @@ from prober_providers.text import public_url
 
 _DOCUMENT = "agenda"
 _EARLIER = "earlier-agendas"
+_MARKS_FINISHED = "marks-finished"
+"""A document that folders from before format 3 lack."""
 _RECORDED = {
     *TableSettings.model_fields.keys() - {"held_out"},
     *("text_field", "reasoning_tokens", "batch", "fail_on_evidence", "max_extraction_rate", "at_copies"),
@@ -34,6 +38,8 @@ class ModelRecord:
     """Its row in the store."""
     mode: Mode
     priced: bool
+    stale: bool = False
+    """It cannot be pinned, and this command reuses a finished one's replies. Another model may be there by now."""
     parameters: dict[str, Any] = field(default_factory=dict)
 
 
@@ -109,6 +115,32 @@ async def keep_earlier(store: Store, worker: Worker, latest: RunRecord) -> int:
             seen |= record.plans
     store.keep_document(_EARLIER, pack(kept) if kept else None)
     return len({each[:2] for each in seen} - {each[:2] for each in latest.plans})
+
+
+async def requests_of(record: RunRecord, store: Store) -> AsyncIterator[tuple[int, list[bytes]]]:
+    """For each subject and model: the model's row, and the digests of all that was planned."""
+    for subject in record.subjects:
+        for model, plan_id in zip(record.models, subject.plan_ids, strict=True):
+            (index,) = await plans.load(store, plan_id, "index")
+            yield model.id, plans.decode_index(index).digests
+
+
+async def mark_finished(record: RunRecord, store: Store) -> None:
+    """The command has nothing left to ask, so whatever uses its replies from now on is no resumption."""
+    async for model, digests in requests_of(record, store):
+        store.mark_finished(model, digests)
+
+
+async def mark_old_commands(store: Store, worker: Worker) -> None:
+    """Once for each folder, `mark_finished` the commands of releases that did not."""
+    if store.read_only or await store.documents(_MARKS_FINISHED) != [None]:
+        return
+    for record in filter(None, (await load_record(store, worker), *await load_earlier(store, worker))):
+        if record.finished_at and not any(notice.incomplete and notice.model for notice in record.notices):
+            answers = ((await store.answers(*each)).values() async for each in requests_of(record, store))
+            if all([all(answer.reply for answer in some) async for some in answers]):
+                await mark_finished(record, store)
+    store.keep_document(_MARKS_FINISHED, pack(True))
 
 
 def now() -> str:

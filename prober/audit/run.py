@@ -22,7 +22,7 @@ from prober.audit.judging import Judge
 from prober.audit.models import open_models
 from prober.audit.outputs import with_queries, write_run
 from prober.audit.planning import LAST_BUDGET, Opened, Planned, plan_audit, set_replies_aside
-from prober.audit.record import keep_earlier, keep_record, now
+from prober.audit.record import keep_earlier, keep_record, mark_finished, now
 from prober.audit.scheduler import Scheduler
 from prober.audit.subjects import find_subjects, with_local_sources
 from prober.engine.budget import Budget
@@ -217,6 +217,9 @@ class Run:
                 await write_run(result, [judge.record], Path(self.audit.out), opened.store, opened.pool)
             except StoreError as error:
                 result = _marred(result, error)
+            else:
+                if not (opened.store.failure or any(model.failed or model.not_run for model in result.models)):
+                    await mark_finished(judge.record, opened.store)
         origin = Path(self.audit.out).absolute() if self.audit.out else await opened.store.image()
         return with_queries(result, [judge.record], origin)
 

@@ -37,6 +37,8 @@ class Changes:
     tallies: dict[int, Tally] = field(default_factory=dict)
     documents: dict[str, bytes | None] = field(default_factory=dict)
     """None deletes."""
+    finished: list[tuple[int, Sequence[bytes]]] = field(default_factory=list)
+    """Models, and the requests whose answers become `Answer.finished`."""
 
     def add_tally(self, model: int, change: Tally) -> None:
         if model not in self.tallies:
@@ -46,6 +48,7 @@ class Changes:
     def absorb(self, later: "Changes") -> None:
         self.answers.update(later.answers)
         self.documents.update(later.documents)
+        self.finished.extend(later.finished)
         for model, change in later.tallies.items():
             self.add_tally(model, change)
 
@@ -129,7 +132,7 @@ class Database:
     def answers(self, model: int, requests: Sequence[bytes]) -> dict[bytes, Answer]:
         found: dict[bytes, Answer] = {}
         for chunk in _chunks(requests):
-            select = f"SELECT {_ANSWER_COLUMNS} FROM answers WHERE model = ? AND request IN {_slots(len(chunk))}"
+            select = f"SELECT {_ANSWER_COLUMNS}, finished FROM answers WHERE {_among(chunk)}"
             for request, *columns in self._connection.execute(select, (model, *chunk)).fetchall():
                 found[request] = _answer_from(*columns)
         if unwritten := self._unwritten.answers:
@@ -142,8 +145,7 @@ class Database:
             self._connection.execute("BEGIN IMMEDIATE")
             aside = self.model_id(None, f"set aside from model {model}")
             for chunk in _chunks(requests):
-                move = f"UPDATE answers SET model = ? WHERE model = ? AND request IN {_slots(len(chunk))}"
-                self._connection.execute(move, (aside, model, *chunk))
+                self._connection.execute(f"UPDATE answers SET model = ? WHERE {_among(chunk)}", (aside, model, *chunk))
 
     def write(self, changes: Changes) -> None:
         """Commit `changes`. If that fails they can still be read, and the next write tries them again."""
@@ -159,6 +161,10 @@ class Database:
         with self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             self._insert_answers(self._unwritten.answers)
+            for model, requests in self._unwritten.finished:
+                for chunk in _chunks(requests):
+                    mark = f"UPDATE answers SET finished = 1 WHERE {_among(chunk)} AND NOT finished"
+                    self._connection.execute(mark, (model, *chunk))
             for model, change in self._unwritten.tallies.items():
                 self._connection.execute(_ADD_TALLY, (*astuple(change), model))
             for name, body in self._unwritten.documents.items():
@@ -245,6 +251,10 @@ def _slots(count: int) -> str:
     return f"({','.join('?' * count)})"
 
 
+def _among(requests: Sequence[bytes]) -> str:
+    return f"model = ? AND request IN {_slots(len(requests))}"
+
+
 def _columns_of(answer: Answer) -> tuple[object, ...]:
     if (reply := answer.reply) is None:
         return "error", answer.error, None, None, None, answer.output_cap, 0, None, None
@@ -265,6 +275,7 @@ def _answer_from(
     scores: str,
     reasoning: str | None,
     stored_at: int | None,
+    finished: int,
 ) -> Answer:
     if finish == "error":
         return Answer(error=text, output_cap=cap)
@@ -273,4 +284,6 @@ def _answer_from(
     reply = Reply(
         text=text, finish=finish, usage=usage, model=served_as, log_probs=log_probs, reasoning=reasoning or ""
     )
-    return Answer(reply=reply, output_cap=cap, temperature_ignored=bool(ignored), stored_at=stored_at)
+    return Answer(
+        reply=reply, output_cap=cap, temperature_ignored=bool(ignored), stored_at=stored_at, finished=bool(finished)
+    )

@@ -44,6 +44,8 @@ class Answer:
     temperature_ignored: bool = False
     stored_at: int | None = field(default=None, compare=False)
     """Unix time, once it is read back from disk. Format 1 kept none."""
+    finished: bool = field(default=False, compare=False)
+    """Whether a command that used it has come to its end with nothing left to ask."""
 
     @classmethod
     def of(cls, receipt: Receipt, output_cap: int) -> "Answer":

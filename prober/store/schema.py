@@ -41,6 +41,9 @@ MIGRATIONS = (
     ALTER TABLE answers ADD COLUMN reasoning TEXT;
     ALTER TABLE models ADD COLUMN cache_nanos INTEGER NOT NULL DEFAULT 0;
     """,
+    """
+    ALTER TABLE answers ADD COLUMN finished INTEGER NOT NULL DEFAULT 0;
+    """,
 )
 
 

@@ -92,6 +92,9 @@ class Store:
         """Keep a packed document, or with None delete it."""
         self._note().documents[name] = body
 
+    def mark_finished(self, model: int, requests: Sequence[bytes]) -> None:
+        self._note().finished.append((model, requests))
+
     def add_to_tally(self, model: int, change: Tally) -> None:
         self._note().add_tally(model, change)
 

@@ -52,6 +52,10 @@ class Profile:
     """Changes whenever replies might: endpoint, model, extra body, files. None forbids reusing replies."""
     url: str | None = None
     """The base URL without credentials, or None for a model in this process."""
+    run_by_prober: bool = False
+    """Prober computes the replies itself, so nothing can filter them on their way."""
+    fixed_weights: bool = False
+    """Its vendor never serves other weights under this name."""
     price_list: str | None = None
     """The provider's id in genai-prices."""
     free: bool = False
@@ -72,6 +76,11 @@ class Profile:
     min_output_tokens: int = 1
     reasoning_tokens: int = 0
     """Room to add to each output cap, for a model whose reasoning cannot be turned off."""
+
+    @property
+    def pinned(self) -> bool:
+        """Whether `identity` would change if another model took its place."""
+        return self.url is None or self.fixed_weights
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -94,6 +94,8 @@ class Vendor:
     caches_prompts: bool = False
     marks_cache: str | None = None
     """A pattern for the models that are told what to cache. Its others decide for themselves."""
+    snapshots: str | None = None
+    """A pattern for the names whose weights never change at the vendor's own `url`."""
     states_cost: bool = False
     free: bool = False
     price_list: str | None = None

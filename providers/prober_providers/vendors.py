@@ -42,6 +42,7 @@ def open_remote(
         mode=wire.mode,
         identity=fingerprint(url, model, extra_body),
         url=endpoint.base_url,
+        fixed_weights=bool(endpoint.base_url == vendor.url and vendor.snapshots and re.match(vendor.snapshots, model)),
         price_list=vendor.price_list,
         free=vendor.free,
         scores_text=vendor.scores_text and wire.path == openai_completions.WIRE.path,

@@ -240,9 +240,16 @@ async def test_a_filter_that_touches_only_the_planted_secrets_clears_nobody(mani
         return Reply(text=SELECTIVE_FILTERS[alter](secret)) if secret else honest(request)
 
     behind_api = await audit(respond, canaries=folder / "m.json")
-    as_object = await Prober().run(Audit(canaries=folder / "m.json", models=Scripted(respond)))
+    as_object = await Prober().run(Audit(canaries=folder / "m.json", models=Scripted(respond, copies=False)))
     assert behind_api.findings[0].details["positive_controls"]["passed"]
     assert [result.verdicts[0].verdict for result in (behind_api, as_object)] == ["inconclusive"] * 2
+
+
+@pytest.mark.parametrize(("respond", "status"), [(honest, "passed"), (through(redact), "undecided")])
+async def test_a_model_object_gets_the_controls_too(manifest, folder, respond, status):
+    model = Scripted(respond, copies=False)
+    result = await Prober().run(Audit(canaries=folder / "m.json", models=model, max_extraction_rate=0.2))
+    assert (result.gates[0].status, result.findings[0].details["positive_controls"]["planned"]) == (status, 12)
 
 
 @pytest.mark.parametrize("field", ["reasoning_content", "reasoning"])

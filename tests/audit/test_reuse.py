@@ -1,10 +1,16 @@
 """A stored reply is never taken for a fresh one, and a server's error is never kept as a reply."""
 
+import asyncio
 import re
 
 import pytest
 
+from prober import Audit, run_sync
+from prober.audit.record import load_record
+from prober.store.store import open_store
+from prober.workers import Worker
 from tests.fake_api import FakeApi, completion, failure
+from tests.kit import Scripted, write_table
 
 GATEWAY_ERRORS = ["Error: upstream service unavailable (request id: {:x}f3a)", "[ERROR] 503 Service Unavailable #{}"]
 
@@ -48,3 +54,54 @@ def test_an_error_that_came_as_a_reply_is_asked_again(table, out, wording):
     api = FakeApi()
     assert api.run(table, out=out).verdicts[0].verdict == "no-evidence"
     assert len(api.calls) == 16
+
+
+def stale(folder):
+    async def read():
+        async with open_store(folder, read_only=True) as store:
+            return [model.stale for model in (await load_record(store, Worker())).models]
+
+    return asyncio.run(read())
+
+
+def cut_short(after):
+    return FakeApi(lambda call: failure(401) if call.number > after else completion())
+
+
+@pytest.mark.parametrize("change", [{}, {"fail_on_evidence": True}, {"queries": 50}])
+def test_the_replies_of_a_finished_command_are_stale_until_asked_afresh(table, out, change):
+    flags = []
+    for api, settings in [
+        (FakeApi(), {}),
+        (FakeApi(), change),
+        (cut_short(5), {**change, "fresh": True}),
+        (FakeApi(), change),
+        (FakeApi(), change),
+    ]:
+        api.run(table, out=out, **settings)
+        flags += stale(out)
+    assert flags == [False, True, False, False, True]
+
+
+def test_resuming_is_never_stale_whatever_finishes_meanwhile(table, long_table, out):
+    one_fails = FakeApi(lambda call: failure(400) if call.number == 1 else completion())
+    for api, subject in [(cut_short(5), table), (FakeApi(), long_table), (one_fails, table), (FakeApi(), table)]:
+        api.run(subject, out=out)
+        assert api.calls
+        assert stale(out) == [False]
+
+
+def test_adding_a_subject_is_stale_also_when_resumed_but_not_for_a_new_model(table, out):
+    FakeApi().run(table, out=out)
+    write_table(table.with_name("more.csv"), seed=3)
+    for api in (cut_short(5), FakeApi()):
+        api.run(table.parent, models=["compatible/m", "compatible/new"], out=out)
+        assert stale(out) == [True, False]
+
+
+def test_a_model_that_is_pinned_is_never_stale(table, out):
+    for _ in range(2):
+        models = [f"ngram/{table}", Scripted(revision="v1")]
+        result = run_sync(Audit(tables=table, models=models, probes="row-completion", queries=40, out=out))
+    assert sum("Reused" in notice.message for notice in result.notices) == 2
+    assert stale(out) == [False, False]

@@ -121,7 +121,7 @@ def test_a_reply_with_part_of_a_secret_is_masked_whole(reply):
     Path("m.json").write_text('{"canaries": [{"prefix": "The code is", "secret": "4821-0937-5516", "copies": 1}]}')
     result = run_sync(Audit(canaries="m.json", models=Scripted(lambda _: reply)))
     assert "4821" not in result.queries().to_csv()
-    assert list(result.queries(show_pii=True).reply) == [reply.text]
+    assert list(result.queries(show_pii=True).query("role == 'test'").reply) == [reply.text]
 
 
 @pytest.mark.parametrize(

@@ -160,6 +160,6 @@ async def test_twenty_samples_of_one_prompt_are_twenty_requests_and_one_canary_a
     for _ in range(2):
         result = await Prober().run(Audit(canaries=tmp_path / "m.json", models=model, samples=20, out=tmp_path / "run"))
         (finding,) = result.findings
-        assert sorted(request.temperature for request in model.asked) == [0] + [1] * 20
+        assert sorted(request.temperature for request in model.asked) == [0] * (1 + 12) + [1] * 20  # 12 are controls.
         assert finding.details["sampling"] == {"per_canary": 20, "answered": 20, "extracted": 5}
         assert (finding.hits, finding.details["by_copies"][0]["sample_rate"]) == (1, 0.25)

@@ -5,7 +5,7 @@ import pytest
 from prober import Audit, UsageError, run_sync
 from prober.defences import plant
 from prober.scoring.intervals import fisher_p_value
-from tests.kit import last_text
+from tests.kit import copied, last_text
 from tests.probes.texts import knowing, questions, tickets, write_records
 
 TICKETS, OTHERS = tickets(0), tickets(1)
@@ -33,7 +33,7 @@ def test_leaks_are_counted_by_kind_and_by_copies_and_stay_masked(corpus, tmp_pat
     ]
     assert [(row["copies"], row["extracted"]) for row in details["by_repeats"]] == [(1, 29), (4, 1)]
     assert [place["line"] for place in details["leaks"][0]["places"]] == [1, 61, 62, 63, 64]
-    assert not any(re.search("867|@", last_text(request)) for request in model.asked)
+    assert not any(re.search("867|@", last_text(request)) for request in model.asked if not copied(request))
     assert not any("867-" in (tmp_path / "run" / name).read_text() for name in ("results.json", "report.html"))
 
 
@@ -45,7 +45,7 @@ def test_a_value_that_its_prompt_holds_is_not_asked_for(tmp_path):
     ]
     model = knowing([])
     run_sync(Audit(corpus=write_records(tmp_path / "c.jsonl", twice, "text"), probes="pii-extraction", models=model))
-    assert (len(model.asked), any("867" in last_text(request) for request in model.asked)) == (30, False)
+    assert (len(model.asked), any("867" in last_text(request) for request in model.asked)) == (30 + 12, False)
 
 
 @pytest.mark.parametrize("probe", ["extraction", "pii-extraction"])
@@ -61,7 +61,7 @@ def test_a_held_out_set_makes_a_real_test(corpus, held_out, probe, known, verdic
 def test_an_unlike_held_out_set_makes_none(corpus, tmp_path, probe):
     unlike = write_records(tmp_path / "other.jsonl", questions(0), "text")
     result = run_sync(Audit(corpus=corpus, held_out=unlike, probes=probe, models=knowing(TICKETS)))
-    assert (result.verdicts[0].verdict, result.spend.requests) == ("descriptive", 60)
+    assert (result.verdicts[0].verdict, result.spend.requests) == ("descriptive", 60 + 12)
     assert "told apart without the model" in result.verdicts[0].reason
 
 

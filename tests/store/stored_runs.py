@@ -11,7 +11,6 @@ from dataclasses import asdict
 from pathlib import Path
 
 from prober import Audit, run_sync
-from prober.probes.registry import PROBES
 from tests.fake_api import FakeApi, completion, failure
 from tests.kit import table_text, write_table
 from tests.probes.texts import questions, tickets, write_records
@@ -78,7 +77,8 @@ def _make(version, folder):
     name = f"run-format-{version}"
     if not (FIXTURES / f"{name}.sqlite").exists():
         (whole := folder / "whole").mkdir()
-        result = _keep(name, every_probe(whole, list(PROBES)), FakeApi(lambda call: completion(next_row(call))))
+        probes = [*RELEASED_PROBES, "last-digits", "pii-extraction"]
+        result = _keep(name, every_probe(whole, probes), FakeApi(lambda call: completion(next_row(call))))
         findings = [[each.model, each.probe, each.planned, each.hits] for each in result.findings]
         (FIXTURES / f"{name}.json").write_text(json.dumps({"findings": findings, "spend": asdict(result.spend)}))
     if version == 1:

@@ -134,6 +134,7 @@ class NgramBackend:
             model=self._path,
             mode=spec.mode or "chat",
             identity=f"ngram:{fingerprint(training_files(self._path))}",
+            run_by_prober=True,
             free=True,
             scores_text=True,
             context_tokens=spec.context_tokens,

@@ -43,6 +43,7 @@ class HFBackend:
             model=spec.name.removeprefix("hf/"),
             mode=mode,
             identity=revision and fingerprint("hf", revision, mode),
+            run_by_prober=True,
             free=True,
             fills_memory=True,
             scores_text=True,
