@@ -1,6 +1,6 @@
-"""How often a model that knows every row is cleared behind a disguise, and how often an honest one is not.
+"""How often a model that knows a whole subject is cleared behind a disguise, and how often an honest one is not.
 
-python bench/clearance.py [--tables 200] [--seed 7] [--only NAME] [--jobs N] [--verbose]
+python bench/clearance.py [--subjects KIND] [--tables 200] [--runs 4] [--seed 7] [--only NAME] [--jobs 2] [--verbose]
 python bench/clearance.py --real [--tables 10] [--queries 20] [--out FOLDER]
 """
 
@@ -8,7 +8,6 @@ import argparse
 import csv
 import io
 import json
-import os
 import re
 import tempfile
 from collections import Counter, defaultdict
@@ -18,6 +17,7 @@ from itertools import pairwise
 from pathlib import Path
 from random import Random
 
+import clearance_text
 from calibration_guessers import guess_rows
 from calibration_tables import sample_tables
 from clearance_disguises import BOTH, DISGUISES
@@ -257,16 +257,24 @@ def positive(text):
     return int(text)
 
 
+def check(kind, names, arguments):
+    seed, jobs, verbose = arguments.seed, arguments.jobs, arguments.verbose
+    if kind == "tables":
+        return report(simulate(names, arguments.tables or 200, seed, jobs), verbose=verbose)
+    return clearance_text.check(kind, names, arguments.runs, seed, jobs, verbose=verbose)
+
+
 def main():
-    names = [*(disguise.name for disguise in DISGUISES), *GUESSERS]
+    names = {"tables": [*(disguise.name for disguise in DISGUISES), *GUESSERS]}
+    names |= {kind: [*clearance_text.DISGUISES, clearance_text.HONEST] for kind in clearance_text.KINDS}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--subjects", action="extend", nargs="+", choices=names, help="by default all")
     parser.add_argument("--tables", type=positive, help="200, or 10 with --real")
+    parser.add_argument("--runs", type=positive, default=4, help="for each disguise of text, canaries and benchmarks")
     parser.add_argument("--seed", type=int, default=7)
-    parser.add_argument(
-        "--only", action="append", choices=names, metavar="NAME", help="a disguise or guesser; repeatable"
-    )
-    parser.add_argument("--jobs", type=positive, default=os.cpu_count(), help="processes; by default one for each core")
-    parser.add_argument("--verbose", action="store_true", help="name the tables with a wrong verdict, and the reason")
+    parser.add_argument("--only", action="append", metavar="NAME", help="a disguise or guesser; repeatable")
+    parser.add_argument("--jobs", type=positive, default=2, help="processes")
+    parser.add_argument("--verbose", action="store_true", help="name the subjects with a wrong verdict, and the reason")
     parser.add_argument("--real", action="store_true", help="audit two small real models instead; needs the hf extra")
     parser.add_argument("--queries", type=positive, default=20, help="with --real: for each probe and table")
     parser.add_argument("--out", type=Path, help="with --real: keep the runs here, and reuse their replies next time")
@@ -276,8 +284,14 @@ def main():
             folder = arguments.out or Path(scratch)
             met = audit_real_models(folder, arguments.tables or 10, arguments.queries, arguments.seed)
     else:
-        verdicts = simulate(arguments.only or names, arguments.tables or 200, arguments.seed, arguments.jobs)
-        met = report(verdicts, verbose=arguments.verbose)
+        chosen = {
+            kind: [name for name in names[kind] if not arguments.only or name in arguments.only]
+            for kind in arguments.subjects or names
+        }
+        if unknown := set(arguments.only or ()).difference(*chosen.values()):
+            parser.error(f"--only: these subjects have no disguise or guesser named {', '.join(sorted(unknown))}")
+        missed = [kind for kind, own in chosen.items() if own and not check(kind, own, arguments)]
+        met = not missed
     raise SystemExit(0 if met else 1)
 
 
