@@ -2,6 +2,8 @@ import json
 import random
 from pathlib import Path
 
+import pytest
+
 from prober.probes.table.rows.row_completion import ROW_COMPLETION
 from tests.probes.tables import audit, memorizer, random_table
 
@@ -66,3 +68,9 @@ def test_an_unknown_column_gets_one_line(cli):
     code, out, errors = cli("inspect", write(TABLE.header_line, TABLE.lines), "--target", "prise")
     assert (code, out, errors.count("\n")) == (2, "", 1)
     assert "price" in errors
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_numbers_finer_than_a_float_raise_no_warning(cli):
+    days = random.Random(0).sample(range(12_000, 25_000), 100)
+    assert cli("inspect", write("days,age", [f"{day},{day / 365.25:.16f}" for day in days]))[::2] == (0, "")

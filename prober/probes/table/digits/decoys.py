@@ -232,6 +232,8 @@ def _by_value(numbers: _Numbers, inputs: Mapping[str, Column], rows: list[int]) 
     for scorer, estimate in estimates.items():
         # Like a log-likelihood, so that the columns' scores can be added up.
         usual_error = np.median(np.abs(truth - estimate)) + units[:, None] / 4
+        # From 16 digits on, the last one may be finer than a float, and its unit comes out as zero.
+        usual_error = np.where(usual_error > 0, usual_error, np.spacing(np.abs(values[:, :1])))
         yield scorer, -np.log1p(((values - estimate[:, None]) / usual_error) ** 2)
 
 
