@@ -5,7 +5,8 @@ import json
 import logging
 import re
 import threading
-from collections.abc import Collection, Iterator
+import warnings
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,6 +19,7 @@ import transformers
 from prober_providers.backend import fingerprint
 from prober_providers.errors import UsageError
 from prober_providers.local.hf.backend import ADAPTER_WEIGHTS, STEP_FOLDER, WEIGHTS
+from prober_providers.local.hf.weights import check_loaded, merged, with_adapter, within_layers
 from prober_providers.text import excerpt
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
@@ -61,7 +63,7 @@ class Checkpoint:
                 raise UsageError(f"The adapters under hf/{name} go round in a circle. Mend adapter_config.json.")
             self._adapters.insert(0, files)
             try:
-                files = _Files(base)
+                files = _Files(base[0], commit=base[1])
             except UsageError as error:
                 raise UsageError(
                     f"hf/{name} is an adapter, and its base cannot be opened. {error} "
@@ -78,6 +80,9 @@ class Checkpoint:
         with source.reading(_NO_TOKENIZER):
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(source.folder, **_LOCAL_AND_SAFE)
         revisions = list(dict.fromkeys(each.revision for each in (files, *self._adapters, source)))
+        if self._adapters:
+            # Replies that were stored while adapters were merged may be another model's.
+            revisions.append("unmerged")
         self.revision = fingerprint(revisions) if revisions[1:] else revisions[0]
 
     def load(self) -> Any:
@@ -96,10 +101,13 @@ class Checkpoint:
                 output_loading_info=True,
                 **_LOCAL_AND_SAFE,
             )
-            base.check_loaded(report["missing_keys"])
+            check_loaded(base.name, report["missing_keys"], within_layers(model, report["unexpected_keys"]))
         for adapter in self._adapters:
-            with adapter.reading("Check that it is whole, and was trained on that base."):
-                model = _with_adapter(model, adapter)
+            with adapter.reading("Check that it is whole, and was trained on that base."), torch.random.fork_rng([]):
+                adapter.fetch(ADAPTER_WEIGHTS)
+                model = with_adapter(model, adapter.folder, adapter.name)
+                if adapter is not self._files:
+                    model = merged(model, adapter.name)
         with self._files.reading(_NOT_WHOLE):
             if device:
                 model.to(device)
@@ -130,45 +138,26 @@ def _has_tokenizer(folder: Path) -> bool:
     return any(file for pattern in _VOCABULARIES for file in folder.glob(pattern))
 
 
-def _with_adapter(model: Any, files: "_Files") -> Any:
-    import peft
-
-    files.fetch(ADAPTER_WEIGHTS)
-    config = peft.PeftConfig.from_pretrained(str(files.folder))
-    if config.is_prompt_learning or config.task_type not in (None, "CAUSAL_LM"):
-        raise UsageError(f"hf/{files.name} is a soft prompt or an adapter for another task. Name one such as a LoRA.")
-    # A trainer that added tokens has saved the larger embeddings with the adapter.
-    saved, embeddings = peft.load_peft_weights(str(files.folder), device="cpu"), model.get_input_embeddings()
-    own = next(name for name, part in model.named_modules() if part is embeddings)
-    sizes = (
-        len(tensor) for key, tensor in saved.items() if re.search(rf"{re.escape(own)}(\.base_layer)?\.weight$", key)
-    )
-    if (size := next(sizes, None)) not in (None, len(embeddings.weight)):
-        model.resize_token_embeddings(size, mean_resizing=False)
-    config.inference_mode = True
-    adapted = peft.PeftModel(model, config)
-    report = peft.set_peft_model_state_dict(adapted, saved)
-    # A LoRA that is not loaded changes nothing, and the base model looks clean.
-    files.check_loaded([*(key for key in report.missing_keys if ".default" in key), *report.unexpected_keys])
-    return adapted.merge_and_unload()
-
-
 class _Files:
     """A folder, or the local snapshot of a repository on the Hub. `patterns` are the files that its revision covers."""
 
     def __init__(
-        self, name: str, patterns: tuple[str, ...] = (*_SETTINGS, *WEIGHTS, "*.safetensors", *ADAPTER_WEIGHTS)
+        self,
+        name: str,
+        patterns: tuple[str, ...] = (*_SETTINGS, *WEIGHTS, "*.safetensors", *ADAPTER_WEIGHTS),
+        commit: str | None = None,
     ) -> None:
         self.name, self._patterns = name, patterns
         with self.reading("Check the path."):
             self.folder = Path(name).expanduser()
             self._on_hub = not self.folder.is_dir()
             if self._on_hub:
-                self.folder = self._find_on_hub()
+                self.folder = self._find_on_hub(commit)
             self.revision = self._revision()
 
-    def adapter_base(self) -> str | None:
-        """The model that it is an adapter on, if it is one."""
+    def adapter_base(self) -> tuple[str, str | None] | None:
+        """The model that it is an adapter on, if it is one, and the revision of it that was trained on."""
+        self.check_unambiguous()
         if not (settings := self.folder / "adapter_config.json").exists():
             return None
         if not find_spec("peft"):
@@ -179,16 +168,24 @@ class _Files:
             ADAPTER_WEIGHTS, "has no adapter weights. Save them there with model.save_pretrained.", locally=True
         )
         with self.reading("Its adapter_config.json must name the base in base_model_name_or_path."):
-            base = Path(json.loads(settings.read_bytes())["base_model_name_or_path"]).as_posix()
+            fields = json.loads(settings.read_bytes())
+            base = Path(fields["base_model_name_or_path"]).as_posix()
         # A relative path was relative to wherever the trainer ran, which is mostly a folder above.
         around = (parent / base for parent in (Path(), *self.folder.absolute().parents))
-        return next((str(each) for each in around if (each / "config.json").is_file()), base)
+        found = list(dict.fromkeys(str(each.resolve()) for each in around if (each / "config.json").is_file()))
+        if found[1:] and len({_Files(each).revision for each in found}) > 1:
+            raise UsageError(
+                f"The base of hf/{self.name} could be {' or '.join(found)}. "
+                "Give its full path as base_model_name_or_path in adapter_config.json."
+            )
+        return next(iter(found), base), fields.get("revision")
+
+    def has(self, patterns: tuple[str, ...]) -> bool:
+        return any(file for pattern in patterns for file in self.folder.glob(pattern))
 
     def require(self, patterns: tuple[str, ...], fault: str, *, locally: bool = False) -> None:
         """`locally` leaves out a repository, whose weights come only with `fetch`."""
-        if not (locally and self._on_hub) and not any(
-            file for pattern in patterns for file in self.folder.glob(pattern)
-        ):
+        if not (locally and self._on_hub) and not self.has(patterns):
             raise UsageError(f"hf/{self.name} {fault}")
 
     def fetch(self, patterns: tuple[str, ...]) -> None:
@@ -197,20 +194,37 @@ class _Files:
             if self._on_hub and any(self._download((pattern,), self.revision).glob(pattern)):
                 break
 
-    def check_loaded(self, missing: Collection[str]) -> None:
-        """The libraries fill missing weights at random, and a random model looks clean."""
-        if missing:
-            raise UsageError(f"hf/{self.name} lacks weights, such as {min(missing)}. Save the whole model again.")
+    def check_unambiguous(self) -> None:
+        """The libraries would pick one of several models in silence, and it may not be the one that was trained."""
+        if self._on_hub:
+            return
+        folder = self.folder
+        # peft saves a further adapter in a bare subfolder, with no model card. "ref" is TRL's frozen reference.
+        others = sorted(
+            each.name
+            for each in (file.parent for file in folder.glob("*/adapter_config.json"))
+            if not (each / "README.md").exists() and each.name != "ref" and not STEP_FOLDER.fullmatch(each.name)
+        )
+        is_adapter = self.has(ADAPTER_WEIGHTS)
+        if others and (is_adapter or not self.has(WEIGHTS)):
+            raise UsageError(
+                f"hf/{self.name} holds named adapters, such as {others[0]}, and does not say which were active. "
+                "Name a folder that holds only one, or save the merged model."
+            )
+        if is_adapter and self.has(WEIGHTS):
+            raise UsageError(f"hf/{self.name} holds both an adapter and a whole model. Give each its own folder.")
+        if self.has(("model.safetensors",)) and self.has(("model-*-of-*.safetensors",)):
+            raise UsageError(f"hf/{self.name} holds both model.safetensors and shards. Remove the older of the two.")
 
     def check_unchanged(self) -> None:
         if self._revision() != self.revision:
             raise UsageError(f"The files of hf/{self.name} changed as it was opened. Run again once it is saved.")
 
-    def _find_on_hub(self) -> Path:
+    def _find_on_hub(self, commit: str | None) -> Path:
         if not _HUB_NAME.fullmatch(self.name) or self.folder.exists():
             raise UsageError(f"There is no folder {self.name!r}. Name the one that save_pretrained wrote.")
         try:
-            return self._download(_SETTINGS, None)
+            return self._download(_SETTINGS, commit)
         except Exception as error:
             raise UsageError(
                 f"{self.name!r} is not a folder, and the Hugging Face Hub did not serve it ({type(error).__name__}). "
@@ -254,6 +268,7 @@ def _quietly() -> Iterator[None]:
         for logger in map(logging.getLogger, ("transformers", "huggingface_hub", "peft")):
             restore.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.CRITICAL)
+        restore.enter_context(warnings.catch_warnings(action="ignore"))
         set_hook = transformers.logging.set_tqdm_hook
         restore.callback(set_hook, set_hook(lambda _, args, options: _NoBar(*args, **options)))
         if not huggingface_hub.utils.are_progress_bars_disabled():
