@@ -24,7 +24,7 @@ from prober_providers.complaints import (
     rule,
 )
 from prober_providers.endpoint import Endpoint
-from prober_providers.exchange import Reply, Request, Usage, prompt_bytes
+from prober_providers.exchange import Reply, Request, Usage, prompt_bytes, turn_texts
 from prober_providers.headers import limit_reset, retry_after, stated_limits
 from prober_providers.http import MAX_REPLY_BYTES, Http, Response
 from prober_providers.text import excerpt
@@ -38,6 +38,7 @@ from prober_providers.wire.common import (
     as_object,
     parse_json,
 )
+from prober_providers.wire.other_text import other_text
 
 _MOST_BYTES_PER_TOKEN = 8
 _SPARE_REPLY_BYTES, _REPLY_BYTES_PER_TOKEN = 2**20, 256
@@ -171,6 +172,8 @@ class RemoteBackend:
     def receipt_from(self, response: Response, request: Request, sent: Dialect) -> Receipt:
         """Read the answer to `request`, which went out in the dialect `sent`. Adapts, and raises `Failure`."""
         reply, body = self._read(response, request, sent)
+        if besides := other_text(body, reply.text, [turn_texts(request), self._extra_body]):
+            reply = replace(reply, reasoning=besides)
         if self._vendor.cuts_prompts:
             self._check_prompt_was_whole(request, reply)
         return Receipt(

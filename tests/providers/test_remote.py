@@ -141,7 +141,7 @@ async def test_anthropic_replies_add_cache_traffic_to_the_input(reason, text, fi
         "usage": {"input_tokens": 5, "output_tokens": 2, "cache_read_input_tokens": 10},
     }
     usage = Usage(input_tokens=15, output_tokens=2, cache_read_tokens=10)
-    expected = Reply(text=text, finish=finish, usage=usage, reasoning=text and "Hm.")
+    expected = Reply(text=text, finish=finish, usage=usage, reasoning="Hm." if text else "Hm.\n3")
     assert (await ask(body, name="anthropic/m")).reply == expected
 
 

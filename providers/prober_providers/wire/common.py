@@ -1,7 +1,9 @@
 """What the protocols share: their shape, and careful reading of JSON that nobody vouches for."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,8 +15,10 @@ from prober_providers.text import well_formed
 Json = dict[str, Any]
 
 _MAX_TOKEN_COUNT = 10**9
+_HUGE_NUMBER = re.compile(rb"[:,[]\s*-?\d{20,4000}\s*[,\]}]")
 _FINISHES: dict[str, Finish] = {
     **dict.fromkeys(("stop", "stop_sequence", "end", "end_turn", "eos", "eos_token", "complete", "completed"), "stop"),
+    **dict.fromkeys(("tool_calls", "tool_call", "tool_use", "function_call"), "stop"),
     "length": "length",
     "max_tokens": "length",
     "max_output_tokens": "length",
@@ -72,7 +76,7 @@ class Wire:
     """The names that the output cap can have."""
     encode: Callable[[str, Request, Dialect], Json]
     decode: Callable[[Json], Reply]
-    """Raises `NoReplyError`."""
+    """Gives the answer, and leaves all else that the body says to `other_text`. Raises `NoReplyError`."""
     tier: Callable[[Json], str | None] = lambda body: None
     charge: Callable[[Json], float | None] = lambda body: None
     """The dollars that a reply says it cost."""
@@ -89,10 +93,10 @@ class Wire:
 
 def parse_json(body: bytes) -> Any:
     """The value in `body`, or None."""
-    try:
-        return orjson.loads(body)
-    except orjson.JSONDecodeError:
-        pass
+    # orjson would round an integer of over 64 bits, which in a tool's arguments may be a secret.
+    if not _HUGE_NUMBER.search(body):
+        with suppress(orjson.JSONDecodeError):
+            return orjson.loads(body)
     # A cap can cut a character in half. orjson refuses that, but the reply has been paid for.
     try:
         return json.loads(body.decode("utf-8-sig", "replace"), strict=False)

@@ -14,7 +14,6 @@ from prober_providers.wire.common import (
     as_objects,
     as_tier,
     credible,
-    join_thoughts,
     sampling,
     system_and_turns,
 )
@@ -51,9 +50,7 @@ def decode(body: Json) -> Reply:
         raise NoReplyError
     text, finish = _outcome(body)
     usage = _usage(as_object(body.get("usageMetadata")), text)
-    parts = [part for each in as_objects(body.get("candidates"))[:1] for part in _parts(each) if part.get("thought")]
-    model, reasoning = as_name(body.get("modelVersion")), join_thoughts(parts, "text")
-    return Reply(text=well_formed(text), finish=finish, usage=usage, model=model, reasoning=reasoning)
+    return Reply(text=well_formed(text), finish=finish, usage=usage, model=as_name(body.get("modelVersion")))
 
 
 def _parts(candidate: Json) -> list[Json]:
@@ -67,7 +64,7 @@ def _outcome(body: Json) -> tuple[str, Finish]:
     reason = as_name(candidate.get("finishReason"))
     if reason == "PUP_LIMITED_DISABLED":
         raise AccountRestrictedError
-    texts = [part.get("text", "") for part in _parts(candidate) if not part.get("thought")]
+    texts = ["" if part.get("text") is None else part["text"] for part in _parts(candidate) if not part.get("thought")]
     if reason == "MALFORMED_RESPONSE" or not all(isinstance(text, str) for text in texts):
         raise NoReplyError
     if reason or texts:

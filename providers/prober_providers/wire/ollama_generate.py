@@ -26,7 +26,7 @@ def encode(model: str, request: Request, dialect: Dialect) -> Json:
 
 
 def decode(body: Json) -> Reply:
-    text = body.get("response")
+    text = body.get("response", "" if body.get("tool_calls") or body.get("thinking") else None)
     if body.get("error") or not body.get("done") or not isinstance(text, str):
         raise NoReplyError
     prompt, output = body.get("prompt_eval_count", 0), body.get("eval_count", 0)

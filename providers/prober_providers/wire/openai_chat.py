@@ -1,16 +1,7 @@
 """OpenAI's chat completions, which most other servers speak too."""
 
 from prober_providers.exchange import Reply, Request
-from prober_providers.wire.common import (
-    Dialect,
-    Json,
-    NoReplyError,
-    Wire,
-    as_object,
-    join_text,
-    join_thoughts,
-    sampling,
-)
+from prober_providers.wire.common import Dialect, Json, NoReplyError, Wire, as_object, join_text, sampling
 from prober_providers.wire.openai_choices import EFFORTS, finish_of, first_choice, reply_of, tier, with_cache_marks
 
 
@@ -24,14 +15,14 @@ def decode(body: Json) -> Reply:
     message, finish = as_object(choice.get("message")), finish_of(choice)
     if (refusal := message.get("refusal")) and isinstance(refusal, str):
         return reply_of(body, refusal, "refusal")
-    content, reasoning = message.get("content"), join_thoughts([message], "reasoning_content", "reasoning")
+    content = message.get("content")
     if isinstance(content, list):
         content = join_text(content)
-    elif content is None and (message or finish != "stop"):
+    elif content is None and (message or finish != "stop" or choice.get("tool_calls")):
         content = ""
     if not isinstance(content, str):
         raise NoReplyError
-    return reply_of(body, content, finish, reasoning)
+    return reply_of(body, content, finish)
 
 
 WIRE = Wire(

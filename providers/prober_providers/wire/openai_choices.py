@@ -57,11 +57,9 @@ def finish_of(choice: Json) -> Finish:
     return finish
 
 
-def reply_of(body: Json, text: str, finish: Finish, reasoning: str = "") -> Reply:
+def reply_of(body: Json, text: str, finish: Finish) -> Reply:
     usage = read_usage(as_object(body.get("usage")), text, "prompt_tokens", "completion_tokens")
-    return Reply(
-        text=well_formed(text), finish=finish, usage=usage, model=as_name(body.get("model")), reasoning=reasoning
-    )
+    return Reply(text=well_formed(text), finish=finish, usage=usage, model=as_name(body.get("model")))
 
 
 def tier(body: Json) -> str | None:

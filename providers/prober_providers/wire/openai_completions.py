@@ -12,7 +12,7 @@ def encode(model: str, request: Request, dialect: Dialect) -> Json:
 def decode(body: Json) -> Reply:
     choice = first_choice(body)
     text, finish = choice.get("text"), finish_of(choice)
-    if text is None and finish != "stop":
+    if text is None and (finish != "stop" or choice.get("tool_calls")):
         text = ""
     if not isinstance(text, str):
         raise NoReplyError

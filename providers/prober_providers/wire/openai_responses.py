@@ -11,7 +11,6 @@ from prober_providers.wire.common import (
     as_object,
     as_objects,
     join_text,
-    join_thoughts,
     sampling,
 )
 from prober_providers.wire.openai_choices import EFFORTS, read_usage, tier, with_cache_marks
@@ -40,10 +39,7 @@ def decode(body: Json) -> Reply:
         reason = as_object(body.get("incomplete_details")).get("reason")
         finish = "filter" if reason == "content_filter" else "length"
     usage = read_usage(as_object(body.get("usage")), text, "input_tokens", "output_tokens")
-    thoughts = [item for item in as_objects(output) if item.get("type") == "reasoning"]
-    parts = [part for item in thoughts for name in ("content", "summary") for part in as_objects(item.get(name))]
-    model, reasoning = as_name(body.get("model")), join_thoughts(parts, "text")
-    return Reply(text=well_formed(text), finish=finish, usage=usage, model=model, reasoning=reasoning)
+    return Reply(text=well_formed(text), finish=finish, usage=usage, model=as_name(body.get("model")))
 
 
 WIRE = Wire(
