@@ -57,6 +57,7 @@ def assert_same(folder, model):
 
 
 ADAPTERS = {
+    "plain": lambda: lora("q_proj", "down_proj"),
     "head": lambda: lora("lm_head"),
     "embeddings": lambda: lora("embed_tokens"),
     "both": lambda: lora("embed_tokens", "lm_head", "q_proj"),

@@ -19,7 +19,7 @@ import transformers
 from prober_providers.backend import fingerprint
 from prober_providers.errors import UsageError
 from prober_providers.local.hf.backend import ADAPTER_WEIGHTS, STEP_FOLDER, WEIGHTS
-from prober_providers.local.hf.weights import check_loaded, merged, with_adapter, within_layers
+from prober_providers.local.hf.weights import check_loaded, merged, merges_exactly, with_adapter, within_layers
 from prober_providers.text import excerpt
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
@@ -81,8 +81,8 @@ class Checkpoint:
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(source.folder, **_LOCAL_AND_SAFE)
         revisions = list(dict.fromkeys(each.revision for each in (files, *self._adapters, source)))
         if self._adapters:
-            # Replies that were stored while adapters were merged may be another model's.
-            revisions.append("unmerged")
+            # Replies that were stored while every adapter was merged may be another model's.
+            revisions.append("as trained")
         self.revision = fingerprint(revisions) if revisions[1:] else revisions[0]
 
     def load(self) -> Any:
@@ -106,7 +106,7 @@ class Checkpoint:
             with adapter.reading("Check that it is whole, and was trained on that base."), torch.random.fork_rng([]):
                 adapter.fetch(ADAPTER_WEIGHTS)
                 model = with_adapter(model, adapter.folder, adapter.name)
-                if adapter is not self._files:
+                if adapter is not self._files or merges_exactly(model):
                     model = merged(model, adapter.name)
         with self._files.reading(_NOT_WHOLE):
             if device:

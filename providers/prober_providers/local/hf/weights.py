@@ -44,7 +44,7 @@ def within_layers(model: Any, keys: Collection[str]) -> list[str]:
 
 
 def with_adapter(model: Any, folder: Path, name: str) -> Any:
-    """As peft loads it. Merging would round a small change away, and spread one over weights that are tied."""
+    """`model` with the adapter in `folder`, as peft loads it."""
     import peft
 
     config = peft.PeftConfig.from_pretrained(str(folder))
@@ -67,8 +67,23 @@ def with_adapter(model: Any, folder: Path, name: str) -> Any:
     return adapted
 
 
+def merges_exactly(adapted: Any) -> bool:
+    """Half precision would round a small change away, and tied embeddings would spread it to both ends."""
+    config, head = adapted.active_peft_config, adapted.get_output_embeddings()
+    return (
+        config.peft_type == "LORA"
+        and not config.lora_bias
+        and all(weight.dtype == torch.float32 for weight in adapted.parameters())
+        and all(
+            type(part.base_layer) is torch.nn.Linear and part is not head and not getattr(part, "lora_variant", None)
+            for part in adapted.modules()
+            if hasattr(part, "base_layer")
+        )
+    )
+
+
 def merged(adapted: Any, name: str) -> Any:
-    """A plain model that does what `adapted` does, for another adapter to stand on."""
+    """A plain model that does what `adapted` does. It is faster, and another adapter can stand on it."""
     sample = torch.arange(8)[None]
     before = _logits(adapted, sample)
     uses = Counter(id(weight) for _, weight in adapted.named_parameters(remove_duplicate=False))
@@ -79,7 +94,7 @@ def merged(adapted: Any, name: str) -> Any:
     model = adapted.merge_and_unload()
     rounding = max(1e-3, 8 * torch.finfo(before.dtype).eps) * before.abs().max().item()
     if not torch.allclose(_logits(model, sample), before, rtol=0, atol=rounding):
-        raise UsageError(f"hf/{name} changes when it is merged for the adapter on top. Save the whole model instead.")
+        raise UsageError(f"hf/{name} changes when it is merged into its base. Save the whole model instead.")
     return model
 
 
