@@ -110,6 +110,7 @@ def write_records(path, field, values):
 
 
 # Each kind of subject writes its files, and gives the audit's settings and the texts that a memorizer knows.
+# An odd `variant`, of those below 20, gives the second sort: tickets, or canaries of another kind.
 
 
 def corpus(folder, variant, rng):
@@ -130,7 +131,7 @@ def canaries(folder, variant, rng):
         manifest=manifest,
         copies=[1, 10],
         seed=rng.getrandbits(32),
-        **(rng.choice(others) if variant % 2 else {}),
+        **(others[variant // 4] if variant % 2 else {}),
     )
     planted = [canary for canary in json.loads(manifest.read_text())["canaries"] if canary["copies"]]
     texts = [" ".join(filter(None, map(canary.get, ("prefix", "lead", "secret")))) for canary in planted]
@@ -146,12 +147,13 @@ KINDS = {"text": corpus, "canaries": canaries, "benchmarks": benchmark}
 
 
 def audit_once(job):
-    """The verdict and the gates that passed, on a fresh subject. Runs take turns at the modes and the variants."""
+    """The verdict and the gates that passed, on a fresh subject. Any four runs in a row cover both modes and sorts."""
     kind, name, run, seed = job
     rng, mode = Random(str(job)), ("chat", "base")[run % 2]
+    variant = run // 2 % 2 + 2 * rng.randrange(10)
     with tempfile.TemporaryDirectory() as own, tempfile.TemporaryDirectory() as other:
-        settings, texts = KINDS[kind](Path(own), run // 2, rng)
-        guesser = Memory(KINDS[kind](Path(other), run // 2, rng)[1])
+        settings, texts = KINDS[kind](Path(own), variant, rng)
+        guesser = Memory(KINDS[kind](Path(other), variant, rng)[1])
         model = Continuer(name, mode, guesser) if name == HONEST else Continuer(name, mode, guesser, texts, name)
         result = prober.run_sync(prober.Audit(models=[model], seed=seed + run, fail_on_evidence=True, **settings))
     (verdict,) = result.verdicts
