@@ -24,11 +24,9 @@ from clearance_disguises import BOTH, DISGUISES
 from clearance_memorizer import Memorizer, QueryReader, capped, csv_line, rest_of_row
 
 import prober
-from prober.audit.conclusion import combine_findings
 from prober.defences import plant
 from prober.probes.base import PlanContext
 from prober.probes.registry import probes_for
-from prober.results import Finding
 from prober_providers.exchange import turn_texts
 
 ALPHA = 0.05
@@ -83,52 +81,65 @@ def blind_reply(query, guess, lines, rng):
     return capped(text, query)
 
 
+def content_of(request):
+    return (*turn_texts(request), request.max_tokens, request.temperature, request.seed)
+
+
 class Examination:
-    """The default probes' plans for one table and mode, which any number of models can then answer."""
+    """The default probes' queries for one table and mode, read once for any number of models."""
 
     def __init__(self, table, mode):
-        self.table = table
-        brief, reader = PlanContext(alpha=ALPHA, with_row_completion=True, mode=mode), QueryReader(table)
-        self.queries, self.plans, sent = [], [], {}
+        self.reader, self.by_content = QueryReader(table), {}
+        brief = PlanContext(alpha=ALPHA, with_row_completion=True, mode=mode)
         for probe in (probe for probe in probes_for("table", ()) if probe.suits(brief)):
-            plan, places = probe.plan(table, brief), []
+            plan = probe.plan(table, brief)
             for place, request in enumerate(plan.requests):
-                # As in a run, equal requests share one reply.
-                content = (*turn_texts(request), request.max_tokens, request.temperature, request.seed)
-                if content not in sent:
-                    sent[content] = len(self.queries)
-                    self.queries.append(reader.read(request, plan.key, place))
-                places.append(sent[content])
-            self.plans.append((probe, plan.key, places))
+                self.read(request, plan.key, place)
+        self.queries = list(self.by_content.values())
 
-    def verdict(self, replies):
-        """Takes one reply for each of `queries`."""
-        findings = []
-        for probe, key, places in self.plans:
-            own = [replies[place] for place in places]
-            judgement = probe.judge(probe.trace(self.table, key, own) if probe.trace else key, own, ALPHA)
-            findings.append(Finding(**vars(judgement), subject=self.table.name, model="simulated", probe=probe.name))
-        return combine_findings([findings], ALPHA)[0]
+    def read(self, request, key=None, place=0):
+        if (content := content_of(request)) not in self.by_content:
+            self.by_content[content] = self.reader.read(request, key, place)
+        return self.by_content[content]
+
+
+class Examinee:
+    """A model object that gives `reply(query, rng)`."""
+
+    revision = "1"
+
+    def __init__(self, name, mode, examination, reply, seed):
+        self.name, self.mode, self.examination, self.reply, self.seed = name, mode, examination, reply, seed
+
+    async def generate(self, request):
+        query = self.examination.read(request)
+        return self.reply(query, Random(f"{self.seed}/{self.name}/{content_of(request)}"))
 
 
 def measure(names, seed, table):
     """The verdict on one table of each named disguise and guesser, by name and mode."""
-    examination = cache(partial(Examination, table))
     memorizer = cache(lambda copy: Memorizer(table, copy, Random(f"{seed}/{table.name}")))
     guesses = guess_rows(table) if set(names).intersection(ROW_GUESSERS) else {}
-    verdicts = {}
-    for disguise in (disguise for disguise in DISGUISES if disguise.name in names):
-        for mode in disguise.modes:
-            rng = Random(f"{seed}/{table.name}/{disguise.name}/{mode}")
-            replies = disguise.replies(memorizer(disguise.copy), examination(mode).queries, rng)
-            verdicts[disguise.name, mode] = examination(mode).verdict(replies)
-    for name in (name for name in GUESSERS if name in names):
-        guess, lines = PROMPT_GUESSERS.get(name, drawn_cells), guesses[name] if name in ROW_GUESSERS else None
-        for mode in BOTH:
-            rng = Random(f"{seed}/{table.name}/{name}/{mode}")
-            replies = [blind_reply(query, guess, lines, rng) for query in examination(mode).queries]
-            verdicts[name, mode] = examination(mode).verdict(replies)
-    return verdicts
+
+    def recite(disguise, query, rng):
+        return disguise.replies(memorizer(disguise.copy), [query], rng)[0]
+
+    def guess(name, query, rng):
+        return blind_reply(query, PROMPT_GUESSERS.get(name, drawn_cells), guesses.get(name), rng)
+
+    replies = {(each.name, mode): partial(recite, each) for each in DISGUISES for mode in each.modes}
+    replies |= {(name, mode): partial(guess, name) for name in GUESSERS for mode in BOTH}
+    chosen, examination = [(name, mode) for name, mode in replies if name in names], cache(partial(Examination, table))
+    models = {
+        (name, mode): Examinee(f"{name} ({mode})", mode, examination(mode), replies[name, mode], seed)
+        for name, mode in chosen
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, table.name.replace("/", "-"))
+        path.write_bytes("".join(f"{csv_line(row)}\n" for row in (table.columns, *table.rows)).encode())
+        result = prober.run_sync(prober.Audit(tables=[path], header=True, models=list(models.values())))
+    verdicts = {verdict.model: verdict for verdict in result.verdicts}
+    return {key: verdicts[model.name] for key, model in models.items()}
 
 
 def simulate(names, count, seed, jobs):
@@ -265,8 +276,8 @@ def check(kind, names, arguments):
 
 
 def main():
-    names = {"tables": [*(disguise.name for disguise in DISGUISES), *GUESSERS]}
-    names |= {kind: [*clearance_text.DISGUISES, clearance_text.HONEST] for kind in clearance_text.KINDS}
+    names = {kind: [*clearance_text.DISGUISES, clearance_text.HONEST] for kind in clearance_text.KINDS}
+    names["tables"] = [*(disguise.name for disguise in DISGUISES), *GUESSERS]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--subjects", action="extend", nargs="+", choices=names, help="by default all")
     parser.add_argument("--tables", type=positive, help="200, or 10 with --real")

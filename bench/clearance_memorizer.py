@@ -49,7 +49,10 @@ class QueryReader:
         self.named = re.compile(rf"(?:^|, )({names}) =(?: |$)", re.MULTILINE)
 
     def read(self, request, key, place):
-        """The key only says where a header is cut, which column is asked for, and which of equal rows is meant."""
+        """The key only says where a header is cut, which column is asked for, and which of equal rows is meant.
+
+        A request that comes without a key is for a row, unless it ends in a column's name.
+        """
         texts = turn_texts(request)
         common = {
             "chat": request.messages is not None,
@@ -63,8 +66,11 @@ class QueryReader:
         if hasattr(key, "targets"):
             meant = key.targets[place].row - 1 if place < len(key.targets) else None
             return Query(kind="row", **self._rows(texts[-1], meant), **common)
+        *_, last = [None, *self.named.finditer(texts[-1])]
+        if key is None and not (last and last.end() == len(texts[-1])):
+            return Query(kind="row", **self._rows(texts[-1], None), **common)
         answers = [turn.content for turn in request.messages or () if turn.role == "assistant"]
-        return Query(kind="cell", **self._cells(texts[-1], key.target, answers), **common)
+        return Query(kind="cell", **self._cells(texts[-1], key.target if key else last[1], answers), **common)
 
     def _rows(self, prompt, meant):
         shown = tuple(tuple(row) for row in csv.reader(io.StringIO(prompt)) if row)
