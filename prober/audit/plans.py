@@ -107,7 +107,7 @@ def _guesses(content: object) -> dict[str, str]:
 
 def _how_read(content: object) -> list[str]:
     if not isinstance(content, Table):
-        return []
+        return content.notes() if isinstance(content, Corpus) else []
     size = f"{counted(content.total_rows, 'row')}, {counted(len(content.columns), 'column')}"
     return [f"{size}, {how_written(content.form, content.separator, content.has_names)}.", *content.notes]
 

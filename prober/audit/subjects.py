@@ -14,7 +14,7 @@ from prober.probes.registry import AnyProbe, find_probe, probes_for
 from prober.subjects.benchmark import Benchmark
 from prober.subjects.canaries import Manifest, read_manifest
 from prober.subjects.corpus import Corpus
-from prober.subjects.files import bytes_in, corpus_files, missing_shards
+from prober.subjects.files import bytes_in, check_one_split, missing_shards
 from prober.subjects.remote import fetch, is_url, local_copy, pinned_copy
 from prober.subjects.sources import TableSource, find_tables, fingerprint, read_table, shortest_names
 from prober.subjects.table import Table
@@ -84,7 +84,7 @@ def find_subjects(audit: Audit, remarks: list[str] | None = None) -> list[Subjec
     paths = list({Path(each).resolve(): Path(each) for each in as_sequence(audit.corpus or ())}.values())
     for path, name in zip(paths, shortest_names([path.resolve() for path in paths]), strict=True):
         subjects.append(_corpus(audit, path, name, manifest, subjects))
-        remarks += missing_shards(name, corpus_files(path))
+        remarks += _check_corpus(name, subjects[-1].read())
     of_a_corpus = [probe for probe in named if probe.subject_kinds == ("corpus",)]
     if not paths and of_a_corpus and all(probe.needs_no_corpus for probe in of_a_corpus):
         subjects.append(_corpus(audit, None, "(no corpus)", manifest, subjects))
@@ -195,6 +195,17 @@ def _text(
         read_as=ascii((name, text.text_field, text.encoding, beside_tables)),
         skippable=skippable,
     )
+
+
+def _check_corpus(name: str, corpus: Corpus) -> list[str]:
+    """What the files' names and sizes show, before any is read. Returns remarks."""
+    corpus.check_sizes()
+    remarks = []
+    for called, each in ((name, corpus), (f"The held-out set of {name}", corpus.held_out)):
+        if each and each.path:
+            check_one_split(called, each.path, files := each.paths())
+            remarks += missing_shards(called, files, in_folder=files != [each.path])
+    return remarks
 
 
 def _check_planting(audit: Audit, manifest: Manifest, corpora: Sequence[Corpus]) -> None:

@@ -1,38 +1,46 @@
 """A benchmark: a corpus whose documents are its items' questions."""
 
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
-from prober.errors import UsageError
 from prober.subjects.corpus import Corpus
-from prober.subjects.documents import open_corpus_file
-from prober.subjects.limits import excerpt
-
-_USUAL_NAMES = (
-    *("question", "problem", "problem_statement", "prompt", "query", "instruction", "input"),
-    *("ctx", "goal", "premise", "sentence", "text"),
-)
-"""In order of preference."""
+from prober.subjects.documents import CorpusFile, open_corpus_file
+from prober.subjects.fields import Survey
+from prober.subjects.files import reading
+from prober.subjects.limits import Unreadable, excerpt
 
 
 @dataclass(frozen=True, kw_only=True)
 class Benchmark(Corpus):
-    def field_of(self, file: Path, encoding: str | None) -> str | None:
-        """None for plain text, which has a question on each line."""
-        opened = open_corpus_file(file, text_field=self.text_field, encoding=encoding)
-        if opened.format == "text" and self.text_field is None:
-            return None
-        names = {name.strip().lower(): name for name in opened.text_fields}
-        if self.text_field is not None:
-            if self.text_field in opened.text_fields:
-                return self.text_field
-            trouble = f"has no field {excerpt(self.text_field)} with text"
-        elif found := next((names[name] for name in _USUAL_NAMES if name in names), None):
-            return found
-        elif len(names) == 1:
-            return opened.text_fields[0]
-        else:
-            trouble = "has no field that is plainly the question"
-        listed = ", ".join(map(excerpt, opened.text_fields[:12])) or "none"
-        first = "If it has no header, add one. " if opened.format == "csv" and opened.header is None else ""
-        raise UsageError(f"{file} {trouble}. {first}Name it with --question-field. The fields with text are: {listed}.")
+    def open(self, file: Path, encoding: str | None) -> CorpusFile:
+        return open_corpus_file(file, text_field=self._choice(file, encoding)[0], encoding=encoding, questions=True)
+
+    def how_read(self, file: Path, encoding: str | None) -> str:
+        return self._choice(file, encoding)[1]
+
+    def _choice(self, file: Path, encoding: str | None) -> tuple[str | None, str]:
+        """The field with the questions, and a note that names it. Plain text has none."""
+        if (Benchmark, file) not in self.memo:
+            with reading(file):
+                self.memo[Benchmark, file] = _choose(
+                    open_corpus_file(file, text_field=self.text_field, encoding=encoding, questions=True)
+                )
+        choice: tuple[str | None, str] = self.memo[Benchmark, file]
+        return choice
+
+
+def _choose(opened: CorpusFile) -> tuple[str | None, str]:
+    if opened.format == "text":
+        if opened.field is not None:
+            raise Unreadable(f"it is plain text, and has no field {excerpt(opened.field)}. Leave out --question-field.")
+        if any(each.text.strip() in ("{", "[") for each in islice(opened.documents, 1)):
+            raise Unreadable("it looks like JSON, whose lines are no questions. End its name in .json.")
+        return None, "Read each line as a question."
+    survey = Survey(opened.records)
+    advice = "If it has no header, add one. " if opened.format == "csv" and opened.header is None else ""
+    field = survey.question(opened.field, advice)
+    gaps = survey.total - survey.filled[field]
+    note = f"Read the questions from {opened.place_of([field])}."
+    note += f" It is empty in {gaps:,} of {survey.total:,} records." if gaps else ""
+    return field if opened.array is None else f"{opened.array}.{field}", note

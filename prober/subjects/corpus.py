@@ -4,15 +4,21 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from prober.subjects.documents import Document, read_documents
-from prober.subjects.files import corpus_files, digest_of
+from prober.subjects.documents import CorpusFile, Document, open_corpus_file
+from prober.subjects.fields import text_paths
+from prober.subjects.files import check_size, corpus_files, digest_of, reading, without_papers
 from prober.subjects.guesses import guesses_for
-from prober.subjects.limits import Unreadable, check_unpacked_size
+from prober.subjects.limits import Unreadable, check_unpacked_size, listed
+from prober.subjects.record_shapes import text_fields
 from prober_providers.local.packed import stored_size
 from prober_providers.local.text_file import TextFile
+
+_SAMPLE_RECORDS = 1000
+_NAMES_SHOWN = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +38,7 @@ class Corpus:
     """Where probes keep what they have worked out about it."""
 
     def paths(self) -> list[Path]:
-        return [file for path in (self.path, *self.more) if path for file in corpus_files(path)]
+        return [file for path in (self.path, *self.more) if path for file in without_papers(corpus_files(path))]
 
     def files(self) -> Iterator[tuple[Path, str | None]]:
         """Each file that is not empty, with its encoding if that was named."""
@@ -43,15 +49,49 @@ class Corpus:
     def documents(self) -> Iterator[Document]:
         """A new pass over the files."""
         for file, encoding in self.files():
-            yield from read_documents(file, text_field=self.field_of(file, encoding), encoding=encoding)
+            yield from self.open(file, encoding).documents
 
-    def field_of(self, file: Path, encoding: str | None) -> str | None:
-        """The field that holds the text. None leaves that to the shape of the records."""
-        return self.text_field
+    def open(self, file: Path, encoding: str | None) -> CorpusFile:
+        return open_corpus_file(file, text_field=self.text_field, encoding=encoding)
+
+    def notes(self) -> list[str]:
+        """Which files were read, and which part of them. Raises a UsageError if that part is not the text."""
+        files = dict(self.files())
+        notes = list(dict.fromkeys(self.how_read(*each) for each in files.items()))
+        if self.path and not self.more and self.path not in files:
+            names = [file.relative_to(self.path).as_posix() for file in files]
+            notes.insert(0, f"Read {listed(names, _NAMES_SHOWN)}.")
+        return [*notes, *(f"Held-out set: {note}" for note in (self.held_out.notes() if self.held_out else ()))]
+
+    def how_read(self, file: Path, encoding: str | None) -> str:
+        opened = self.open(file, encoding)
+        if opened.format == "text":
+            return "Read as plain text."
+        if opened.format == "csv" and opened.field is None:
+            return "Read each row whole, as it is written."
+        # A blank record is no sign of a wrong field. One with text in other fields alone is.
+        sample = list(islice((each for each in opened.documents if any(text_paths(each.fields))), _SAMPLE_RECORDS))
+        used = list(dict.fromkeys(name for each in sample for name in text_fields(each.fields, opened.field)))
+        empty = [each for each in sample if not each.text.strip()]
+        others = {path: None for each in empty for path, text in text_paths(each.fields) if " " in text}
+        is_doubtful = opened.field is None and others and len(empty) > len(sample) / 2
+        if is_doubtful or (empty and len(empty) == len(sample) and not any(each.text for each in opened.documents)):
+            with reading(file):
+                raise Unreadable(
+                    f"{len(empty):,} of {len(sample):,} records have no text in {opened.place_of(used)}. "
+                    f"Name the field with --text-field. Those with text are: {listed(others)}."
+                )
+        return f"Read the text from {opened.place_of(used)}." if used else "Found no record with text."
+
+    def check_sizes(self) -> None:
+        for corpus in filter(None, (self, self.held_out)):
+            for file in corpus.paths():
+                check_size(file)
 
     def fingerprint(self) -> str:
         """A hash that changes when a file's name or content does, and takes no parsing."""
         digest = hashlib.sha256()
+        self.check_sizes()
         for corpus in filter(None, (self, self.held_out)):
             for file in corpus.paths():
                 inside = corpus.path and file != corpus.path and file.is_relative_to(corpus.path)
@@ -64,7 +104,7 @@ class Corpus:
         """The guessed encodings, by the file's path within the folder, or by "" if the corpus is one file."""
         if self.path is None or self.encoding:
             return {}
-        found = guesses_for(corpus_files(self.path)).items()
+        found = guesses_for(without_papers(corpus_files(self.path))).items()
         return {"/".join(Path(file).relative_to(self.path).parts): guess for file, guess in found}
 
     @property

@@ -12,10 +12,11 @@ from typing import Any, Literal, get_args
 from prober.errors import UsageError
 from prober.subjects.files import corpus_files, reading
 from prober.subjects.formats import columnar_records, is_columnar
-from prober.subjects.json_records import JsonRecord, json_layout, json_records
+from prober.subjects.json_arrays import choose_array
+from prober.subjects.json_records import JsonRecord, Layout, is_wrapped, json_layout, json_records
 from prober.subjects.layout import SEPARATOR_LINE, count_titles, guess_separator, is_header, usual_width
-from prober.subjects.limits import MAX_ROW_CHARACTERS, Unreadable, check_unpacked_size, excerpt
-from prober.subjects.record_shapes import record_text
+from prober.subjects.limits import MAX_ROW_CHARACTERS, Unreadable, check_unpacked_size, excerpt, listed
+from prober.subjects.record_shapes import joined_text, record_text, text_fields
 from prober.subjects.records import Record, join_records, split_lines, split_record, with_head
 from prober_providers.local.packed import plain_suffix
 from prober_providers.local.text_file import TextFile
@@ -60,7 +61,18 @@ class CorpusFile:
     """With any titles above it."""
     documents: Iterator[Document]
     text_fields: Sequence[str] = ()
-    """Its columns, or the fields of its first record that hold text."""
+    """Its columns, if it is CSV."""
+    records: Iterable[Mapping[str, Any]] = ()
+    """The fields of each record. Go through these or `documents`: they are one pass over the file."""
+    array: str | None = None
+    """Where the records lie, if that is inside a JSON object."""
+    field: str | None = None
+    """The one that was named, without its array."""
+
+    def place_of(self, fields: Sequence[str]) -> str:
+        """Such as "the field 'question' of the list 'test'"."""
+        noun = ("column" if self.format == "csv" else "field") + "s" * (len(fields) > 1)
+        return f"the {noun} {listed(fields)}" + ("" if self.array is None else f" of the list {excerpt(self.array)}")
 
 
 def read_documents(
@@ -72,17 +84,23 @@ def read_documents(
 
 
 def open_corpus_file(
-    path: Path, *, text_field: str | None = None, unit: Unit = "line", encoding: str | None = None
+    path: Path,
+    *,
+    text_field: str | None = None,
+    unit: Unit = "line",
+    encoding: str | None = None,
+    questions: bool = False,
 ) -> CorpusFile:
-    """One file's format, its header if it is a table, and its documents."""
+    """One file's format, its header if it is a table, and its documents. A benchmark's `questions` may have gaps."""
     if unit not in get_args(Unit):
         raise UsageError(f"The unit is {unit!r}. Choose line or paragraph.")
     with reading(path):
         if is_columnar(path):
-            return _of_records(path, "columnar", columnar_records(path), text_field)
-        head, chunks = with_head(TextFile(path, encoding, check_size=check_unpacked_size))
+            return _of_records(path, "columnar", columnar_records(path), None, text_field, questions)
+        head, chunks = with_head(file := TextFile(path, encoding, check_size=check_unpacked_size))
         if layout := json_layout(head, suffix := plain_suffix(path)):
-            return _of_records(path, layout, json_records(chunks, layout), text_field)
+            option = "--question-field" if questions else "--text-field"
+            return _of_records(path, layout, *open_json(file, head, chunks, layout, text_field, option), questions)
         # Files that were joined have byte-order marks in the middle.
         lines: Iterator[str] = (line.removeprefix("\ufeff") for line in split_lines(chunks))
         lines = chain(start := _first_lines(lines), lines)
@@ -90,26 +108,40 @@ def open_corpus_file(
             records = (record for record in join_records(lines, separator) if record[1].strip(f" \t\xa0{separator}"))
             return _of_table(path, records, separator, text_field)
         passages = _paragraphs(lines) if unit == "paragraph" else _filled(lines)
-        return CorpusFile("text", None, _documents(path, ((number, text, text, {}) for number, text in passages)))
+        found: Iterator[_Found] = ((number, text, text, {}) for number, text in passages)
+        return CorpusFile("text", None, _documents(path, found), field=text_field)
 
 
-def read_records(path: Path, encoding: str | None = None) -> Iterator[JsonRecord]:
+def read_records(path: Path, encoding: str | None = None, array: str | None = None) -> Iterator[JsonRecord]:
     """Of a file of JSON, Parquet or Arrow, whatever fields they have."""
     with reading(path):
         if is_columnar(path):
             yield from columnar_records(path)
             return
-        head, chunks = with_head(TextFile(path, encoding, check_size=check_unpacked_size))
-        yield from json_records(chunks, json_layout(head, plain_suffix(path)) or "jsonl")
+        head, chunks = with_head(file := TextFile(path, encoding, check_size=check_unpacked_size))
+        yield from open_json(file, head, chunks, json_layout(head, plain_suffix(path)) or "jsonl", array, None)[0]
 
 
-def _of_records(path: Path, format: Format, records: Iterator[JsonRecord], text_field: str | None) -> CorpusFile:
-    first = list(islice(records, 1))
+def open_json(
+    file: TextFile, head: str, chunks: Iterable[str], layout: Layout, named: str | None, how_to_name: str | None
+) -> tuple[Iterator[JsonRecord], str | None, str | None]:
+    """The records, and what `choose_array` returns. Records inside an object take a second pass over `file`."""
+    if not is_wrapped(head, layout):
+        return json_records(chunks, layout), None, named
+    array, named = choose_array(chunks, named, how_to_name)
+    return json_records(file, layout, array), array, named
+
+
+def _of_records(
+    path: Path, format: Format, records: Iterator[JsonRecord], array: str | None, name: str | None, questions: bool
+) -> CorpusFile:
+    records = chain(list(islice(records, 1)), records)  # A file that is damaged from its start is refused at once.
     found = (
-        (line, record_text(fields, line, text_field), raw, fields) for line, raw, fields, *_ in chain(first, records)
+        (line, joined_text(text_fields(fields, name)) if questions else record_text(fields, line, name), raw, fields)
+        for line, raw, fields, *_ in records
     )
-    names = [name for record in first for name, value in record.fields.items() if isinstance(value, str | list)]
-    return CorpusFile(format, None, _documents(path, found, one_line=True), names)
+    documents = _documents(path, found, one_line=True)
+    return CorpusFile(format, None, documents, records=(each.fields for each in records), array=array, field=name)
 
 
 def _first_lines(lines: Iterator[str]) -> list[str]:
@@ -154,8 +186,10 @@ def _of_table(path: Path, records: Iterator[Record], separator: str, column: str
     if has_header is None:
         has_header = all(map(_COLUMN_NAME.fullmatch, cells[start]))
     top = [text for _, text, _ in head[: start + (has_header or column is not None)]]
-    rows = _rows(chain(head[len(top) :], records), head[start][1], separator, column)
-    return CorpusFile("csv", "\n".join(top) or None, _documents(path, rows), cells[start])
+    body = chain(head[len(top) :], records)
+    documents = _documents(path, _rows(body, head[start][1], separator, column))
+    named = (dict(zip(cells[start], split_record(raw, separator), strict=False)) for _, raw, _ in body)
+    return CorpusFile("csv", "\n".join(top) or None, documents, cells[start], named if top else (), field=column)
 
 
 def _filled(lines: Iterable[str]) -> Iterator[tuple[int, str]]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
@@ -13,6 +14,7 @@ SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 _SAMPLE_LINES = 50
 _LONGEST_INDENT = 80
+_DEEPEST = 4
 _DECODER = json.JSONDecoder(strict=False)
 _SPACE = re.compile(r"[\s\ufeff]*")
 _OPENS_OBJECT = re.compile(r'[\s\ufeff]*\{\s*"')
@@ -27,6 +29,16 @@ class JsonRecord(NamedTuple):
     indent: str = ""
     """The white space before an item of an array, on its own line."""
     on_new_line: bool = True
+
+
+class Item(NamedTuple):
+    """Of an array. See `JsonRecord`."""
+
+    line: int
+    raw: str
+    value: Any
+    indent: str
+    on_new_line: bool
 
 
 def parse_object(line: str) -> dict[str, Any] | None:
@@ -50,9 +62,26 @@ def json_layout(head: str, suffix: str) -> Layout | None:
     return "jsonl" if suffix in SUFFIXES or objects > len(lines) / 2 else None
 
 
-def json_records(chunks: Iterable[str], layout: Layout) -> Iterator[JsonRecord]:
+def is_wrapped(head: str, layout: Layout) -> bool:
+    """Whether its records lie inside an object, as in `{"name": ..., "examples": [...]}`."""
+    return layout == "json" and head.lstrip("\ufeff \t\r\n").startswith("{")
+
+
+def arrays_in(chunks: Iterable[str]) -> Iterator[tuple[str, Iterator[Item]]]:
+    """Each array that lies in no other, with its name: "" if it is the whole file, or else as in `data.test`."""
+    return _Scanner(iter(chunks)).arrays()
+
+
+def json_records(chunks: Iterable[str], layout: Layout, array: str | None = None) -> Iterator[JsonRecord]:
+    """`array` is needed if the records are wrapped."""
     if layout == "json":
-        yield from _Scanner(iter(chunks)).records()
+        for name, items in arrays_in(chunks):
+            for number, raw, value, indent, on_new_line in items if name == (array or "") else ():
+                if not isinstance(value, dict | str):
+                    raise Unreadable(f"the item at line {number:,} is not a JSON object. Write each record as one.")
+                yield JsonRecord(
+                    number, raw, value if isinstance(value, dict) else {"text": value}, indent, on_new_line
+                )
         return
     for number, line in enumerate(split_lines(chunks), 1):
         # Files that were joined have byte-order marks in the middle.
@@ -64,7 +93,9 @@ def json_records(chunks: Iterable[str], layout: Layout) -> Iterator[JsonRecord]:
             yield JsonRecord(number, line, fields)
 
 
-def _lists_records(value: object) -> bool:
+def _lists_records(value: object, depth: int = 1) -> bool:
+    if isinstance(value, dict):
+        return depth < _DEEPEST and any(_lists_records(each, depth + 1) for each in value.values())
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict) and _TURN_KEYS.isdisjoint(value[0])
 
 
@@ -76,35 +107,34 @@ class _Scanner:
         self._space = ""
         """What was last skipped since a mark."""
 
-    def records(self) -> Iterator[JsonRecord]:
-        """Of the array, or of an object's first array of objects, as in `{"name": ..., "examples": [...]}`."""
-        if wrapped := self._take("{"):
-            self._find_array()
-        elif not self._take("["):
+    def arrays(self) -> Iterator[tuple[str, Iterator[Item]]]:
+        if self._peek() not in ("{", "["):
             raise self._fault()
-        while not self._take("]"):
-            _, newline, indent = self._space.rpartition("\n")
-            line, raw, value = self._value()
-            if not isinstance(value, dict | str):
-                raise Unreadable(f"the item at line {line:,} is not a JSON object. Write each record as one.")
-            yield JsonRecord(line, raw, value if isinstance(value, dict) else {"text": value}, indent, bool(newline))
-            if not self._take(",") and self._peek() != "]":
-                raise self._fault()
-        if not wrapped and self._peek():
+        yield from self._arrays(())
+        if self._peek():
             raise self._fault()
 
-    def _find_array(self) -> None:
-        while self._peek() == '"' and self._value() and self._take(":"):
-            if not self._take("["):
-                self._value()
-            elif self._peek() == "{":
-                return
-            else:
-                while not self._take("]"):
-                    self._value()
-                    self._take(",")
-            self._take(",")
-        raise Unreadable("it holds no list of records. Save it as JSON Lines, or as an array of objects.")
+    def _arrays(self, path: tuple[str, ...]) -> Iterator[tuple[str, Iterator[Item]]]:
+        if self._take("["):
+            yield ".".join(path), (items := self._items())
+            deque(items, maxlen=0)  # what the caller left
+        elif len(path) < _DEEPEST and self._take("{"):
+            while not self._take("}"):
+                key = self._value()[2]
+                if not (isinstance(key, str) and self._take(":")):
+                    raise self._fault()
+                yield from self._arrays((*path, key))
+                if not self._take(",") and self._peek() != "}":
+                    raise self._fault()
+        else:
+            self._value()
+
+    def _items(self) -> Iterator[Item]:
+        while not self._take("]"):
+            _, newline, indent = self._space.rpartition("\n")
+            yield Item(*self._value(), indent, bool(newline))
+            if not self._take(",") and self._peek() != "]":
+                raise self._fault()
 
     def _value(self) -> tuple[int, str, Any]:
         self._peek()

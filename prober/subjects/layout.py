@@ -95,33 +95,52 @@ def usual_width(records: Sequence[Record]) -> int:
 
 def vote(record: Cells, below: Sequence[Cells]) -> Votes:
     """Compare each cell of a record with the column below it."""
-    label = data = odd = 0
+    label = data = odd = marked = 0
     for index, cell in enumerate(record[:40]):
         if (kind := _kind(cell)) == "missing":
             continue
         column = [row[index] for row in below[:20] if len(row) == len(record)]
-        kinds = [other for other in map(_kind, column) if other != "missing"]
-        if kind == "number" and _is_odd_among(cell, column):
+        filled = [other for other in column if _kind(other) != "missing"]
+        kinds = list(map(_kind, filled))
+        if kind == "number" and (_is_year_among(cell, filled) or _is_worded_among(cell, filled)):
             odd += 1
+        elif kind == "number" and _is_marked_among(cell, filled):
+            marked += 1
         elif cell in column or (kind != "text" and kind in kinds):
             data += 1
         elif kind == "text" and kinds and kinds.count("text") <= len(kinds) / 3:
             label += 1
-    return Votes(label, data + odd) if data else Votes(label + odd, 0)
+    # One `<5` among plain numbers is a value. `<18`, `18-64` and `65+` side by side are names.
+    odd, data = (odd + marked, data) if odd + marked > 1 else (odd, data + marked)
+    return Votes(label + odd, 0) if odd > data else Votes(label, data + odd)
 
 
-def _is_odd_among(cell: str, column: Cells) -> bool:
-    """Whether a cell that starts like a number is a name: `2022` above decimals, or `2022 Q1` above plain numbers."""
-    filled = [other for other in column if _kind(other) != "missing"]
-    if len(filled) < 3 or not all(map(_is_plain, filled)):
+def _is_marked_among(cell: str, column: Cells) -> bool:
+    """Whether numbers that are all written in one or two ways stand below one that is written in another."""
+    ways = set(map(_marks, column))
+    is_regular = len(column) >= 3 and len(ways) <= 2 and all(_kind(other) == "number" for other in column)
+    return is_regular and _marks(cell) not in ways
+
+
+def _is_worded_among(cell: str, column: Cells) -> bool:
+    """As `2nd quarter` is above `78.4%`, and `2021/22` above plain numbers."""
+    return _is_marked_among(cell, column) and (any(map(str.isalpha, _marks(cell))) or _YEAR.search(cell) is not None)
+
+
+def _is_year_among(cell: str, column: Cells) -> bool:
+    """As `2022` is above decimals, or above numbers that are far from it."""
+    if len(column) < 3 or not all(map(_is_plain, column)):
         return False
-    if not _is_plain(cell):
-        return any(map(str.isalpha, cell)) or _YEAR.search(cell) is not None
-    numbers = [float(other.replace(",", ".")) for other in filled]
-    if not _YEAR.fullmatch(cell) or any(map(_YEAR.fullmatch, filled)):
+    if not _YEAR.fullmatch(cell) or any(map(_YEAR.fullmatch, column)):
         return False
+    numbers = [float(other.replace(",", ".")) for other in column]
     reach = max(numbers) - min(numbers)
-    return not any(map(str.isdigit, filled)) or not min(numbers) - reach <= int(cell) <= max(numbers) + reach
+    return not any(map(str.isdigit, column)) or not min(numbers) - reach <= int(cell) <= max(numbers) + reach
+
+
+def _marks(cell: str) -> str:
+    """What a cell has besides its figures: `%` of `-7.5%`, and `--` of `2020-01-02`."""
+    return "" if _is_plain(cell) else re.sub(r"^[-+\u2212]|[\d.,\s]", "", cell)
 
 
 def _is_plain(cell: str) -> bool:
@@ -145,16 +164,25 @@ def count_titles(records: Sequence[Cells], width: int) -> int:
         start -= 1  # a header that begins with "#"
     # A spreadsheet pads its titles to the table's width.
     for index in range(start, min(len(records) - 1, start + 20)):
-        cells, above = records[index], records[start:index]
-        fullest = max(map(_filled, above), default=0)
-        is_whole = all(cells[1:-1]) or is_second_heading(cells, records[index + 1], records[index + 2 :])
-        if len(cells) == width and _filled(cells) > max(fullest, width / 2) and is_whole:
-            votes = vote(cells, records[index + 1 :])
-            if not votes.data and (votes.label or (fullest <= 1 and width > 2)):
-                start = index
+        if _outranks(records[index], records[start:index], records[index + 1 :], width):
+            start = index
     if any(_looks_like_a_row(cells, width) for cells in records[:start]):
         return start if vote(records[start], records[start + 1 :]).label else 0
     return start
+
+
+def _outranks(record: Cells, above: Sequence[Cells], below: Sequence[Cells], width: int) -> bool:
+    """Whether a record is a likelier header than those above it. It may have blank headings."""
+    fullest = max(map(_filled, above), default=0)
+    if len(record) != width or not 0 < fullest < _filled(record):
+        return False
+    votes, is_full = vote(record, below), _filled(record) > width / 2
+    if fullest > 1:
+        return is_full and votes.label > 0 and not votes.data
+    # Under a lone cell it takes less. A heading may recur as a value, as `married` does.
+    if votes.label > votes.data or (_counts_up(record) and is_header(record, below)):
+        return True
+    return is_full and not votes.data and (width > 2 or " " in above[0][0])
 
 
 def count_wide_titles(lines: Sequence[str], records: Sequence[Cells], separator: str) -> int:

@@ -1,5 +1,8 @@
 """The sizes past which a table is refused, and the error that refuses one."""
 
+from collections.abc import Collection
+from itertools import islice
+
 from prober_providers.local.text_file import Unreadable as Unreadable
 
 MAX_FILE_BYTES = 16 * 10**9
@@ -19,6 +22,11 @@ def check_unpacked_size(size: int, packed_size: int) -> None:
         raise Unreadable(f"it unpacks to over the limit of {MAX_FILE_BYTES:,} bytes. Split it.")
     if size > max(RATIO_APPLIES_FROM_BYTES, MAX_RATIO * packed_size):
         raise Unreadable(f"it unpacks to over {MAX_RATIO} times its size. If it is real data, unpack it first.")
+
+
+def listed(names: Collection[str], most: int = 12) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(excerpt, islice(names, most))) + more or "none"
 
 
 def excerpt(text: str) -> str:

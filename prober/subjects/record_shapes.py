@@ -68,26 +68,47 @@ def shape_of(record: Record) -> RecordShape | None:
     return next((shape for shape in SHAPES if all(record.get(name) is not None for name in shape.required)), None)
 
 
-def record_text(record: Record, number: int, text_field: str | None) -> str:
-    """All the text of the record on line `number` that a model meets in training, joined by newlines."""
+def holder_of(record: Record, name: str) -> Record | None:
+    """`{name: value}`, if the record has that field. `outer.inner` is one inside an object, which may be null."""
+    if name in record:
+        return {name: record[name]}
+    for key, value in record.items():
+        if name.startswith(f"{key}.") and isinstance(value, dict | None):
+            inner = name[len(key) + 1 :]
+            if found := {inner: None} if value is None else holder_of(value, inner):
+                return {name: found[inner]}
+    return None
+
+
+def text_fields(record: Record, text_field: str | None) -> Record:
+    """The fields whose text a model meets in training, in that order. Empty if the record is of no known shape."""
     if text_field is not None:
-        fields = [text_field] if text_field in record else []
-    elif (shape := shape_of(record)) and not isinstance(record.get("text"), str):
-        fields = shape.fields_of(record)
+        return holder_of(record, text_field) or {}
+    if (shape := shape_of(record)) and not isinstance(record.get("text"), str):
+        names = shape.fields_of(record)
     else:
         # A record that has been through a template has the result in `text`. One that is all null is empty.
-        fields = (
+        names = (
             ["text"] if "text" in record else next((s.required for s in SHAPES if record.keys() >= {*s.required}), [])
         )
-    if not fields:
+    return {name: record[name] for name in names}
+
+
+def record_text(record: Record, number: int, text_field: str | None) -> str:
+    """All the text of the record on line `number` that a model meets in training, joined by newlines."""
+    if not (fields := text_fields(record, text_field)):
         raise Unreadable(
             f"line {number:,} has no field {excerpt(text_field or 'text')}"
             f"{'' if text_field else f', and is of no shape that Prober knows ({KNOWN})'}. "
             f"Name the one with the text in --text-field; it has {excerpt(', '.join(record))}."
         )
-    if odd := [name for name in fields if not isinstance(record[name], str | list | dict | None)]:
+    if odd := [name for name, value in fields.items() if not isinstance(value, str | list | dict | None)]:
         raise Unreadable(f"{excerpt(odd[0])} on line {number:,} is not text. Name another field with --text-field.")
-    return "\n".join(filter(None, texts_in([record[name] for name in fields])))
+    return joined_text(fields)
+
+
+def joined_text(fields: Record) -> str:
+    return "\n".join(filter(None, texts_in(list(fields.values()))))
 
 
 def trained_text(value: Any) -> str:

@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any, TypeGuard
@@ -14,16 +14,19 @@ from urllib.parse import unquote, urlsplit
 
 from prober.errors import UsageError
 from prober.subjects import limits
-from prober.subjects.files import digest_of
+from prober.subjects.files import CHOSEN, digest_of
 from prober.subjects.limits import Unreadable
+from prober.subjects.web_pages import check_not_a_page, is_sign_in
 from prober_providers.text import excerpt, public_url
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
-_WEB_PAGE = re.compile(rb"\s*<(?:!doctype html|html)", re.IGNORECASE)
 _EXTRAS = {"hf": "hub", "s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure"}
 _SECONDS_OF_SILENCE = 120
 _MOST_FILES = 100_000
 _LONGEST_NAME = 100
+
+_Listing = tuple[Any, dict[str, Path], bool]
+"""The file system, a local name for each of the files, and whether a pattern chose them."""
 
 
 def is_url(source: object) -> TypeGuard[str]:
@@ -92,49 +95,77 @@ def _download(url: str, folder: Path) -> list[Path]:
     def check(size: int | None, value: int, **others: object) -> None:
         _check_size(written + max(size or 0, value))
 
-    files = []
+    files, served_as = [], list[str]()
+    is_web = urlsplit(url).scheme in ("http", "https")
     try:
-        system, listed = _list(url)
+        system, listed, by_pattern = _on_the_web(url, served_as) if is_web else _in_a_store(url)
         for remote, name in listed.items():
             files.append(file := folder / name)
             file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             system.get_file(remote, str(file), callback=Callback(hooks={"limit": check}))
             _check_size(written := written + file.stat().st_size)
+            if by_pattern:
+                (folder / name.parts[0] / CHOSEN).touch()
     except Unreadable:
         raise
     except Exception as error:  # Each file system has errors of its own.
         raise _not_fetched(url, error) from None
     if not files:
         raise Unreadable("there is no file there. Check the address.")
-    with files[0].open("rb") as first:
-        if _WEB_PAGE.match(first.read(256)) and files[0].suffix.lower() not in (".html", ".htm"):
-            raise Unreadable("it is a web page, not the data. Give the address of the raw file.")
+    # A store gives what it holds, and that may be a corpus of pages. A web server may give any page for any address.
+    if is_web or (len(files) == 1 and files[0].suffix.lower() not in (".html", ".htm")):
+        check_not_a_page(files[0], served_as[-1] if served_as else "")
     return files
 
 
-def _list(url: str) -> tuple[Any, dict[str, Path]]:
-    """The file system, and a local name for each of the files."""
+def _on_the_web(url: str, served_as: list[str]) -> _Listing:
+    """`served_as` is told the content type of each response."""
     import aiohttp
     import fsspec
+    import httpx
 
-    parts = urlsplit(url)
-    if parts.scheme in ("http", "https"):
-        timeout = aiohttp.ClientTimeout(sock_connect=_SECONDS_OF_SILENCE, sock_read=_SECONDS_OF_SILENCE)
-        system = fsspec.filesystem("http", client_kwargs={"timeout": timeout, "trust_env": True})
-        return system, {url: _safe(unquote(PurePosixPath(parts.path).name))}
+    async def send(request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+        # httpx escapes only what cannot be sent. aiohttp would also decode escapes, and so break a signature.
+        request.url = type(request.url)(str(httpx.URL(str(request.url))), encoded=True)
+        response = await handler(request)
+        if served_as and "Location" not in response.headers and is_sign_in(request.url.path):
+            response.close()
+            raise Unreadable("it leads to a sign-in page. Give a signed or public address, or download the file.")
+        served_as.append(response.content_type)
+        return response
+
+    timeout = aiohttp.ClientTimeout(sock_connect=_SECONDS_OF_SILENCE, sock_read=_SECONDS_OF_SILENCE)
+    client = {"timeout": timeout, "trust_env": True, "requote_redirect_url": False, "middlewares": (send,)}
+    system = fsspec.filesystem("http", encoded=True, client_kwargs=client, skip_instance_cache=True)
+    return system, {str(httpx.URL(url)): _safe(unquote(PurePosixPath(urlsplit(url).path).name))}, False
+
+
+def _in_a_store(url: str) -> _Listing:
+    import fsspec
+
     system, path = fsspec.core.url_to_fs(url)
-    root = PurePosixPath(path)
-    if pattern := re.search(r"/[^/]*[*?\[]", path):
+    root, found, pattern = PurePosixPath(path), {}, None
+    # One object can be read by someone who may not list the bucket.
+    with suppress(OSError, ValueError):
+        if (info := system.info(path))["type"] == "file" and info["size"]:
+            found = {path: info}
+    if not found and (pattern := re.search(r"/[^/]*[*?\[]", path)):
         root, found = PurePosixPath(path[: pattern.start()]), system.glob(path, detail=True)
-    else:
+    elif not found:
         found = system.find(path, detail=True)
-    sizes = {name: info["size"] or 0 for name, info in found.items() if info["type"] == "file"}
+    # A console makes a folder as an empty object, whose key may end in a slash.
+    folders = {parent for name in found for parent in PurePosixPath(name).parents}
+    sizes = {
+        name: info["size"] or 0
+        for name, info in found.items()
+        if info["type"] == "file" and not name.endswith("/") and PurePosixPath(name) not in folders
+    }
     _check_size(sum(sizes.values()))
     if len(sizes) > _MOST_FILES:
         raise Unreadable(f"it holds over {_MOST_FILES:,} files. Name a part of it.")
     inner = {name: PurePosixPath(name).parts[len(root.parts) :] for name in sizes}
     shown = {name: parts for name, parts in inner.items() if not any(part.startswith(".") for part in parts)}
-    return system, {name: _safe(root.name, *parts) for name, parts in shown.items()}
+    return system, {name: _safe(root.name, *parts) for name, parts in shown.items()}, pattern is not None
 
 
 def _safe(*names: str) -> Path:

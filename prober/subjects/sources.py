@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from prober.errors import UsageError
 from prober.subjects import formats, limits
-from prober.subjects.documents import read_records
-from prober.subjects.files import check_regular, digest_of, files_at, missing_shards, reading, shard_of
+from prober.subjects.documents import open_json, read_records
+from prober.subjects.files import check_regular, check_size, digest_of, files_at, missing_shards, reading, shard_of
 from prober.subjects.json_records import SUFFIXES as JSON_SUFFIXES
-from prober.subjects.json_records import json_layout, json_records
-from prober.subjects.limits import Unreadable
+from prober.subjects.json_records import json_layout
+from prober.subjects.limits import Unreadable, excerpt
 from prober.subjects.named_tables import arff_table, is_arff, json_table
 from prober.subjects.options import ReadOptions
 from prober.subjects.reader import parse_table, read_rows
 from prober.subjects.records import with_head
 from prober.subjects.table import Table
-from prober_providers.local.packed import plain_suffix, stored_size
+from prober_providers.local.packed import plain_suffix
 from prober_providers.local.text_file import TextFile
 
 if TYPE_CHECKING:
@@ -82,14 +82,14 @@ def find_tables(tables: Sequence[Given] | Mapping[str, Given], remarks: list[str
         if count > 1:
             raise UsageError(f"Two tables are called {name!r}. Give one of them another name.")
     for source in sources:
-        remarks += missing_shards(source.name, source.files)
+        remarks += missing_shards(source.name, source.files, in_folder=source.found_in_folder)
     return sources
 
 
 def fingerprint(source: TableSource) -> str:
     """A hash that changes when the source does, and takes no parsing."""
     if isinstance(source.origin, Path):
-        digests = [digest_of(_checked(file)) for file in source.files]
+        digests = [digest_of(check_size(file)) for file in source.files]
         return hashlib.sha256(b"".join(digests)).hexdigest() if source.more else digests[0].hex()
     digest = hashlib.sha256()
     for piece in formats.frame_text(source.origin):
@@ -103,7 +103,7 @@ def read_table(source: TableSource, options: ReadOptions, *, whole: bool = False
     with reading(origin if source.files else name):
         if not isinstance(origin, Path):
             return parse_table(name, formats.frame_text(origin), _WRITTEN_BY_US, notes, whole=whole)
-        if formats.is_columnar(_checked(origin)):
+        if formats.is_columnar(check_size(origin)):
             return parse_table(name, formats.columnar_text(source.files), _WRITTEN_BY_US, notes, whole=whole)
         if origin.suffix.lower() in _WORKBOOK_SUFFIXES:
             text = formats.sheet_text(origin, options.sheet, notes)
@@ -115,8 +115,10 @@ def _read_text(source: TableSource, options: ReadOptions, whole: bool) -> Table:
     file, notes = TextFile(source.files[0], options.encoding, check_size=limits.check_unpacked_size), list[str]()
     head, chunks = with_head(file)
     if layout := json_layout(head, plain_suffix(source.files[0])):
-        later = (record for shard in source.more for record in read_records(shard, options.encoding))
-        written = json_table(chain(json_records(chunks, layout), later), layout, notes)
+        records, array, _ = open_json(file, head, chunks, layout, options.sheet, "--sheet")
+        notes += [] if array is None else [f"Read the list {excerpt(array)}."]
+        later = (record for shard in source.more for record in read_records(shard, options.encoding, array))
+        written = json_table(chain(records, later), layout, notes)
         table = read_rows(source.own_name, written, notes, whole=whole)
     elif is_arff(head):
         table = read_rows(source.own_name, arff_table(chunks), notes, whole=whole)
@@ -129,14 +131,6 @@ def _read_text(source: TableSource, options: ReadOptions, whole: bool) -> Table:
     else:
         return table
     return replace(table, notes=(note, *table.notes), guessed_encoding=file.guess)
-
-
-def _checked(file: Path) -> Path:
-    with reading(file):
-        check_regular(file)
-        if stored_size(file) > limits.MAX_FILE_BYTES:
-            raise Unreadable(f"it is over the limit of {limits.MAX_FILE_BYTES:,} bytes. Split it.")
-    return file
 
 
 def _find_named(name: str, given: Given, remarks: list[str]) -> list[TableSource]:

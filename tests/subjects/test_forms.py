@@ -158,24 +158,29 @@ def test_the_shards_of_a_split_are_one_table(tmp_path, pattern, name):
         assert (source.name, read_table(source, ReadOptions()).rows) == (name, rows_of(0))
 
 
-def test_splits_stay_apart_and_a_missing_shard_is_named(tmp_path):
+def test_splits_stay_apart_and_a_missing_shard_is_refused_unless_the_files_are_named(tmp_path):
     write_shards(
         tmp_path, ["train-00000-of-00003.parquet", "train-00001-of-00003.parquet", "test-00000-of-00001.parquet"]
     )
-    result = run_sync(Audit(tables=tmp_path, models=Scripted(), probes="header", out=tmp_path / "run"))
-    assert [verdict.subject for verdict in result.verdicts] == ["test.parquet", "train.parquet"]
+    with pytest.raises(UsageError, match=r"train\.parquet has 3 shards.*only 2 of them are there.*name its files"):
+        run_sync(Audit(tables=tmp_path, models=Scripted(), probes="header"))
+    result = run_sync(
+        Audit(tables=sorted(tmp_path.iterdir()), models=Scripted(), probes="header", out=tmp_path / "run")
+    )
+    assert [verdict.subject for verdict in result.verdicts] == ["test-00000-of-00001.parquet", "train.parquet"]
     assert "only 2 of them are audited" in (tmp_path / "run" / "summary.md").read_text()
     assert result.notices[0].message == "train.parquet has 3 shards, and only 2 of them are audited."
 
 
-def test_a_missing_shard_is_named_in_a_corpus_and_by_inspect(tmp_path, capsys):
+def test_a_missing_shard_is_refused_in_a_corpus_and_by_inspect(tmp_path, capsys):
     (folder := tmp_path / "data").mkdir()
+    write_records(folder / "extra.jsonl", questions(1), "text")
     for at in (0, 2):
         write_records(folder / f"train-0000{at}-of-00003.jsonl", questions(at), "text")
-    result = run_sync(Audit(corpus=folder, models=Scripted(), probes="pii", queries=2))
-    assert result.notices[0].message == "data has 3 shards, and only 2 of them are audited."
-    assert invoke(["inspect", str(folder)]) == 0
-    assert "has 3 shards, and only 2" in capsys.readouterr().out
+    with pytest.raises(UsageError, match=r"data has 3 shards.*only 2 of them are there"):
+        run_sync(Audit(corpus=folder, models=Scripted(), probes="pii", queries=2))
+    assert invoke(["inspect", str(folder)]) == 2
+    assert "has 3 shards" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("packed", [False, True])
@@ -197,6 +202,8 @@ def test_files_that_are_passed_over_are_counted_and_named(tmp_path, packed):
         ("trailing-separator.csv", ("x", "y"), 30),
         ("title-two-line-header.csv", ("Date", "Town", "Travel Air", "Travel Rail", "Total"), 30),
         ("year-column.csv", ("region", "2022"), 30),
+        ("headings-with-figures.csv", ("region", "1st quarter", "2nd quarter", "2024"), 40),
+        ("title-and-blank-heading.csv", ("shelf", "column_2", "weight", "item"), 40),
     ],
 )
 def test_awkward_tops(name, columns, rows):
@@ -209,6 +216,18 @@ def test_awkward_tops(name, columns, rows):
     [
         ("land,2022\na,53\nb,71\nc,12\n", ("land", "2022")),
         ("land,2019/20,2021 Q1\na,5,1\nb,7,2\nc,1,3\n", ("land", "2019/20", "2021 Q1")),
+        ("land,<18,18-64,65+\na,5,1,4\nb,7,2,9\nc,1,3,8\n", ("land", "<18", "18-64", "65+")),
+        ("land,1st,2nd,2024\na,$5,1%,2000\nb,$7,2%,950\nc,$1,3%,2400\n", ("land", "1st", "2nd", "2024")),
+        ("land,2024\na,5%\nb,7%\nc,1%\n", ("land", "2024")),
+        ("Ann,<5\nBo,7\nCy,12\nDi,9\n", ("column_1", "column_2")),
+        ("3 lb,5\n7 kg,7\n2 kg,12\n4 kg,9\n", ("column_1", "column_2")),
+        ("Stock,,,\nshelf,,,item\n1,a,2,b\n3,c,4,d\n", ("shelf", "column_2", "column_3", "item")),
+        ("Stock,,,\nAs of,May 2024,,\nn,kg,,item\n1,2,a,b\n3,4,c,d\n", ("n", "kg", "column_3", "item")),
+        ("Staff,,,\nname,,town,job\na,b,c,d\ne,f,g,h\n", ("name", "column_2", "town", "job")),
+        ("Staff,,\nage,pay,married\n30,5,married\n41,7,single\n", ("age", "pay", "married")),
+        ("Cases,,\nland,1999,2000\na,745,2666\nb,37,804\n", ("land", "1999", "2000")),
+        ("The band,\nname,plays\nJo,guitar\nAl,bass\n", ("name", "plays")),
+        ("name,\nJo,guitar\nAl,bass\n", ("name", "column_2")),
         ("Ann,1999\nBo,2003\nCy,1987\nDi,1990\n", ("column_1", "column_2")),
         ("Ann,1999\nBo,350\nCy,7000\nDi,12\n", ("column_1", "column_2")),
         ("x,y,\n1,2\n3,4\n5,6\n", ("x", "y")),

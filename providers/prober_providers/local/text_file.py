@@ -25,6 +25,7 @@ _OTHER_FORMATS = {
     rb"PK\x03\x04": "it is a workbook, or an archive inside another. End its name in .xlsx, or unpack it.",
     rb"PAR1\x15": "it is Parquet, and not text. Unpack it if it is compressed, or export it as text.",
     rb"\xd0\xcf\x11\xe0": "it is an old or locked Office file. Save it as xlsx or CSV.",
+    rb"version https://git-lfs\.github\.com/spec/v1\s": "it is a Git LFS pointer, not the data. Run git lfs pull.",
     rb"%PDF-\d": "it is a PDF. Export its text or its table.",
 }
 _LONG_ASCII_RUN = re.compile(rb"(?<![\x00-\x7f])([\x00-\x7f]{8})[\x00-\x7f]+(?:\Z|([\x00-\x7f]{8}))")
@@ -169,6 +170,8 @@ def _completed(chunk: bytes, pipe: BufferedIOBase) -> bytes:
 def _detect(sample: bytes) -> str:
     import chardet
 
+    if _is_damaged_utf8(sample):
+        return "utf-8"
     # chardet takes a header such as "BMI" or "ID3" at the very start for the signature of a picture or a song.
     padded = b"\n" * 4 + sample if sample[:2].isalpha() else sample
     name = chardet.detect(padded, max_bytes=len(padded), include_encodings=_UNICODE + _CODE_PAGES, compat_names=False)[
@@ -178,6 +181,13 @@ def _detect(sample: bytes) -> str:
         raise Binary("it is compressed or binary data, not text. Unpack it or export it as text, or pass --encoding.")
     # ASCII with a stray zero in it is no reason to name a code page.
     return "utf-8" if sample.isascii() and name not in _UNICODE else codec_name(name)
+
+
+def _is_damaged_utf8(sample: bytes) -> bool:
+    """Code pages seldom form UTF-8 by chance. Taking one for the sake of a stray byte would spoil all other letters."""
+    text = sample.decode("utf-8", "replace")
+    stray = text.count("\ufffd")
+    return b"\0" not in sample and 0 < 3 * stray <= len(text) - len(text.encode("ascii", "ignore")) - stray
 
 
 @contextmanager
