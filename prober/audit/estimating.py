@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from prober.audit.description import Audit, as_seconds, recall_bound_for
-from prober.audit.planning import Workload, plan_audit
+from prober.audit.planning import Workload, folder_budget, plan_audit
 from prober.audit.run import Shared, open_audit
 from prober.engine.budget import Budget
 from prober.engine.engine import OpenModel
-from prober.engine.prices import to_nanos, to_usd
+from prober.engine.prices import to_usd
 from prober.engine.rate_limit import TARGET_SHARE, Limits
 from prober.engine.tokens import Demand, counted
 from prober.probes.outcomes import FEWEST_ANSWERS, recall_bound
@@ -22,7 +22,7 @@ _DAY = 86_400
 async def estimate(audit: Audit, shared: Shared) -> Estimate:
     async with open_audit(audit, shared, read_only=True) as opened:
         planned = await plan_audit(audit, opened)
-        budget = Budget(None if audit.budget is None else to_nanos(audit.budget), await opened.store.tallies())
+        budget = Budget(await folder_budget(audit, opened.store), await opened.store.tallies())
     pairs = list(zip(opened.models, planned.workloads, strict=True))
     models = tuple(_for_model(audit, model, workload, pairs) for model, workload in pairs)
     priced = all(model.price for model in opened.models)

@@ -2,11 +2,11 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 
-from prober.audit.description import Audit, all_models, settings_for_model
+from prober.audit.description import Audit, ModelSettings, all_models, settings_for_model
 from prober.engine.batch.sender import supports_batches
 from prober.engine.engine import OpenModel
 from prober.engine.prices import find_price
@@ -42,13 +42,22 @@ def open_models(
     for model in models:
         if audit.batch and not supports_batches(model.backend):
             raise UsageError(f"{model.profile.name} has no batch API that Prober can use. Audit it without --batch.")
-        if audit.budget is not None and model.price is None:
-            name = model.profile.name
-            raise UsageError(
-                f"A budget needs a price, and none is known for {name}. "
-                f"Add --price {name}=IN,OUT in dollars per million tokens (0,0 if it is free)."
-            )
+    if audit.budget is not None:
+        check_priced(models)
     return models
+
+
+def check_priced(models: Iterable[OpenModel], why: str = "") -> None:
+    for profile in (model.profile for model in models if model.price is None):
+        name, tier = profile.name, f" at the tier {profile.tier!r}" if profile.tier else ""
+        raise UsageError(
+            f"{why}A budget needs a price, and none is known for {name}{tier}. "
+            f"Add --price {name}=IN,OUT in dollars per million tokens (0,0 if it is free)."
+        )
+
+
+def spec_of(name: str, settings: ModelSettings) -> ModelSpec:
+    return ModelSpec(name=name, **{field: value for field, value in settings if field != "price"})
 
 
 def _with_checkpoints(audit: Audit) -> list[str | Model]:
@@ -90,11 +99,7 @@ def _open(
     need_key: bool,
 ) -> OpenModel:
     settings = settings_for_model(audit, _name_of(model))
-    spec = (
-        ModelSpec(name=model, **{name: value for name, value in settings if name != "price"})
-        if isinstance(model, str)
-        else model
-    )
+    spec = spec_of(model, settings) if isinstance(model, str) else model
     backend = open_model(spec, http=http, environ=environ, need_key=need_key)
     profile = backend.profile
     shared = limits.get(profile.provider, ProviderLimits())

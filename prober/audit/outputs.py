@@ -1,6 +1,8 @@
 """Writes a run's results and report beside its store, and makes them again from the store alone."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,11 +13,13 @@ from prober.audit.record import RunRecord
 from prober.report.files import write_outputs, write_report
 from prober.report.page import Prompts, Turns, pairs_in_full
 from prober.report.text import clipped
-from prober.results import Result
+from prober.results import Notice, Result
+from prober.store.database import unless_claimed
 from prober.store.store import Store, open_store
 from prober.workers import Pool, Worker
 from prober_providers.exchange import Request
 
+LIVE = Notice(message="A run is writing to this folder, so no file was rewritten.")
 _LONGEST_TURN = 1200
 _LAST_TURNS = 3
 
@@ -70,9 +74,12 @@ def with_queries(result: Result, records: Sequence[RunRecord], origin: Path | by
 async def rescore(folder: Path, *, rewrite: bool = False, everything: bool = False) -> Result:
     """The latest command's result, or that of `everything` in the folder. A run may be writing to it meanwhile."""
     pool = Pool()
-    async with open_store(folder, read_only=True) as store:
-        records = await held_records(folder, store, pool, everything=everything)
-        result = await held_result(records, store, pool)
-        if rewrite:
-            await write_run(result, records, folder, store, pool)
-        return with_queries(result, records, folder.absolute())
+    with unless_claimed(folder) if rewrite else nullcontext(False) as writable:
+        async with open_store(folder, read_only=True) as store:
+            records = await held_records(folder, store, pool, everything=everything)
+            result = await held_result(records, store, pool)
+            if writable:
+                await write_run(result, records, folder, store, pool)
+    if rewrite and not writable:
+        result = replace(result, notices=(*result.notices, LIVE))
+    return with_queries(result, records, folder.absolute())

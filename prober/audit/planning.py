@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from prober.audit import plans
 from prober.audit.description import Audit, recall_bound_for, settings_for_model
 from prober.audit.judging import errors_in_replies, outlook_of
+from prober.audit.models import check_priced
 from prober.audit.record import (
     ModelRecord,
     RunRecord,
@@ -20,12 +21,11 @@ from prober.audit.record import (
     mark_old_commands,
     model_parameters,
     now,
-    requests_of,
     subject_parameters,
 )
 from prober.audit.subjects import Subject, check_columns, gated_probes
 from prober.engine.engine import OpenModel, has_open_batches
-from prober.engine.prices import BATCH
+from prober.engine.prices import BATCH, to_nanos, to_usd
 from prober.engine.tokens import TOKENS_PER_BYTE, ReasoningAllowance
 from prober.errors import UsageError
 from prober.probes.base import PlanContext
@@ -46,7 +46,7 @@ LAST_BUDGET = "budget"
 """The document that holds the latest cap that a command set."""
 _ROOM_FOR_ANY_REQUEST = 32_000
 _SUBJECTS_AT_ONCE = 16
-_LEAST_CACHED_TOKENS = 1024
+_USUAL_REASONING_TOKENS = 512
 _LARGE_BYTES = 300_000
 _READER_REVISION = 2
 """Raise it when the same file may be read as other text, so that no stored plan stands in for the new reading."""
@@ -172,9 +172,10 @@ class Workload:
     def _usage(self, index: plans.Index, position: int) -> Usage:
         allowance, planned_cap = self.model.allowance, index.output_caps[position]
         visible = round(index.reply_bytes[position] * TOKENS_PER_BYTE) or planned_cap
+        beyond_cap = min(self.model.profile.uncapped_tokens, _USUAL_REASONING_TOKENS)
         return Usage(
             input_tokens=round(index.prompt_bytes[position] * TOKENS_PER_BYTE),
-            output_tokens=min(allowance.cap(planned_cap), visible + allowance.tokens // 2),
+            output_tokens=min(allowance.cap(planned_cap), visible + allowance.tokens // 2) + beyond_cap,
         )
 
     def _load(self, index: plans.Index, position: int, usage: Usage) -> Load:
@@ -182,18 +183,17 @@ class Workload:
         self.largest_request = max(self.largest_request, most_input + cap)
         if (price := self.model.price) is None:
             return Load(1)
-        worst = max(rates.most(most_input, cap) for rates in price.rates(most_input, self._tier, None))
-        return Load(1, self._cost(usage), worst)
+        return Load(1, self._cost(usage), price.most(most_input, cap, self._tier, None))
 
     def _cost(self, usage: Usage) -> int:
-        return price.rates(usage.input_tokens, self._tier, None)[0].cost(usage) if (price := self.model.price) else 0
+        return price.cost(usage, self._tier, None, self.model.profile.region) if (price := self.model.price) else 0
 
     def _forecast(self, forecast: Forecast, index: plans.Index, usages: Mapping[int, Usage]) -> None:
         """Prefixes of one length are taken for one prefix. The first of several writes it, and the others read it."""
         prefixes = {at: round(index.shared_bytes[at] * TOKENS_PER_BYTE) for at in usages} if self._caches else {}
         sharers, written = Counter(prefixes.values()), set[int]()
         for position, usage in usages.items():
-            if (prefix := prefixes.get(position, 0)) >= _LEAST_CACHED_TOKENS and sharers[prefix] > 1:
+            if (prefix := prefixes.get(position, 0)) >= self.model.profile.least_cached_tokens and sharers[prefix] > 1:
                 usage = replace(usage, **{"cache_read_tokens" if prefix in written else "cache_write_tokens": prefix})
                 written.add(prefix)
             forecast.requests += 1
@@ -258,12 +258,20 @@ async def plan_audit(audit: Audit, opened: Opened, on_subject: Callable[[], None
     return Planned(record, workloads, open_batches)
 
 
-async def _budget_notices(audit: Audit, store: Store, workloads: Sequence[Workload]) -> list[Notice]:
+async def folder_budget(audit: Audit, store: Store) -> int | None:
+    """In nanos. A command that sets no cap runs under the folder's last."""
     (body,) = await store.documents(LAST_BUDGET)
-    if not body or audit.budget is not None or not any(each.left.requests for each in workloads):
+    usd = unpack(body) if body and audit.budget is None else audit.budget
+    return None if usd is None else to_nanos(usd)
+
+
+async def _budget_notices(audit: Audit, store: Store, workloads: Sequence[Workload]) -> list[Notice]:
+    cap, busy = await folder_budget(audit, store), [each.model for each in workloads if each.left.requests]
+    if cap is None or audit.budget is not None or all(model.price and model.price.free for model in busy):
         return []
-    earlier = f"This folder has run under --budget {unpack(body):g}, and this command sets none."
-    return [Notice(message=f"{earlier} Nothing caps what it spends.")]
+    stands = f"This folder's --budget {to_usd(cap):g} stands until a command sets another."
+    check_priced(busy, f"{stands} ")
+    return [Notice(message=stands)]
 
 
 async def _new_record(audit: Audit, opened: Opened) -> RunRecord:
@@ -273,6 +281,7 @@ async def _new_record(audit: Audit, opened: Opened) -> RunRecord:
             id=await opened.store.model_id(model.profile.identity, model.profile.name),
             mode=model.profile.mode,
             priced=bool(model.price),
+            price=settings_for_model(audit, model.profile.name).price,
             parameters=model_parameters(audit, model.profile, _room(audit, model)),
         )
         for model in opened.models
@@ -297,12 +306,6 @@ async def _new_record(audit: Audit, opened: Opened) -> RunRecord:
         started_at=now(),
         label=audit.label,
     )
-
-
-async def set_replies_aside(record: RunRecord, store: Store) -> None:
-    """So that none is taken for a fresh one, however early this run ends. Other subjects keep theirs."""
-    async for model, digests in requests_of(record, store):
-        await store.set_aside(model, digests)
 
 
 def _reuse_notice(model: str, reused: Counter[int | None]) -> Notice:

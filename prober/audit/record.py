@@ -3,7 +3,7 @@
 Its parameters let a run be repeated. Keys and private text stay out.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -38,6 +38,8 @@ class ModelRecord:
     """Its row in the store."""
     mode: Mode
     priced: bool
+    price: tuple[float, ...] | None = None
+    """The user's own, by which a later command settles its open batches."""
     stale: bool = False
     """It cannot be pinned, and this command reuses a finished one's replies. Another model may be there by now."""
     parameters: dict[str, Any] = field(default_factory=dict)
@@ -76,12 +78,14 @@ class RunRecord:
     started_at: str | None = None
     finished_at: str | None = None
     label: str | None = None
+    stands_for: tuple[tuple[str, str], ...] = ()
+    """If set, this is a part of an earlier command, held only for the findings of these models and probes."""
 
     @property
-    def plans(self) -> set[tuple[str, str, str]]:
-        """Each subject and model, with its plan."""
+    def plans(self) -> set[tuple[str, str, int, str]]:
+        """Each subject and model, with the row of its replies and its plan."""
         return {
-            (subject.name, model.name, plan_id)
+            (subject.name, model.name, model.id, plan_id)
             for subject in self.subjects
             for model, plan_id in zip(self.models, subject.plan_ids, strict=True)
         }
@@ -106,38 +110,44 @@ async def load_earlier(store: Store, worker: Worker) -> list[RunRecord]:
     return await worker.run(lambda: TypeAdapter(list[RunRecord]).validate_python(unpack(body))) if body else []
 
 
-async def keep_earlier(store: Store, worker: Worker, latest: RunRecord) -> int:
-    """Before `latest` replaces the stored record. Gives the number of verdicts that only earlier commands hold."""
+async def load_all(store: Store, worker: Worker) -> list[RunRecord]:
+    return list(filter(None, (await load_record(store, worker), *await load_earlier(store, worker))))
+
+
+def keep_earlier(store: Store, earlier: Sequence[RunRecord], latest: RunRecord) -> list[RunRecord]:
+    """As `latest` replaces the stored record, keep and give those that hold anything more."""
     kept, seen = [], latest.plans
-    for record in filter(None, (await load_record(store, worker), *await load_earlier(store, worker))):
+    for record in earlier:
         if not record.plans <= seen:
             kept.append(record)
             seen |= record.plans
     store.keep_document(_EARLIER, pack(kept) if kept else None)
-    return len({each[:2] for each in seen} - {each[:2] for each in latest.plans})
+    return kept
 
 
-async def requests_of(record: RunRecord, store: Store) -> AsyncIterator[tuple[int, list[bytes]]]:
-    """For each subject and model: the model's row, and the digests of all that was planned."""
+async def requests_of(record: RunRecord, store: Store) -> AsyncIterator[tuple[int, str, plans.Index]]:
+    """For each subject and model: the model's row, and the plan's id and index."""
     for subject in record.subjects:
         for model, plan_id in zip(record.models, subject.plan_ids, strict=True):
             (index,) = await plans.load(store, plan_id, "index")
-            yield model.id, plans.decode_index(index).digests
+            yield model.id, plan_id, plans.decode_index(index)
 
 
 async def mark_finished(record: RunRecord, store: Store) -> None:
     """The command has nothing left to ask, so whatever uses its replies from now on is no resumption."""
-    async for model, digests in requests_of(record, store):
-        store.mark_finished(model, digests)
+    async for model, _, index in requests_of(record, store):
+        store.mark_finished(model, index.digests)
 
 
 async def mark_old_commands(store: Store, worker: Worker) -> None:
     """Once for each folder, `mark_finished` the commands of releases that did not."""
     if store.read_only or await store.documents(_MARKS_FINISHED) != [None]:
         return
-    for record in filter(None, (await load_record(store, worker), *await load_earlier(store, worker))):
+    for record in await load_all(store, worker):
         if record.finished_at and not any(notice.incomplete and notice.model for notice in record.notices):
-            answers = ((await store.answers(*each)).values() async for each in requests_of(record, store))
+            answers = (
+                (await store.answers(row, index.digests)).values() async for row, _, index in requests_of(record, store)
+            )
             if all([all(answer.reply for answer in some) async for some in answers]):
                 await mark_finished(record, store)
     store.keep_document(_MARKS_FINISHED, pack(True))

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib import import_module
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Protocol
@@ -17,17 +17,17 @@ import anyio
 
 from prober.audit.description import Audit, as_seconds
 from prober.audit.events import EventStream, Noticed, Progress
-from prober.audit.holdings import REPORT_ALL
+from prober.audit.holdings import REPORT_ALL, before_fresh, hidden_findings
 from prober.audit.judging import Judge
+from prober.audit.leftovers import reopen, still_open, with_open_batches
 from prober.audit.models import open_models
 from prober.audit.outputs import with_queries, write_run
-from prober.audit.planning import LAST_BUDGET, Opened, Planned, plan_audit, set_replies_aside
-from prober.audit.record import keep_earlier, keep_record, mark_finished, now
+from prober.audit.planning import LAST_BUDGET, Opened, Planned, folder_budget, plan_audit
+from prober.audit.record import RunRecord, keep_earlier, keep_record, load_all, mark_finished, now, requests_of
 from prober.audit.scheduler import Scheduler
 from prober.audit.subjects import find_subjects, with_local_sources
 from prober.engine.budget import Budget
 from prober.engine.engine import Engine
-from prober.engine.prices import to_nanos
 from prober.engine.rate_limit import RateLimiters, read_limits
 from prober.engine.retries import Policy
 from prober.errors import StoreError, UsageError
@@ -126,7 +126,11 @@ async def send_from_here(run: "Run", opened: Opened) -> Judge:
     judge = Judge(planned.record, opened.store, opened.pool, {each.name: each.read for each in opened.subjects})
     with closing(await run.budget(opened.store)) as budget:
         run.control(engine := new_engine(run.audit, opened.store, budget, run.shared.limiters, run.events))
-        await Scheduler(planned, engine, opened.store, judge, run.events, run.ends_at).run()
+        async with AsyncExitStack() as collecting:
+            for other in await with_open_batches(planned.record, run.earlier, opened.store) if run.earlier else ():
+                if model := await opened.pool.run(reopen, other, run.audit, run.shared.http, run.shared.environ):
+                    await collecting.enter_async_context(engine.collecting(model, other.id))
+            await Scheduler(planned, engine, opened.store, judge, run.events, run.ends_at).run()
     return judge
 
 
@@ -138,6 +142,8 @@ class Run:
     ) -> None:
         self.audit, self.shared, self.events = audit, shared, events
         self.stopped: str | None = None
+        self.earlier: list[RunRecord] = []
+        """Once it has begun, the folder's other commands."""
         self.ends_at = (seconds := as_seconds(audit.deadline)) and anyio.current_time() + seconds
         self._clock = asyncio.get_running_loop().time  # anyio's needs a task, and `stop` may come from a callback.
         self._send = send
@@ -176,23 +182,30 @@ class Run:
             self.stop(self.stopped, math.inf)
 
     async def budget(self, store: Store) -> Budget:
-        cap = None if self.audit.budget is None else to_nanos(self.audit.budget)
-        return Budget(cap, await store.tallies(), self.shared.overall)
+        return Budget(await folder_budget(self.audit, store), await store.tallies(), self.shared.overall)
 
     async def begin(self, planned: Planned, store: Store) -> None:
         """From here on, the run folder is this command's."""
         if planned.open_batches and (flag := "--cluster" if self.audit.cluster else self.audit.fresh and "--fresh"):
             raise UsageError(f"An earlier run left batches open, and paid for. Collect them first, without {flag}.")
-        if earlier := await keep_earlier(store, Worker(), planned.record):
-            message = f"The folder holds {counted(earlier, 'more verdict')}: {REPORT_ALL}"
+        record, fresh = planned.record, self.audit.fresh
+        stored = await (before_fresh(record, store, Worker()) if fresh else load_all(store, Worker()))
+        asked_anew = [(model, index.digests) async for model, _, index in requests_of(record, store)] if fresh else []
+        # One commit: no old reply is taken for a fresh one, and none is lost to its command, however this run ends.
+        for model, digests in asked_anew:
+            store.forget_answers(model, digests)
+        self.earlier = keep_earlier(store, stored, record)
+        if more := {each[:2] for old in self.earlier for each in old.plans} - {each[:2] for each in record.plans}:
+            message = f"The folder holds {counted(len(more), 'more verdict')}: {REPORT_ALL}"
             planned.record.notices.append(Notice(message=message))
         for notice in planned.record.notices:
             self.events.put(Noticed(notice=notice))
-        if self.audit.fresh:
-            await set_replies_aside(planned.record, store)
         keep_record(store, planned.record)
         if self.audit.budget is not None:
             store.keep_document(LAST_BUDGET, pack(float(self.audit.budget)))
+        await store.committed()
+        if store.failure:
+            raise store.failure
         if self.audit.out:
             remove_outputs(Path(self.audit.out))
 
@@ -206,7 +219,19 @@ class Run:
         if self._sending:
             self._sending.abandon()
 
+    async def _last_notices(self, judge: Judge, opened: Opened) -> list[Notice]:
+        notices: list[Notice] = []
+        if self.earlier:
+            notices += hidden_findings(chain(*judge.judged.findings.values()), self.earlier)
+            notices += map(still_open, await with_open_batches(judge.record, self.earlier, opened.store))
+        if self.audit.fresh and any(each.not_run or each.errors for each in judge.judged.counts):
+            notices.append(Notice(message="To go on, leave out --fresh, which would buy these replies again."))
+        return notices
+
     async def _conclude(self, judge: Judge, opened: Opened) -> Result:
+        for notice in await self._last_notices(judge, opened):
+            judge.record.notices.append(notice)
+            self.events.put(Noticed(notice=notice))
         judge.record = replace(judge.record, finished_at=now())
         keep_record(opened.store, judge.record)
         result = await judge.result()

@@ -16,9 +16,9 @@ def report(
     """Score a run folder again and rewrite its report."""
     import asyncio
 
-    from prober.audit.outputs import rescore
+    from prober.audit.outputs import LIVE, rescore
     from prober.cli.running import exit_code, show
 
     result = asyncio.run(rescore(folder, rewrite=True, everything=everything))
-    show(result, folder, json=json, answers=show_answers)
+    show(result, None if LIVE in result.notices else folder, json=json, answers=show_answers)
     return exit_code(result, None)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import product
 
 from prober.engine.prices import BATCH, Price, to_nanos
@@ -138,7 +139,7 @@ class Account:
             return 0
         tokens = most_input_tokens(request)
         ways = product([tier] if tier == BATCH else self.price.tiers, self._served_as)
-        return max(rates.most(tokens, request.max_tokens) for way in ways for rates in self.price.rates(tokens, *way))
+        return max(self.price.most(tokens, request.max_tokens, *way) for way in ways)
 
     async def reserve(self, request: Request, *, retry: bool) -> int | None:
         """Charge the worst case, waiting for others to settle if need be. None if it can never fit."""
@@ -174,22 +175,27 @@ class Account:
         refund = 0 if maybe_billed else held
         self._close(held, Tally(nanos=-refund, unconfirmed_nanos=-refund))
 
+    def can_price(self, receipt: Receipt) -> bool:
+        return receipt.usd is not None or (self.price is not None and self.price.knows(receipt.tier))
+
     def settle(self, held: int, request: Request | None, receipt: Receipt) -> None:
-        """Replace the reservation with the bill. A reply that states no usage is charged its worst case."""
+        """Replace the reservation with the bill. A reply with no usage or no known price is charged its worst case."""
         usage, served_as = receipt.reply.usage, receipt.reply.model
         self._replies += 1
         if usage is None and request and ignores_cap(request, receipt):
             written = utf8_length(receipt.reply.text) + utf8_length(receipt.reply.reasoning)
             usage = Usage(input_tokens=most_input_tokens(request), output_tokens=written)
-        if usage is None:
+        if usage is None or (held and not self.can_price(receipt)):
             self.billed += held
             return self.fail(held, maybe_billed=True)
         cost = saved = 0
         if self.price is not None:
-            rates = self.price.rates(usage.input_tokens, receipt.tier, served_as)[0]
-            cost = rates.cost(usage)
+            terms = (receipt.tier, served_as, receipt.reply.region)
+            cost = self.price.cost(usage, *terms)
+            if cost > held and receipt.tier != BATCH:
+                self.price.tiers.add(receipt.tier)
             if usage.cache_read_tokens or usage.cache_write_tokens:
-                saved = rates.cost(Usage(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)) - cost
+                saved = self.price.cost(replace(usage, cache_read_tokens=0, cache_write_tokens=0), *terms) - cost
         if receipt.usd is not None and not (self.price and self.price.given_by_user):
             cost = to_nanos(receipt.usd)
         if cost > held and request and (bound := self._bound(request, receipt.tier)):

@@ -231,6 +231,11 @@ class DirectSender(Sender):
             log.warning("%s answers again.", self._name)
         self._limiter.succeeded()
         self._limiter.learn(receipt.limits)
+        if self._account.is_capped and not self._account.can_price(receipt):
+            self.stop(
+                f"The provider bills it at the tier {receipt.tier!r}, whose price is not known, so the bill cannot be "
+                f"kept within --budget. Add --price {self._name}=IN,OUT with that tier's price."
+            )
         if not ((usage := receipt.reply.usage) and usage.input_tokens):
             if usage is None and self._account.is_capped and ignores_cap(attempt.request, receipt):
                 self.stop(_UNBOUNDED)

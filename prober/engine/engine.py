@@ -21,6 +21,8 @@ from prober.results import Notice
 from prober.store.store import Store
 from prober_providers.backend import Backend, Profile
 
+_WAITING = "Waiting for the batches that an earlier run submitted."
+
 
 @dataclass(frozen=True, kw_only=True)
 class OpenModel:
@@ -106,7 +108,7 @@ class Engine:
         """Within this, `sender` can be asked. With `load`, its model's weights are in memory for just that long."""
         if collector := self._collectors.get(sender):
             # Their queries are paid for, so nothing may be sent to the model until they are in.
-            self._tell(sender.backend.profile.name, "Waiting for the batches that an earlier run submitted.")
+            self._tell(sender.backend.profile.name, _WAITING)
             async with collector.running():
                 pass
             if collector.stopped and collector.has_open_batches:
@@ -120,6 +122,16 @@ class Engine:
             yield
         if load:
             await sender.backend.aclose()
+
+    @asynccontextmanager
+    async def collecting(self, model: OpenModel, model_id: int) -> AsyncIterator[None]:
+        """Collect the open batches of a model that is asked nothing. Leaving waits for them."""
+        account = Account(self.budget, self._store, model_id, model.price)
+        collector = self._added(BatchSender(model.backend, model.allowance, account, self._store, self._policy))
+        async with collector.running():
+            yield
+            if collector.in_flight:
+                self._tell(model.profile.name, _WAITING)
 
     def stop(self, reason: str, *, cancel_batches: bool = False) -> None:
         """Send nothing more. Open batches are cancelled and collected, or else left running for the next run."""

@@ -1,11 +1,13 @@
 """What tokens cost. Money is counted in nanos, billionths of a dollar, and always rounded up."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING, Protocol
+from fractions import Fraction
+from typing import TYPE_CHECKING
 
 from prober_providers.backend import Profile
 from prober_providers.exchange import Usage
@@ -18,11 +20,14 @@ BATCH = "batch"
 _HOUR = 3600
 _TIER_FACTORS: dict[tuple[str, str | None], Decimal | int] = {
     ("anthropic", "fast"): 2,
+    ("anthropic", "priority"): 1,
     ("google", "priority"): Decimal("1.8"),
     ("google", "flex"): Decimal("0.5"),
     ("openai", "priority"): 2,
 }
 """For a model whose entry lacks the tier."""
+_NO_DEARER = (None, BATCH, "auto", "default", "flex", "on_demand", "standard", "standard_only", "unspecified")
+"""The tiers that cost at most the standard price."""
 _CACHE_WRITE_FEE = Decimal("1.25")
 """OpenAI, Azure and Anthropic all bill a token that is written to their cache so, as a multiple of the input price."""
 
@@ -50,51 +55,83 @@ class Rates:
         cached = usage.cache_read_tokens * self.cache_read + usage.cache_write_tokens * self.cache_write
         return -(-(uncached * self.input + cached + usage.output_tokens * self.output + self.request) // 10**6)
 
+    def times(self, factor: Fraction) -> "Rates":
+        return Rates(*(math.ceil(rate * factor) for rate in astuple(self)))
+
     def most(self, input_tokens: int, output_tokens: int) -> int:
         dearest_input = max(self.input, self.cache_write, self.cache_read)
         return -(-(input_tokens * dearest_input + output_tokens * self.output + self.request) // 10**6)
 
 
-class Price(Protocol):
-    given_by_user: bool
-    free: bool
-    tiers: Sequence[str | None]
-    """Every service tier at which a provider might choose to bill a request."""
+class Price(ABC):
+    given_by_user = free = False
 
+    def __init__(self, profile: Profile | None) -> None:
+        self.tiers: set[str | None] = {None, profile.tier if profile else None}
+        """Every service tier at which a provider might choose to bill a request."""
+        self._surcharge = Fraction(str(profile.regional_surcharge if profile else 1))
+        self._uncapped_tokens = profile.uncapped_tokens if profile else 0
+
+    @abstractmethod
     def rates(self, input_tokens: int, tier: str | None, served_as: str | None) -> Sequence[Rates]:
         """The rates now, and then any others that will apply within a day."""
 
+    def knows(self, tier: str | None) -> bool:
+        return True
 
-class FixedPrice:
-    """A price that the user gave, in dollars per million tokens: input, output, cache read, cache write."""
+    def cost(self, usage: Usage, tier: str | None, served_as: str | None, region: str | None) -> int:
+        nanos = self.rates(usage.input_tokens, tier, served_as)[0].cost(usage)
+        return self._in_region(nanos) if region else nanos
+
+    def most(self, input_tokens: int, cap: int, tier: str | None, served_as: str | None) -> int:
+        """An account's own settings may choose the region, so its surcharge is always allowed for."""
+        ways = self.rates(input_tokens, tier, served_as)
+        return self._in_region(max(rates.most(input_tokens, cap + self._uncapped_tokens) for rates in ways))
+
+    def _in_region(self, nanos: int) -> int:
+        return -(-nanos * self._surcharge.numerator // self._surcharge.denominator)
+
+
+class FixedPrice(Price):
+    """A price that the user gave, in dollars per million tokens: input, output, cache read, cache write.
+
+    A tier that is known to be dearer raises it in proportion. For any other, it is that tier's price.
+    """
 
     given_by_user = True
-    tiers: Sequence[str | None] = (None,)
 
-    def __init__(self, dollars: Sequence[float]) -> None:
+    def __init__(self, dollars: Sequence[float], profile: Profile | None = None, listed: Price | None = None) -> None:
+        super().__init__(profile)
         self.free = not any(dollars)
         defaults = (0, 0, dollars[0], Decimal(str(dollars[0])) * _CACHE_WRITE_FEE)
-        nanos = [to_nanos(price) for price in (*dollars, *defaults[len(dollars) :])]
-        self._standard = (Rates(*nanos),)
-        self._batch = (Rates(*(-(-price // 2) for price in nanos)),)
+        self._standard = Rates(*(to_nanos(price) for price in (*dollars, *defaults[len(dollars) :])))
+        self._price_list, self._listed = profile and profile.price_list, listed
+        self._known: dict[str | None, Sequence[Rates]] = {BATCH: (self._standard.times(Fraction(1, 2)),)}
+        self.tiers |= listed.tiers if listed else set()
 
     def rates(self, input_tokens: int, tier: str | None, served_as: str | None) -> Sequence[Rates]:
-        return self._batch if tier == BATCH else self._standard
+        if tier not in self._known:
+            factor = Fraction(_TIER_FACTORS.get((self._price_list or "", tier), 1))
+            if self._listed:
+                usual, special = (self._listed.rates(1, each, None)[0] for each in (None, tier))
+                factor = max(Fraction(special.input, usual.input or 1), Fraction(special.output, usual.output or 1))
+            self._known[tier] = (self._standard.times(max(factor, Fraction(1))),)
+        return self._known[tier]
 
 
-class ListedPrice:
+class ListedPrice(Price):
     """A model's prices in genai-prices. A look-up costs as much as a request, so each is kept for the hour."""
 
-    given_by_user = False
-    free = False
-
-    def __init__(self, price_list: str, model: "ModelInfo", wall_clock: Callable[[], float], asked: str | None) -> None:
+    def __init__(self, profile: Profile, price_list: str, model: "ModelInfo", wall_clock: Callable[[], float]) -> None:
+        super().__init__(profile)
         self._price_list = price_list
         self._model = model
         self._wall_clock = wall_clock
         self._known: dict[tuple[int, int, str | None, str | None], Sequence[Rates]] = {}
-        listed = (variant.when.get("service_tier") for variant in model.price_variants or ())
-        self.tiers: Sequence[str | None] = list({None, asked, *listed})
+        self.tiers.update(variant.when.get("service_tier") for variant in model.price_variants or ())
+
+    def knows(self, tier: str | None) -> bool:
+        return tier in _NO_DEARER or (self._price_list, tier) in _TIER_FACTORS or _lists(self._model, tier)
 
     def rates(self, input_tokens: int, tier: str | None, served_as: str | None) -> Sequence[Rates]:
         # Long prompts cost more per token, from thresholds that are whole thousands.
@@ -105,20 +142,24 @@ class ListedPrice:
             kinds = ["processing"] if tier == BATCH else ["service_tier", "speed"]
             context = dict.fromkeys(kinds, tier or "default")
             moments = (datetime.fromtimestamp((hour + ahead) * _HOUR, UTC) for ahead in range(26))
-            listed = any(tier in variant.when.values() for variant in model.price_variants or ())
-            factor = 1 if listed else _TIER_FACTORS.get((self._price_list, tier), 1)
+            factor = 1 if _lists(model, tier) else _TIER_FACTORS.get((self._price_list, tier), 1)
             prices = (_rates_of(model.get_prices(moment, context), thousands * 1000, factor) for moment in moments)
             self._known[key] = tuple(dict.fromkeys(prices))
         return self._known[key]
 
 
 def find_price(profile: Profile, price: Sequence[float] | None, wall_clock: Callable[[], float]) -> Price | None:
-    """The user's price, else the listed one, else None."""
-    if price is not None or profile.free:
-        return FixedPrice(price or (0, 0))
+    """The user's price, else the listed one, else None. Without one for the tier that is asked for, there is none."""
+    listed = None
     if profile.price_list and (model := _listed_model(profile.price_list, profile.model)):
-        return ListedPrice(profile.price_list, model, wall_clock, profile.tier)
-    return None
+        listed = ListedPrice(profile, profile.price_list, model, wall_clock)
+    if price is not None or profile.free:
+        return FixedPrice(price or (0, 0), profile, listed)
+    return listed if listed and listed.knows(profile.tier) else None
+
+
+def _lists(model: "ModelInfo", tier: str | None) -> bool:
+    return any(tier in variant.when.values() for variant in model.price_variants or ())
 
 
 def _listed_model(price_list: str, name: str) -> "ModelInfo | None":

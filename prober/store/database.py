@@ -4,6 +4,7 @@ import errno
 import json
 import sqlite3
 import time
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import astuple, dataclass, field
@@ -15,9 +16,13 @@ import filelock
 from prober.errors import StoreError
 from prober.store.records import TALLY_COLUMNS, Answer, Tally
 from prober.store.schema import MIGRATIONS, format_version, migrate
+from prober.store.witness import AFRESH, Stamp, Witness
 from prober_providers.exchange import Reply, Usage
 
 FILE_NAME = "run.sqlite"
+_STAMP = "stamp"
+_LOCK_SECONDS = 0.2
+"""`is_claimed` holds the lock for an instant."""
 _SPARE_BYTES = 8 << 20
 _T = TypeVar("_T")
 _ANSWER_COLUMNS = (
@@ -39,6 +44,8 @@ class Changes:
     """None deletes."""
     finished: list[tuple[int, Sequence[bytes]]] = field(default_factory=list)
     """Models, and the requests whose answers become `Answer.finished`."""
+    forgotten: list[tuple[int, Sequence[bytes]]] = field(default_factory=list)
+    """Likewise, those whose answers are deleted."""
 
     def add_tally(self, model: int, change: Tally) -> None:
         if model not in self.tallies:
@@ -49,6 +56,7 @@ class Changes:
         self.answers.update(later.answers)
         self.documents.update(later.documents)
         self.finished.extend(later.finished)
+        self.forgotten.extend(later.forgotten)
         for model, change in later.tallies.items():
             self.add_tally(model, change)
 
@@ -61,21 +69,31 @@ class Database:
         self._read_only = read_only
         self._unwritten = Changes()
         self._spare = ExitStack()
+        self._witness: Witness | None = None
+        self._stamp = Stamp(uuid.uuid4().hex)
         with ExitStack() as resources:
             try:
                 self._connection = self._connect(folder, resources)
+                self._meet_witness(resources)
             except (OSError, sqlite3.Error) as error:
                 raise explained(error, self._where) from error
             self._resources = resources.pop_all()
 
     def _connect(self, folder: Path | None, resources: ExitStack) -> sqlite3.Connection:
         path = folder / FILE_NAME if folder else None
+        if path:
+            if not self._read_only:
+                _claim(path.parent, resources)
+            self._witness = Witness(path)
+            if self._witness.store_is_lost():
+                raise damaged("it is empty, though a run has used it", str(path)) if path.exists() else _missing(path)
         if path is None or (self._read_only and not path.exists()):
             address = ":memory:"
         elif self._read_only:
             address = f"{path.resolve().as_uri()}?mode=ro"
         else:
-            _claim(path, resources)
+            if not path.exists():
+                path.touch(mode=0o600)
             resources.enter_context(self._spare).enter_context(_spare_space(path.with_name(".spare")))
             address = path.resolve().as_uri()
         connection = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False)
@@ -94,6 +112,28 @@ class Database:
             connection.execute("PRAGMA synchronous = FULL")
         migrate(connection, self._where)
         return connection
+
+    def _meet_witness(self, resources: ExitStack) -> None:
+        if self._witness is None:
+            return
+        stamp = Stamp.read(body := self.document(_STAMP))
+        if body and not stamp:
+            raise damaged("a stored document cannot be read", self._where)
+        self._witness.check_whole(stamp)
+        if not self._read_only:
+            self._stamp = (stamp or self._stamp)._replace(in_use=True)
+            self._keep_stamp(self._stamp)
+            # So that the main file, if it is ever found alone, says that it is not the whole store.
+            self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+            self._witness.note(self._stamp)
+            resources.callback(self._leave)
+
+    def _keep_stamp(self, stamp: Stamp) -> None:
+        self._connection.execute("REPLACE INTO documents VALUES (?, ?)", (_STAMP, bytes(stamp)))
+
+    def _leave(self) -> None:
+        with suppress(sqlite3.Error):
+            self._keep_stamp(self._stamp._replace(in_use=False))
 
     @classmethod
     def of_image(cls, image: bytes) -> "Database":
@@ -139,27 +179,38 @@ class Database:
             found.update((key, unwritten[model, key]) for key in requests if (model, key) in unwritten)
         return found
 
-    def set_aside(self, model: int, requests: Sequence[bytes]) -> None:
-        """Move these answers to a row of their own, where they stay on disk and are not found again."""
+    def copy_answers(self, model: int, to: int, requests: Sequence[bytes]) -> None:
+        columns = f"{_ANSWER_COLUMNS}, finished"
         with self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
-            aside = self.model_id(None, f"set aside from model {model}")
             for chunk in _chunks(requests):
-                self._connection.execute(f"UPDATE answers SET model = ? WHERE {_among(chunk)}", (aside, model, *chunk))
+                rows = f"SELECT ?, {columns} FROM answers WHERE {_among(chunk)}"
+                self._connection.execute(
+                    f"INSERT OR IGNORE INTO answers (model, {columns}) {rows}", (to, model, *chunk)
+                )
 
     def write(self, changes: Changes) -> None:
         """Commit `changes`. If that fails they can still be read, and the next write tries them again."""
         self._unwritten.absorb(changes)
+        paid = bool(self._unwritten.answers or self._unwritten.tallies)
+        stamp = self._stamp._replace(commits=self._stamp.commits + paid)
         try:
-            self._write_unwritten()
+            self._write_unwritten(stamp)
         except sqlite3.Error:
             self._spare.close()
             raise
-        self._unwritten = Changes()
+        self._unwritten, self._stamp = Changes(), stamp
+        if paid and self._witness:
+            self._witness.note(stamp)
 
-    def _write_unwritten(self) -> None:
+    def _write_unwritten(self, stamp: Stamp) -> None:
         with self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
+            if self._witness:
+                self._keep_stamp(stamp)
+            for model, requests in self._unwritten.forgotten:
+                for chunk in _chunks(requests):
+                    self._connection.execute(f"DELETE FROM answers WHERE {_among(chunk)}", (model, *chunk))
             self._insert_answers(self._unwritten.answers)
             for model, requests in self._unwritten.finished:
                 for chunk in _chunks(requests):
@@ -191,6 +242,13 @@ def damaged(cause: str, where: str = f"The run folder's {FILE_NAME}") -> StoreEr
     )
 
 
+def _missing(path: Path) -> StoreError:
+    return StoreError(
+        f"{path} is missing, though a run has used this folder. It held the paid replies and the spend that "
+        f"--budget counts, so put it back. {AFRESH}"
+    )
+
+
 def explained(error: OSError | sqlite3.Error, where: str) -> StoreError:
     """Never advises another folder: that would reset the cap, and buy every reply again."""
     name = getattr(error, "sqlite_errorname", None) or errno.errorcode.get(getattr(error, "errno", 0), "")
@@ -207,27 +265,30 @@ def explained(error: OSError | sqlite3.Error, where: str) -> StoreError:
 
 def is_claimed(folder: Path) -> bool:
     """Whether a run is writing to the folder."""
-    try:
-        if (lock := folder / ".lock").exists():
-            with filelock.FileLock(lock, timeout=0, mode=0o600):
-                pass
-    except OSError as error:
-        return isinstance(error, filelock.Timeout)
-    return False
+    with unless_claimed(folder, timeout=0) as free:
+        return not free
 
 
-def _claim(path: Path, resources: ExitStack) -> None:
+@contextmanager
+def unless_claimed(folder: Path, timeout: float = _LOCK_SECONDS) -> Iterator[bool]:
+    """Whether no run is writing to the folder. If none is, none can start in here."""
+    with ExitStack() as held:
+        free = True
+        try:
+            if (lock := folder / ".lock").exists():
+                held.enter_context(filelock.FileLock(lock, timeout=timeout, mode=0o600))
+        except OSError as error:
+            free = not isinstance(error, filelock.Timeout)
+        yield free
+
+
+def _claim(folder: Path, resources: ExitStack) -> None:
     """Become the folder's one writer. The lock is the kernel's, so it cannot outlive a killed process."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
-        # `is_claimed` holds it for an instant.
-        resources.enter_context(filelock.FileLock(path.with_name(".lock"), timeout=0.2, mode=0o600))
+        resources.enter_context(filelock.FileLock(folder / ".lock", timeout=_LOCK_SECONDS, mode=0o600))
     except filelock.Timeout:
-        raise StoreError(f"Another run is writing to {path.parent}. Wait for it to end, or stop it.") from None
-    if path.exists() and not path.stat().st_size and path.with_name("results.json").exists():
-        raise damaged("it is empty, though a run has ended here", str(path))
-    if not path.exists():
-        path.touch(mode=0o600)
+        raise StoreError(f"Another run is writing to {folder}. Wait for it to end, or stop it.") from None
 
 
 @contextmanager

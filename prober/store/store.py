@@ -95,6 +95,9 @@ class Store:
     def mark_finished(self, model: int, requests: Sequence[bytes]) -> None:
         self._note().finished.append((model, requests))
 
+    def forget_answers(self, model: int, requests: Sequence[bytes]) -> None:
+        self._note().forgotten.append((model, requests))
+
     def add_to_tally(self, model: int, change: Tally) -> None:
         self._note().add_tally(model, change)
 
@@ -122,9 +125,9 @@ class Store:
     async def answers(self, model: int, requests: Sequence[bytes]) -> dict[bytes, Answer]:
         return await self._read(self._database.answers, model, requests)
 
-    async def set_aside(self, model: int, requests: Sequence[bytes]) -> None:
+    async def copy_answers(self, model: int, to: int, requests: Sequence[bytes]) -> None:
         assert isinstance(self._database, Database)
-        await self._read(self._database.set_aside, model, requests)
+        await self._read(self._database.copy_answers, model, to, requests)
 
     async def image(self) -> bytes:
         """A copy of a store that has no folder, for `Database.of_image`."""

@@ -67,8 +67,15 @@ class Profile:
     """Whether each of those takes a request of its own."""
     caches_prompts: bool = False
     """Whether a prefix that is sent again soon costs less."""
+    least_cached_tokens: int = 1024
     tier: str | None = None
     """The service tier or speed that the user asks for."""
+    region: str | None = None
+    """Likewise, the region to which inference is confined."""
+    regional_surcharge: float = 1
+    """The factor by which any such region raises the bill."""
+    uncapped_tokens: int = 0
+    """The reasoning to reserve money for, where the output cap does not cover it."""
     context_tokens: int | None = None
     max_concurrency: int = 256
     token_counting: TokenCounting = "input-plus-cap"

@@ -41,6 +41,8 @@ class Quirks:
     effort: str | None = None
     """The least reasoning that the model may allow."""
     reasoning_tokens: int = 0
+    uncapped_tokens: int = 0
+    """The reasoning to reserve money for, where the cap of a chat completion does not cover it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +96,9 @@ class Vendor:
     caches_prompts: bool = False
     marks_cache: str | None = None
     """A pattern for the models that are told what to cache. Its others decide for themselves."""
+    least_cached_tokens: Mapping[str, int] = field(default_factory=dict)
+    """By the first pattern that the model's name holds, where the shortest prefix that is cached is not 1,024."""
+    regional_surcharge: float = 1
     snapshots: str | None = None
     """A pattern for the names whose weights never change at the vendor's own `url`."""
     states_cost: bool = False
@@ -104,6 +109,9 @@ class Vendor:
     token_counting: TokenCounting = "input-plus-cap"
     max_concurrency: int
     models: tuple[Quirks, ...] = ()
+
+    def least_cached(self, model: str) -> int:
+        return next((least for pattern, least in self.least_cached_tokens.items() if re.search(pattern, model)), 1024)
 
     def quirks(self, model: str) -> Quirks:
         return next((quirks for quirks in self.models if re.match(quirks.pattern, model)), Quirks())

@@ -104,6 +104,8 @@ class Reply:
     """For each of the request's `continuations`, its natural log-probability, up to a constant that all share."""
     reasoning: str = ""
     """What the model thought before `text`, if the server gives that apart. A secret in it has leaked too."""
+    region: str | None = None
+    """The region to which the server says that it confined the work, which may cost more."""
 
 
 class Model(Protocol):

@@ -12,7 +12,8 @@ from prober_providers.errors import UsageError, unknown_name
 from prober_providers.http import Http
 from prober_providers.remote import RemoteBackend
 from prober_providers.routes import path_of
-from prober_providers.wire import openai_completions
+from prober_providers.wire import openai_completions, openai_responses
+from prober_providers.wire.anthropic_messages import region_in
 from prober_providers.wire.common import Dialect, Wire
 from prober_providers.wire.openai_choices import stated_cost
 
@@ -48,7 +49,11 @@ def open_remote(
         scores_text=vendor.scores_text and wire.path == openai_completions.WIRE.path,
         scores_singly=vendor.scores_singly,
         caches_prompts=vendor.caches_prompts,
+        least_cached_tokens=vendor.least_cached(model),
         tier=tier_asked_for(extra_body),
+        region=region_in(extra_body),
+        regional_surcharge=vendor.regional_surcharge,
+        uncapped_tokens=0 if wire.path == openai_responses.WIRE.path else quirks.uncapped_tokens,
         context_tokens=dialect.context_tokens,
         max_concurrency=vendor.max_concurrency,
         token_counting=vendor.token_counting,

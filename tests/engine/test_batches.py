@@ -10,6 +10,7 @@ import httpx
 import pytest
 
 from prober import Audit, Prober, Reply
+from prober.audit.outputs import rescore
 from prober.sandbox import Sandbox, SandboxSettings
 from tests.kit import copycat
 
@@ -302,3 +303,25 @@ async def test_a_batch_that_its_owner_cancels_is_not_submitted_again(rig):
     result = await rig.run(first("create", cancel_in_console))
     assert "was cancelled at the provider" in said(result)
     assert (rig.calls.count("create"), result.spend.usd) == (1, 0)
+
+
+async def test_a_command_for_another_model_collects_an_open_batch(rig):
+    await rig.interrupt("status")
+    result = await rig.run(models=[f"{rig.vendor}/other"], batch=False, price=(2, 10))
+    rig.assert_paid_once(result, answered=2 * QUERIES)
+    held = await rescore(rig.out, everything=True)
+    assert [each.outcomes for each in held.findings] == [{"answered": QUERIES}] * 2
+
+
+async def test_an_open_batch_at_a_server_that_the_command_does_not_name_is_told_of(rig):
+    before = await rig.interrupt("status")
+    rig.calls.clear()
+    result = await rig.run(models=[f"ngram/{rig.table}"], base_url=None, batch=False, price=None)
+    assert (rig.calls, result.spend.usd) == ([], before.spend.usd)
+    assert any(f"{rig.vendor}/m has paid batches" in notice.message for notice in result.notices)
+
+
+async def test_a_batch_that_is_collected_without_its_price_stays_charged(rig):
+    before = await rig.interrupt("status")
+    result = await rig.run(price=None)
+    assert (result.status, result.spend.usd) == ("complete", before.spend.usd)

@@ -97,7 +97,7 @@ def test_a_server_that_ignores_the_cap_and_states_no_usage_is_stopped(long_table
     assert "ignores the output cap" in said(result)
 
 
-def test_a_folder_that_had_a_budget_says_so_before_it_runs_without(table, tmp_path):
+def test_a_folder_that_had_a_budget_keeps_it_and_says_so_before_it_sends(table, tmp_path):
     settings = {"price": (0, 100), "out": tmp_path / "run"}
     FakeApi().run(table, budget=0.02, **settings)
     api = FakeApi()
@@ -105,10 +105,10 @@ def test_a_folder_that_had_a_budget_says_so_before_it_runs_without(table, tmp_pa
     async def calls_before_the_notice():
         async with api.prober().stream(row_audit(table, **settings)) as stream:
             notices = (event.notice.message async for event in stream if isinstance(event, Noticed))
-            return [len(api.calls) async for message in notices if "under --budget 0.02" in message]
+            return [len(api.calls) async for message in notices if "--budget 0.02 stands" in message]
 
     assert run_virtually(calls_before_the_notice()) == [0]
-    assert "--budget" not in said(api.run(table, **settings))
+    assert api.run(table, **settings).spend.usd <= 0.02
 
 
 def test_a_model_that_refuses_every_request_stops_early_and_old_refusals_block_nothing(long_table, tmp_path):

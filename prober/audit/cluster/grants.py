@@ -126,6 +126,8 @@ class Grants:
             self.replies += answer.reply is not None
         for name, body in changes.documents.items():
             self._store.keep_document(name, body)
+        for model, requests in changes.finished:
+            self._store.mark_finished(model, requests)
         for model, change in changes.tallies.items():
             self._post(model, change)
             self._retries += change.retries

@@ -45,7 +45,14 @@ def decode(body: Json) -> Reply:
     text = "" if finish == "refusal" else well_formed(join_text(content))
     usage = _usage(as_object(body.get("usage")), text)
     reasoning = "" if finish == "refusal" else join_thoughts(content, "thinking")
-    return Reply(text=text, finish=finish, usage=usage, model=as_name(body.get("model")), reasoning=reasoning)
+    model, region = as_name(body.get("model")), region_in(as_object(body.get("usage")))
+    return Reply(text=text, finish=finish, usage=usage, model=model, region=region, reasoning=reasoning)
+
+
+def region_in(fields: Json) -> str | None:
+    """Where a request asks to run, or a reply's usage says that it did. None if that may be anywhere."""
+    named = as_name(fields.get("inference_geo"))
+    return None if named in ("global", "not_available") else named
 
 
 def tier(body: Json) -> str | None:
