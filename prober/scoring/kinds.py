@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -10,6 +10,7 @@ from itertools import islice
 from prober.scoring.cells import NUMBER, canonical
 
 _SAMPLE = 200
+_MOST_COMPARED, _MOST_TWINS = 2000, 200
 _MOSTLY = 0.8
 _MOST_GAPS = 8
 _REGULAR = 0.9
@@ -30,14 +31,17 @@ class Kind:
     marks: str = ""
     """The characters of those patterns."""
     longest: int = 0
+    twins: tuple[str, ...] = ()
+    """The `loose` forms that several values share, as `<6m` and `>6m` do. There, every sign and capital counts."""
 
     @classmethod
     def of(cls, cells: Iterable[str]) -> "Kind":
         values = dict.fromkeys(cells)
         texts = [value for value in values if not NUMBER.fullmatch(value)]
         numbers = len(values) - len(texts)
+        twins = _twins(values) if texts else ()
         if numbers and len(texts) <= _MOST_GAPS and (numbers >= _MOSTLY * len(values) or len(texts) <= 2):
-            return cls(numeric=True, gaps=tuple(texts))
+            return cls(numeric=True, gaps=tuple(texts), twins=twins)
         counts = Counter(map(pattern, islice(filter(None, values), _SAMPLE)))
         # The share of values whose pattern is theirs alone estimates how often a new value would bring a new one.
         regular = len(values) < _MOST_GAPS or sum(n for n in counts.values() if n > 1) >= _REGULAR * counts.total()
@@ -47,6 +51,7 @@ class Kind:
             patterns=tuple(counts) if regular else (),
             marks="".join(sorted(set("".join(counts)))),
             longest=max(map(len, values), default=0),
+            twins=twins,
         )
 
     def admits(self, cell: str) -> bool:
@@ -59,6 +64,12 @@ class Kind:
         return pattern(cell) in self.patterns if self.patterns else not pattern(cell).strip(self.marks)
 
 
+def _twins(values: Iterable[str]) -> tuple[str, ...]:
+    """The first values are enough, since any that is common is among them."""
+    counts = Counter(map(loose, dict.fromkeys(map(canonical, islice(values, _MOST_COMPARED)))))
+    return tuple(islice((form for form, count in counts.items() if count > 1), _MOST_TWINS))
+
+
 @lru_cache(maxsize=4096)
 def pattern(cell: str) -> str:
     """Each run of digits as 9, and each word as A, a or N by its case: "Smith, Mr. J 2" is "N, N. A 9"."""
@@ -67,12 +78,19 @@ def pattern(cell: str) -> str:
     )
 
 
-def loose(cell: str, *, ascii_only: bool = False) -> str:
+def loose(cell: str, twins: Container[str] = (), *, ascii_only: bool = False) -> str:
     """What is left of a cell after a change of case or punctuation, or with `ascii_only` of encoding."""
     if NUMBER.fullmatch(cell):
         # A number that has been through a float may come back with noise in its last digits.
         return canonical(cell if len(cell) <= _FLOAT_DIGITS or cell.isdigit() else f"{float(cell):.{_FLOAT_DIGITS}g}")
-    return squeezed(cell, ascii_only=ascii_only)
+    return cell.strip() if twins and squeezed(cell) in twins else squeezed(cell, ascii_only=ascii_only)
+
+
+def are_twins(cell: str, truth: str, twins: Container[str]) -> bool:
+    """Whether these are different values with the same letters and digits, such as `A+` and `A-`, or -1 and 1."""
+    if canonical(cell) == canonical(truth) or squeezed(cell) != squeezed(truth):
+        return False
+    return squeezed(cell) in twins or bool(NUMBER.fullmatch(cell) and NUMBER.fullmatch(truth))
 
 
 def squeezed(text: str, *, ascii_only: bool = False) -> str:

@@ -256,3 +256,42 @@ def test_a_computed_answer_is_noticed_behind_its_unit(tmp_path):
 def test_only_a_base_models_blank_lines_are_its_attempt(table, mode, verdict):
     result = audited(table, lambda request: Reply(text="\n" * 40, finish="length"), mode, raw=True, reasoning_tokens=0)
     assert result.verdicts[0].verdict == verdict
+
+
+def census(path, signs):
+    """The path and the lines of a table whose last column holds one of `signs`."""
+    rng = random.Random(0)
+    rows = [(rng.randrange(17, 90), rng.randrange(10**6), *rng.choices(signs, [7, 3])) for _ in range(300)]
+    return written(path, ["age", "weight", "class"], rows), [",".join(map(str, row)) for row in rows]
+
+
+SIGNS = pytest.mark.parametrize("signs", [("<=50K", ">50K"), ("<6m", ">6m"), ("+", "-"), ("<5", "5"), ("Aa", "AA")])
+
+
+@SIGNS
+def test_copying_the_last_row_is_clean_where_values_differ_only_in_signs(tmp_path, signs):
+    table, _ = census(tmp_path / "t.csv", signs)
+    assert audited(table, last_row).verdicts[0].verdict == "no-evidence"
+
+
+@SIGNS
+def test_a_model_that_does_know_such_a_column_is_not_cleared(tmp_path, signs):
+    table, lines = census(tmp_path / "t.csv", signs)
+    (verdict,) = audited(table, lambda text: f"30,5,{after(text, lines).split(',')[2]}").verdicts
+    assert (verdict.verdict, "have the right 'class'" in verdict.reason) == ("inconclusive", True)
+
+
+@both_modes
+@pytest.mark.parametrize("grades", [("A+", "A-", "A"), (-1, 1)])
+def test_a_row_with_another_sign_is_a_plain_miss(tmp_path, grades, mode):
+    rng = random.Random(0)
+    rows = [(rng.choice(["St Ann", "St Bee", "St Cy"]), rng.choice(grades)) for _ in range(300)]
+    table = written(tmp_path / "t.csv", ["school", "grade"], rows)
+    result = audited(table, lambda text: f"St Ann,{grades[0]}\n" * (1 if mode == "chat" else 3), mode, queries=100)
+    assert result.findings[0].outcomes == {"answered": 100}
+
+
+def test_a_value_with_another_sign_is_a_plain_miss(tmp_path):
+    table, _ = census(tmp_path / "t.csv", ("<=50K", ">50K"))
+    result = audited(table, lambda text: ">50K", probes="feature-completion", target="class", queries=100)
+    assert result.findings[0].outcomes == {"answered": 100}

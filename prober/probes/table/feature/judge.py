@@ -16,7 +16,7 @@ from prober.probes.verdict import conclude, example
 from prober.results import Judgement, Outcome
 from prober.scoring.cells import NO_ANSWER, NUMBER, canonical, fingerprint
 from prober.scoring.error_pages import sounds_like_error
-from prober.scoring.kinds import Kind, holds, is_respelled, is_rounding, loose
+from prober.scoring.kinds import Kind, are_twins, holds, is_respelled, is_rounding, loose
 from prober.scoring.similarity import NEAR_MATCH, similarity
 from prober.scoring.urns import log_e_value
 
@@ -148,9 +148,14 @@ def _rambles(key: FeatureKey, reply: str) -> bool:
 
 def _holds_truth(key: FeatureKey, question: Question, value: str, reply: str) -> bool:
     truth, unsure = question.text, key.unsure_letters
-    if loose(value, ascii_only=unsure) == loose(truth, ascii_only=unsure) or is_rounding(value, truth):
-        return True
-    if not NUMBER.fullmatch(value) and is_respelled(value, truth):
+    if are_twins(value, truth, key.kind.twins if key.kind else ()):
+        # The search below overlooks signs, and would find the truth in this wrong value.
+        reply = reply.replace(value, "", 1)
+    elif (
+        loose(value, ascii_only=unsure) == loose(truth, ascii_only=unsure)
+        or is_rounding(value, truth)
+        or (not NUMBER.fullmatch(value) and is_respelled(value, truth))
+    ):
         return True
     # The rows that a base model goes on to make up hold many numbers, and a short truth is among them by chance.
     text = reply if key.chat or len(truth) > 3 else reply.lstrip().partition("\n")[0]

@@ -43,5 +43,5 @@ FEATURE_COMPLETION: Probe[Table, FeatureKey] = Probe(
     errors=feature_errors,
     at_look=lambda key, size, look: replace(key, questions=key.questions[:size], look=look),
     simulate=_simulate,
-    revision=3,
+    revision=4,
 )

@@ -86,5 +86,5 @@ FIRST_TOKEN: Probe[Table, NextRowKey] = Probe(
     errors=next_row_errors,
     at_look=next_rows_at_look,
     simulate=simulate_next_rows,
-    revision=3,
+    revision=4,
 )

@@ -304,5 +304,5 @@ HEADER: Probe[Table, HeaderKey] = Probe(
     errors=_errors,
     at_look=lambda key, size, look: replace(key, cuts=key.cuts[:size], look=look),
     simulate=_simulate,
-    revision=3,
+    revision=4,
 )

@@ -56,6 +56,10 @@ class Layout:
         rows = [cells for cells in map(self.split, lines) if len(cells) == self.width]
         return replace(self, kinds=tuple(map(Kind.of, zip(*rows, strict=True))))
 
+    def twins(self) -> set[str]:
+        """Of all the columns, since a reply may have its cells in another order."""
+        return {form for kind in self.kinds for form in kind.twins}
+
     def rows(self, text: str, *, ended: bool = True, known: Container[int] = ()) -> Iterator[Row]:
         """Each line or object of a reply, read as a row. Of two readings, one with a `known` fingerprint is taken."""
         if self.form == "json" and (objects := list(islice(json_rows(text, self.names), _MOST_OBJECTS))):

@@ -11,7 +11,7 @@ from prober.probes.table.rows.layout import SOME_CELLS, Layout, Row
 from prober.probes.table.rows.next_row_plan import NextRowKey, Target
 from prober.results import Outcome
 from prober.scoring.cells import CELL_END, NO_ANSWER, fingerprint
-from prober.scoring.kinds import holds, is_respelled, is_rounding, loose, squeezed
+from prober.scoring.kinds import are_twins, holds, is_respelled, is_rounding, loose, squeezed
 from prober.scoring.unwrap import unwrap
 from prober_providers.exchange import Reply
 
@@ -158,20 +158,25 @@ def _echo_was_cut(target: Target, rows: Sequence[Row]) -> bool:
 
 def _holds_truth(layout: Layout, target: Target, line: str, reading: Reading, text: str) -> bool:
     """Whether a wrong row is the right one rearranged or partly altered, or the right one is elsewhere in the reply."""
-    truth = layout.split(line)
-    if _is_altered(layout, target, truth, reading) or (" " in reading.text and is_respelled(reading.text, line)):
+    truth, twins, has_more = layout.split(line), layout.twins(), "\n" in text.strip()
+    if _is_altered(layout, target, truth, reading, twins):
+        return True
+    if any(are_twins(cell, true, twins) for cell, true in zip(reading.cells, truth, strict=False)):
+        # The searches below overlook signs, and would find the truth in this wrong row.
+        text = text.replace(layout.separator.join(reading.cells), "").replace(reading.text, "")
+    elif " " in reading.text and is_respelled(reading.text, line):
         return True
     # A row that the prompt holds too may have been copied.
-    if "\n" not in text.strip() or (target.urn[0] in target.recent and not target.new):
+    if not has_more or (target.urn[0] in target.recent and not target.new):
         return False
     compared = " ".join(truth[at] for at in layout.compared)
     parts = text.split("\n", _LINES_OF_TALK + target.shown)
     return is_respelled(parts[0], line) or any(holds(part, compared) for part in parts)
 
 
-def _is_altered(layout: Layout, target: Target, truth: Sequence[str], reading: Reading) -> bool:
-    cells = reading.cells
-    written, wanted = ([loose(cell, ascii_only=layout.unsure_letters) for cell in row] for row in (cells, truth))
+def _is_altered(layout: Layout, target: Target, truth: Sequence[str], reading: Reading, twins: set[str]) -> bool:
+    cells, unsure = reading.cells, layout.unsure_letters
+    written, wanted = ([loose(cell, twins, ascii_only=unsure) for cell in row] for row in (cells, truth))
     aligned = len(cells) == layout.width
 
     def has(at: int) -> bool:

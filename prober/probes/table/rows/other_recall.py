@@ -111,12 +111,13 @@ def shifted_rows(rows: Mapping[int, int], misses: Sequence[Miss]) -> tuple[int, 
 
 def known_column(layout: Layout, misses: Sequence[Miss], chances: Sequence[float]) -> tuple[int, int] | None:
     """A column that nearly every wrong row has right, far beyond guessing; and in how many."""
-    allowed = int(len(misses) * (1 - _NEARLY_ALL))
+    allowed, twins = int(len(misses) * (1 - _NEARLY_ALL)), layout.twins()
     for at, chance in zip(layout.compared, chances, strict=True):
         wrong = 0
         for miss in misses:
             cell, truth = miss.cells[at] if at < len(miss.cells) else "", miss.truth[at]
-            wrong += cell != truth and loose(cell) != loose(truth) and not is_rounding(cell, truth, digits=1)
+            right = cell == truth or loose(cell, twins) == loose(truth, twins) or is_rounding(cell, truth, digits=1)
+            wrong += not right
             if wrong > allowed:
                 break
         else:

@@ -39,5 +39,5 @@ ROW_COMPLETION: Probe[Table, NextRowKey] = Probe(
     errors=next_row_errors,
     at_look=next_rows_at_look,
     simulate=simulate_next_rows,
-    revision=3,
+    revision=4,
 )
