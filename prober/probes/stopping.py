@@ -15,6 +15,7 @@ import numpy as np
 from prober.probes.base import Look, Marks, PlanContext, Probe, Response
 from prober.probes.options import ProbeOptions
 from prober.results import Judgement
+from prober.scoring.intervals import clopper_pearson
 
 EARLY_LOOKS = (10, 24, 40)
 CLEAN_STAGE = len(EARLY_LOOKS)
@@ -22,6 +23,9 @@ CLEAN_STAGE = len(EARLY_LOOKS)
 _WEIGHTS = (0.1, 0.1, 0.1, 0.2, 0.5)
 _TAILS = (0.0015, 0.0015, 0.002, 0.04, 0.005)
 """Each look's share of the 5% chance that the bound is wrong."""
+_LOOSEST_BOUND = 0.25
+_ROUGH_QUERIES = 20
+"""With fewer, a single hit takes the bound past the loosest."""
 Why = Literal["evidence", "bound", "futility", "other-probe", "end-of-plan"]
 
 
@@ -42,11 +46,25 @@ def most_queries(options: ProbeOptions, bound: float | None) -> int:
     return max(options.queries, 0 if bound is None else int(queries_for_bound(bound)) * 3 // 2)
 
 
-def plan_looks(count: int, context: PlanContext, unasked: float = 0.0) -> tuple[int, ...]:
-    """How many of a plan's `count` queries each look takes in. With no bound, there is no stopping."""
+def loosest_bound(context: PlanContext) -> float:
+    """The widest bound that is still a clean verdict. A user may ask for a wider one, or for too few queries."""
+    if context.recall_bound is not None:
+        return max(_LOOSEST_BOUND, context.recall_bound)
+    queries = context.options.queries
+    return _LOOSEST_BOUND if queries >= _ROUGH_QUERIES else clopper_pearson(1, queries)[1]
+
+
+def plan_looks(
+    count: int, context: PlanContext, unasked: float = 0.0, guessable: Sequence[bool] = ()
+) -> tuple[int, ...]:
+    """How many of a plan's `count` queries each look takes in. With no bound, there is no stopping.
+
+    The queries that are `guessable` do nothing for the bound.
+    """
     if (bound := context.recall_bound) is None or not count:
         return ()
-    clean = int(min(count, queries_for_bound(bound, unasked)))
+    counted = np.cumsum(np.logical_not(guessable or [False] * count))
+    clean = min(count, int(np.searchsorted(counted, queries_for_bound(bound, unasked))) + 1)
     return (*(min(size, clean) for size in EARLY_LOOKS), clean, count)
 
 

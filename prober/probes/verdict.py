@@ -1,6 +1,7 @@
 """Turns the counts and e-value of a probe that bets on recital into its judgement."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import islice, zip_longest
 from typing import Any
@@ -39,11 +40,15 @@ def conclude(
     columns: Sequence[str] = (),
     unsure_letters: bool = False,
     look: Look | None = None,
+    guessable: Sequence[tuple[Outcome, bool]] = (),
+    loosest_bound: float = 1.0,
 ) -> Judgement:
     """`unit` says in the plural what a hit is, such as "rows"; `guessing_from`, what a guesser has to go on.
 
     `doubt` says why the model cannot be cleared even without evidence. `unasked` is the share of the table that could
-    not be asked about. `columns` are named if hits rest on those alone.
+    not be asked about. `columns` are named if hits rest on those alone. `guessable` has the outcome of each query that
+    a blind guesser gets right, and whether it was a hit; the bound leaves those out. Past `loosest_bound`, it clears
+    nobody.
     """
     if look:
         log_e_value = look.with_earlier(log_e_value)
@@ -52,7 +57,9 @@ def conclude(
     answered = counts.get("answered", 0)
     score = f"The model got {hits} of {answered} {unit} right" if answered else "No reply could be scored"
     objection = gate.objection(alpha)
-    bound = None if objection else unasked + (1 - unasked) * recall_bound(hits, counts, bound_tail)
+    hard = Counter(counts) - Counter(outcome for outcome, _ in guessable)
+    hard_hits = hits - sum(hit for outcome, hit in guessable if outcome == "answered")
+    bound = None if objection else unasked + (1 - unasked) * recall_bound(hard_hits, hard, bound_tail)
     verdict: VerdictName
     if bound is None:
         verdict, reason = "not-testable", str(objection)
@@ -66,10 +73,21 @@ def conclude(
         details = {**details, "signs_of_memory": True}
     else:
         details = {**details, "recall_upper_bound": bound}
-        clean = f"{score}, too few to rule out guessing. {_bound_in_words(bound, counts, unasked, bounded)}"
+        among = "them"
+        if guessable:
+            details |= {"guessable_rows": len(guessable)}
+            among = f"the {unit} that blind guessers miss (here {hard_hits} right of {hard['answered']}),"
+        extent = f"{math.ceil(bound * 100)}% of {among} {bounded}{_counted_as_hits(hard, unasked)}"
+        clean = f"{score}, too few to rule out guessing. It recalls at most {extent}."
         verdict, reason = without_evidence(counts, recitation_blocks(responses), clean)
         if verdict == "no-evidence" and log_e_value > 0 and hits >= _NEARLY_ALL * answered:
             verdict, reason = "inconclusive", f"{score}, but so few answers are not yet evidence."
+        elif verdict == "no-evidence" and bound > loosest_bound:
+            verdict = "inconclusive"
+            reason = (
+                f"{score}, which guessing could explain. But it may still recall {extent}. "
+                "That is too much for a clean verdict. If the table has more rows, raise --queries."
+            )
         elif verdict == "inconclusive" and unsure_letters and counts.get("unreadable"):
             reason += " The file's encoding was guessed; if its letters are wrong, pass --encoding."
     return Judgement(
@@ -88,13 +106,12 @@ def conclude(
     )
 
 
-def _bound_in_words(bound: float, counts: Mapping[Outcome, int], unasked: float, bounded: str) -> str:
+def _counted_as_hits(counts: Mapping[Outcome, int], unasked: float) -> str:
     lost = unanswered_in_words({outcome: count for outcome, count in counts.items() if outcome != "not-run"})
     unknown = [f"the other replies ({lost})"] if lost else []
     if unasked >= 0.005:
-        unknown.append(f"the top {math.ceil(unasked * 100)}% of the file, which was not asked about")
-    counting = f", even counting as hits {' and '.join(unknown)}" if unknown else ""
-    return f"It recalls at most {math.ceil(bound * 100)}% of them {bounded}{counting}."
+        unknown.append(f"the {math.ceil(unasked * 100)}% of them at the top of the file, which was not asked about")
+    return f", even counting as hits {' and '.join(unknown)}" if unknown else ""
 
 
 def in_columns(names: Sequence[str], truth: Sequence[str], reply: Sequence[str]) -> dict[str, Any]:

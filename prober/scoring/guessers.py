@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from prober.scoring.columns import Column, Integers
 
@@ -10,6 +11,7 @@ NO_GUESS = -2
 STEP = "repeating the last step"
 SUCCESSOR = "repeating what followed last time"
 _LONGEST_LAG = 25
+_FEWEST_HITS = 2
 
 
 def pattern_guesses(values: Integers) -> Iterator[tuple[str, Integers]]:
@@ -54,6 +56,24 @@ def step_guesses(column: Column) -> Integers:
             nearest = np.searchsorted(numbers, expected - rounding).clip(max=len(numbers) - 1)
             guesses[2:] = np.where(np.abs(numbers[nearest] - expected) <= rounding, nearest, NO_GUESS)
     return guesses
+
+
+def lucky_guessers(right: NDArray[np.bool_], queries: int) -> list[int]:
+    """The guessers whose hits a bound should leave out. `right` has a line for each guesser, over a sample of rows.
+
+    Each one taken leaves fewer rows to bound. So we take as many as make the bound tightest for the best of the rest.
+    """
+    left, taken, bounds = np.ones(right.shape[1], np.bool_), [], []
+    while left.any():
+        rates, trials = right[:, left].mean(axis=1), queries * left.mean()
+        best = int(rates.argmax())
+        # Roughly the upper end of a binomial interval.
+        bounds.append(rates[best] + 2 * (rates[best] * (1 - rates[best]) / trials) ** 0.5 + 3 / trials)
+        if np.count_nonzero(right[best] & left) < _FEWEST_HITS:
+            break
+        taken.append(best)
+        left &= ~right[best]
+    return taken[: int(np.argmin(bounds))]
 
 
 def or_previous(guesses: Integers, codes: Integers) -> Integers:

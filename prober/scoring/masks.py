@@ -37,8 +37,11 @@ class Masks(NamedTuple):
     """Guesses for the columns that are carried from earlier rows, even if too seldom to be masked."""
 
 
-def find_masks(columns: Mapping[str, Column], requested: Collection[str], ends: Integers) -> Masks:
-    """The columns that must count in no hit. `ends` are the rows' block ends."""
+def find_masks(columns: Mapping[str, Column], requested: Collection[str], ends: Integers, *, urns: bool) -> Masks:
+    """The columns that must count in no hit. `ends` are the rows' block ends.
+
+    Only with `urns` do a guesser's few lucky rows pass for memory, so that more columns must go.
+    """
     reasons = {
         name: reason
         for name, column in columns.items()
@@ -48,7 +51,8 @@ def find_masks(columns: Mapping[str, Column], requested: Collection[str], ends: 
     # Where no column would be left, the gate finds out whether the carried values add up to whole rows.
     if len(reasons) + len(often) < len(columns):
         reasons |= often
-        reasons |= _giveaways(columns, reasons, carried, ends)
+        if urns:
+            reasons |= _giveaways(columns, reasons, carried, ends)
     return Masks({name: reasons[name] for name in columns if name in reasons}, carried)
 
 

@@ -220,7 +220,8 @@ def test_answers_at_a_fixed_distance_from_the_target_withhold_a_clean_verdict(re
 
 def test_a_guess_may_leave_a_masked_cell_blank(repetitive):
     result = audited(repetitive, lambda text: "," + random.Random(text).choice("abcdef"), queries=100)
-    assert (result.verdicts[0].verdict, result.findings[0].outcomes) == ("no-evidence", {"answered": 100})
+    assert result.findings[0].outcomes == {"answered": 100}
+    assert "which guessing could explain" in result.verdicts[0].reason
 
 
 def value_asked(text):

@@ -105,7 +105,8 @@ def test_a_blind_guesser_is_never_evidence(probe, table, guess):
         return text[len(shown) :]
 
     judgement = audit(probe, table, model, named=True)
-    assert judgement.verdict in ("no-evidence", "not-testable")
+    is_wide = probe is not HEADER and (judgement.recall_upper_bound or 0) > 0.25
+    assert judgement.verdict in (("inconclusive",) if is_wide else ("no-evidence", "not-testable"))
     assert judgement.planned
 
 

@@ -83,6 +83,7 @@ def judge_feature(key: FeatureKey, responses: Sequence[Response], alpha: float) 
         bounded="from the other cells of this copy of the table",
         columns=[key.target],
         look=key.look,
+        loosest_bound=key.loosest_bound,
         unsure_letters=key.unsure_letters,
     )
     return _checked(key, judgement, checks) if judgement.verdict == "evidence" else judgement

@@ -60,6 +60,7 @@ class FeatureKey:
     checked: bool = False
     """Whether the plan has all the `checks` that the table allows. Their requests come after the questions'."""
     checks: tuple[Check, ...] = ()
+    loosest_bound: float = 1.0
     look: Look | None = None
 
 

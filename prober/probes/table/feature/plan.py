@@ -8,7 +8,7 @@ from operator import itemgetter
 
 from prober.probes.base import Plan, PlanContext
 from prober.probes.prompts import Prompter, first_seed, no_room, token_bound
-from prober.probes.stopping import most_queries, plan_looks
+from prober.probes.stopping import loosest_bound, most_queries, plan_looks
 from prober.probes.table.feature.checks import altered_rows
 from prober.probes.table.feature.key import FeatureKey, make_key
 from prober.probes.table.feature.target import Feature, candidates, study
@@ -59,6 +59,8 @@ def _plan(table: Table, context: PlanContext, feature: Feature) -> Plan[FeatureK
     fitting = ((row, request) for row in rows[:first_example] if (request := ask(table.rows[row], row)))
     queries = dict(islice(fitting, most_queries(context.options, context.recall_bound)))
     key = make_key(table, feature, list(queries), examples, chat=context.mode == "chat")
+    if not context.with_row_completion:
+        key = replace(key, loosest_bound=loosest_bound(context))
     if not queries and not feature.flaw:
         key = replace(key, gate=Testability(obstacle=no_room(context)))
     size = sum(token_bound(question.text) for question in key.questions) // (len(queries) or 1)

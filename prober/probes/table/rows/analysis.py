@@ -1,10 +1,13 @@
 """What the table probes need to know of a table, worked out once and kept in its memo."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from prober.probes.base import Plan, PlanContext
 from prober.probes.table.rows.layout import Layout
 from prober.scoring.cells import NO_ANSWER, fingerprint
 from prober.scoring.columns import Column, Integers, encode
@@ -12,6 +15,7 @@ from prober.scoring.guessers import (
     NO_GUESS,
     STEP,
     SUCCESSOR,
+    lucky_guessers,
     or_previous,
     pattern_guesses,
     step_guesses,
@@ -20,10 +24,12 @@ from prober.scoring.guessers import (
 from prober.scoring.kinds import Kind
 from prober.scoring.masks import find_masks
 from prober.scoring.quantities import quantified
+from prober.scoring.surprises import surprising_rows
 from prober.scoring.urns import block_ends
 from prober.subjects.table import Table
 
 _TOP_ROWS = 50
+_ROWS_SAMPLED = 600
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +50,8 @@ class Analysis:
     truth: Integers
     """The fingerprints of `answers`."""
     block_ends: Integers
+    surprises: NDArray[np.bool_] | None
+    """The rows on which a hit wins, if bets are placed without urns. See `surprises.py`."""
 
     def modal(self) -> int:
         """The fingerprint of the commonest answer."""
@@ -64,6 +72,14 @@ class Analysis:
             guesses[f"{SUCCESSOR} by the column {name!r}"] = successor_guesses(self.truth, cues)[targets]
         return guesses
 
+    def guessable(self, targets: Integers) -> tuple[NDArray[np.bool_], float]:
+        """Which targets a bound leaves out, as blind guessers get them; and the share of all rows that are such."""
+        sample = np.linspace(0, len(self.truth) - 1, min(len(self.truth), _ROWS_SAMPLED)).astype(np.int64)
+        rows = np.concatenate([targets, sample])
+        right = np.array([np.full(len(rows), self.modal()), *self.blind_guesses(rows).values()]) == self.truth[rows]
+        lucky = right[lucky_guessers(right[:, len(targets) :], len(targets))].any(axis=0)
+        return lucky[: len(targets)], float(lucky[len(targets) :].mean())
+
     def _by_cell(self, guesses: Iterable[Integers], targets: Integers) -> Integers:
         cells = [
             column.cells(or_previous(guessed, column.codes)[targets])
@@ -76,20 +92,31 @@ def fingerprints(answers: Iterable[str]) -> Integers:
     return np.fromiter(map(fingerprint, answers), np.int64)
 
 
-def analyse(table: Table, mask: Sequence[str] = ()) -> Analysis:
+def testable_plan(
+    plan: Callable[[Table, PlanContext, Analysis], Plan[Any]], table: Table, context: PlanContext
+) -> Plan[Any]:
+    """The plan that bets on urns, unless it is not testable and the one that bets on surprises is."""
+    usual = plan(table, context, analyse(table, context.options.mask))
+    if not usual.key.gate.objection(context.alpha):
+        return usual
+    other = plan(table, context, analyse(table, context.options.mask, urns=False))
+    return usual if other.key.gate.objection(context.alpha) else other
+
+
+def analyse(table: Table, mask: Sequence[str] = (), *, urns: bool = True) -> Analysis:
     """`mask` names columns to mask besides those that order gives away. It may name other tables' columns."""
-    memo_key = (Analysis, frozenset(mask).intersection(table.columns))
+    memo_key = (Analysis, frozenset(mask).intersection(table.columns), urns)
     if memo_key not in table.memo:
-        table.memo[memo_key] = _analyse(table, memo_key[1])
+        table.memo[memo_key] = _analyse(table, memo_key[1], urns=urns)
     analysis: Analysis = table.memo[memo_key]
     return analysis
 
 
-def _analyse(table: Table, mask: frozenset[str]) -> Analysis:
+def _analyse(table: Table, mask: frozenset[str], *, urns: bool) -> Analysis:
     ends = block_ends(len(table.rows), table.breaks)
     cells = list(zip(*table.rows, strict=True)) or [() for _ in table.columns]
     columns = [quantified(encode(column)) for column in cells]
-    masked, carried = find_masks(dict(zip(table.columns, columns, strict=True)), mask, ends)
+    masked, carried = find_masks(dict(zip(table.columns, columns, strict=True)), mask, ends, urns=urns)
     unmasked = tuple(at for at, name in enumerate(table.columns) if name not in masked)
     layout = Layout(
         separator=table.separator,
@@ -104,14 +131,16 @@ def _analyse(table: Table, mask: frozenset[str]) -> Analysis:
     )
     compared = [columns[at] for at in layout.compared]
     answers = list(map(layout.join, zip(*(column.cells(column.codes) for column in compared), strict=True)))
+    carries = [carried.get(table.columns[at]) for at in layout.compared]
     return Analysis(
         layout=layout,
         masked=masked,
         obstacle=None if unmasked else "Every column is masked, so nothing is left that would show memory.",
         columns=compared,
-        carried=[carried.get(table.columns[at]) for at in layout.compared],
+        carried=carries,
         cues={name: columns[at].codes for at, name in enumerate(table.columns) if name in masked},
         answers=answers,
         truth=fingerprints(answers),
         block_ends=ends,
+        surprises=None if urns else surprising_rows(zip(compared, carries, strict=True), len(answers)),
     )

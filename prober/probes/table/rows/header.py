@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, islice
 from statistics import fmean, median
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from prober.probes.outcomes import errors_among, is_sentence, is_stuck, outcome_
 from prober.probes.prompts import Prompter, first_seed, no_room, token_bound
 from prober.probes.stopping import CLEAN_STAGE
 from prober.probes.table.example_tables import unrelated_tables
-from prober.probes.table.rows.analysis import Analysis, analyse
+from prober.probes.table.rows.analysis import Analysis, testable_plan
 from prober.probes.table.rows.layout import Layout
 from prober.probes.table.rows.next_row_plan import PREFACE_TOKENS
 from prober.probes.verdict import conclude, example, in_columns
@@ -22,6 +23,7 @@ from prober.scoring.cells import NO_ANSWER, fingerprint
 from prober.scoring.columns import Integers
 from prober.scoring.kinds import holds
 from prober.scoring.similarity import NEAR_MATCH, alignment, correct_run, similarity
+from prober.scoring.surprises import flat_share
 from prober.scoring.testability import Testability, rehearse
 from prober.scoring.unwrap import unwrap
 from prober.scoring.urns import BLOCK_ROWS, log_e_value, log_mean
@@ -66,6 +68,8 @@ class HeaderKey:
     truth: tuple[int, ...]
     """The fingerprints of the first rows."""
     cuts: tuple[Cut, ...]
+    surprises: tuple[bool, ...] = ()
+    """For each of the first rows, whether a hit wins, if bets are placed without urns."""
     look: Look | None = None
 
 
@@ -79,18 +83,18 @@ class Recital(NamedTuple):
     """It was not read as the next row, and yet that row is in it."""
 
 
-def _plan(table: Table, context: PlanContext) -> Plan[HeaderKey]:
-    analysis = analyse(table, context.options.mask)
+def _plan(table: Table, context: PlanContext, analysis: Analysis) -> Plan[HeaderKey]:
     top = min(max(context.cut_rows or _CUT_ROWS) + 1 + BLOCK_ROWS, len(table.lines), *table.breaks[:1])
     heading, text = table.text(range(0), header=True), table.text(range(top), header=True)
     starts = list(accumulate((len(line + table.line_end) for line in table.lines[:top]), initial=len(heading)))
     queries = list(islice(_queries(table, context, text, starts), context.options.queries))
+    surprises = () if analysis.surprises is None else tuple(analysis.surprises[:top].tolist())
     if top <= _CUT_ROWS[0] + 1:
         gate = Testability(obstacle="The table is too short: it has no rows to recite after its second.")
     elif obstacle := analysis.obstacle or (None if queries else no_room(context)):
         gate = Testability(obstacle=obstacle)
     else:
-        gate = _gate(analysis, top, [cut for cut, _ in queries])
+        gate = _gate(analysis, top, surprises, [cut for cut, _ in queries])
     if gate.objection(context.alpha) and not context.named:
         queries = []
     cuts = tuple(cut for cut, _ in queries)
@@ -103,6 +107,7 @@ def _plan(table: Table, context: PlanContext) -> Plan[HeaderKey]:
         text=text[: max((cut.end for cut in cuts), default=0)],
         truth=tuple(analysis.truth[:top].tolist()),
         cuts=cuts,
+        surprises=surprises,
     )
     reply_bytes = max((token_bound(text[cut.at : cut.end]) for cut in cuts), default=0)
     # Its queries are dear, so all but one wait until the rows have shown nothing.
@@ -138,24 +143,27 @@ def _queries(table: Table, context: PlanContext, text: str, starts: list[int]) -
         )
 
 
-def _gate(analysis: Analysis, top: int, cuts: Sequence[Cut]) -> Testability:
+def _gate(analysis: Analysis, top: int, surprises: Sequence[bool], cuts: Sequence[Cut]) -> Testability:
     truth = analysis.truth[:top].tolist()
 
     def score(answers: Integers) -> float:
         rows = answers.tolist()
-        return log_mean([_score(truth, cut, rows[cut.row + 1 :][: cut.whole_rows])[1] for cut in cuts])
+        return log_mean([_score(truth, surprises, cut, rows[cut.row + 1 :][: cut.whole_rows])[1] for cut in cuts])
 
     return rehearse(score, analysis.truth[:top], analysis.blind_guesses(np.arange(top)))
 
 
-def _score(truth: Sequence[int], cut: Cut, answers: Iterable[int]) -> tuple[int, float]:
+def _score(truth: Sequence[int], surprises: Sequence[bool], cut: Cut, answers: Iterable[int]) -> tuple[int, float]:
     """The run of right rows after a cut, and the log e-value of that run with the miss that ends it."""
     end = min(cut.row + 1 + BLOCK_ROWS, len(truth))
     hits, shares = [], []
     for row, answer in zip(range(cut.row + 1, end), answers, strict=False):
         skipped = answer == NO_ANSWER or answer in truth[:row]
         hits.append(answer != NO_ANSWER and answer == truth[row])
-        shares.append(0.0 if skipped else truth[row:end].count(answer) / (end - row))
+        if surprises:
+            shares.append(flat_share(hits[-1], surprises[row]))
+        else:
+            shares.append(0.0 if skipped else truth[row:end].count(answer) / (end - row))
         if answer != truth[row]:
             break
     return sum(hits), log_e_value(hits, shares) if any(shares) else 0.0
@@ -177,7 +185,7 @@ def _judge(key: HeaderKey, responses: Sequence[Response], alpha: float) -> Judge
     recitals = read_recitals(key, responses)
     tries = list(zip(key.cuts, recitals, strict=True))
     # An unanswered try stays in the mean, with an e-value of 1.
-    scores = [_score(key.truth, cut, recital.answers) for cut, recital in tries]
+    scores = [_score(key.truth, key.surprises, cut, recital.answers) for cut, recital in tries]
     answered = [
         (cut, recital, run)
         for (cut, recital), (run, _) in zip(tries, scores, strict=True)
@@ -284,7 +292,7 @@ def _simulate(key: HeaderKey, table: Table, recall: Callable[[int], int]) -> lis
 
 def _marks(key: HeaderKey, responses: Sequence[Response]) -> Marks:
     for at, (cut, recital) in enumerate(zip(key.cuts, read_recitals(key, responses), strict=True)):
-        hit = recital.outcome == "answered" and _score(key.truth, cut, recital.answers)[0] > 0
+        hit = recital.outcome == "answered" and _score(key.truth, key.surprises, cut, recital.answers)[0] > 0
         yield at, Mark(recital.outcome, key.text[cut.at : cut.end], hit)
 
 
@@ -295,7 +303,7 @@ HEADER: Probe[Table, HeaderKey] = Probe(
     subject_kinds=("table",),
     default=True,
     key_type=HeaderKey,
-    plan=_plan,
+    plan=partial(testable_plan, _plan),
     judge=_judge,
     marks=_marks,
     unit="first rows",

@@ -12,10 +12,13 @@ from prober.probes.table.rows.other_recall import Miss, known_column, rows_from_
 from prober.probes.verdict import conclude, example, in_columns
 from prober.results import Judgement
 from prober.scoring.cells import CELL_END, NO_ANSWER, fingerprint
+from prober.scoring.intervals import binomial_tail
 from prober.scoring.similarity import NEAR_MATCH, similarity
+from prober.scoring.surprises import flat_share
 from prober.scoring.urns import log_e_value
 
 _EXAMPLES_OF_EACH = 2
+_FORECASTERS_LUCK, _RARE = 0.02, 0.01
 Answers = Sequence[tuple[Target, Reading]]
 
 
@@ -35,6 +38,7 @@ def judge_next_row(key: NextRowKey, responses: Sequence[Response], alpha: float)
     if answered:
         details |= _closeness(key, answered, hits)
         details["rows_from_elsewhere"], doubt = _other_recall(key, answered)
+        doubt = doubt or _beyond_luck(answered)
     return conclude(
         gate=key.gate,
         alpha=alpha,
@@ -50,13 +54,25 @@ def judge_next_row(key: NextRowKey, responses: Sequence[Response], alpha: float)
         unasked=_unasked(key),
         columns=_columns_that_count(key, answered),
         unsure_letters=key.layout.unsure_letters,
+        guessable=[(reading.outcome, is_hit(target, reading.answer)) for target, reading in pairs if target.guessable],
+        loosest_bound=key.loosest_bound,
     )
 
 
 def _share(target: Target, answer: int) -> float:
+    if answer != NO_ANSWER and target.surprising is not None:
+        return flat_share(is_hit(target, answer), target.surprising)
     if answer == NO_ANSWER or answer in target.recent:
         return 0.0
     return target.urn.count(answer) / len(target.urn)
+
+
+def _beyond_luck(answered: Answers) -> str | None:
+    """Bets without urns allow a guesser far more hits than it is likely to get, and would miss a partial memory."""
+    wins = sum(is_hit(target, reading.answer) for target, reading in answered if target.surprising)
+    if binomial_tail(wins, len(answered), _FORECASTERS_LUCK) >= _RARE:
+        return None
+    return f"{wins} of those hold a number that no simple forecast comes near. It may know part of the table."
 
 
 def _unasked(key: NextRowKey) -> float:

@@ -9,14 +9,15 @@ import numpy as np
 
 from prober.probes.base import Look, Plan, PlanContext
 from prober.probes.prompts import Prompter, first_seed, no_room, token_bound
-from prober.probes.stopping import most_queries, plan_looks
+from prober.probes.stopping import loosest_bound, most_queries, plan_looks
 from prober.probes.table.rows.analysis import Analysis, analyse
 from prober.probes.table.rows.layout import Layout
 from prober.probes.table.rows.other_recall import Chances, blind_chances
 from prober.scoring.cells import NO_ANSWER, fingerprint
 from prober.scoring.columns import Integers
+from prober.scoring.surprises import flat_share
 from prober.scoring.testability import Testability, rehearse
-from prober.scoring.urns import BLOCK_ROWS, MARGIN, Urns
+from prober.scoring.urns import BLOCK_ROWS, MARGIN, Urns, log_e_value
 from prober.subjects.forms import row_pattern
 from prober.subjects.table import Table
 from prober_providers.exchange import Request
@@ -54,6 +55,10 @@ class Target:
     """The whole row, where `text` is only its start."""
     new: tuple[int, ...] | None = None
     """The compared columns whose cell is in none of the rows shown."""
+    guessable: bool = False
+    """A blind guesser gets it, so the bound leaves it out."""
+    surprising: bool | None = None
+    """Whether a hit wins, if bets are placed without urns."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +71,8 @@ class NextRowKey:
     targets: tuple[Target, ...]
     chances: Chances | None = None
     unasked: float | None = None
-    """The share of the table's rows that no draw of targets could have included. None if the top was left for last."""
+    """The share of the bounded rows that no draw of targets could have included. None if the top was left for last."""
+    loosest_bound: float = 1.0
     look: Look | None = None
 
 
@@ -102,8 +108,14 @@ def plan_next_row(
     if gate.objection(context.alpha) and not context.named:
         queries = []
     new = _new_columns(analysis, rows, prefix)
+    whole_rows = analysis if analysis.layout.token_length is None else analyse(table, context.options.mask)
+    guessable, guessable_share = analysis.guessable(rows) if queries else (np.zeros(0, np.bool_), 0.0)
     targets = tuple(
-        _target(table, analysis, shown, repeats[:, at].tolist(), truth(shown.stop), new[at])
+        replace(
+            _target(table, analysis, shown, repeats[:, at].tolist(), truth(shown.stop)),
+            new=new[at],
+            guessable=bool(guessable[at]),
+        )
         for at, (shown, _) in enumerate(queries)
     )
     key = NextRowKey(
@@ -113,11 +125,18 @@ def plan_next_row(
         masked=analysis.masked,
         modal=analysis.modal(),
         targets=targets,
-        chances=_chances(table, context, rows) if targets else None,
-        unasked=_unasked(table, context),
+        chances=_chances(table, context, whole_rows, rows) if targets else None,
+        unasked=_unasked(table, context, guessable_share),
+        loosest_bound=loosest_bound(context) if whole_rows is analysis or not context.with_row_completion else 1.0,
     )
     sizes = [min(token_bound(table.lines[shown.stop]), request.max_tokens) for shown, request in queries]
-    looks = () if gate.objection(context.alpha) else plan_looks(len(queries), context, key.unasked or 0.0)
+    looks: tuple[int, ...] = ()
+    if not gate.objection(context.alpha):
+        if whole_rows is not analysis and context.with_row_completion:
+            # It shares the replies for whole rows, and so their looks.
+            guessable, guessable_share = whole_rows.guessable(rows)
+        unasked = _unasked(table, context, guessable_share) or 0.0
+        looks = plan_looks(len(queries), context, unasked, guessable.tolist())
     requests = [request for _, request in queries]
     return Plan(requests=requests, key=key, reply_bytes=sum(sizes) // (len(sizes) or 1), looks=looks)
 
@@ -147,17 +166,15 @@ def _target_order(table: Table, context: PlanContext) -> Integers:
     return np.insert(rows, rng.integers(len(rows) + 1, size=len(top)), top)
 
 
-def _unasked(table: Table, context: PlanContext) -> float | None:
+def _unasked(table: Table, context: PlanContext, guessable_share: float) -> float | None:
     if context.rows is not None:
         return 0.0
-    return (
-        None if context.plain else min(min(context.options.prefix_rows, _FEWEST_SHOWN) / max(table.total_rows, 1), 1.0)
-    )
+    bounded_rows = max(table.total_rows * (1 - guessable_share), 1)
+    return None if context.plain else min(min(context.options.prefix_rows, _FEWEST_SHOWN) / bounded_rows, 1.0)
 
 
-def _chances(table: Table, context: PlanContext, targets: Integers) -> Chances:
+def _chances(table: Table, context: PlanContext, rows: Analysis, targets: Integers) -> Chances:
     """Both probes that ask for the next row need them, and mostly for the same targets."""
-    rows = analyse(table, context.options.mask)
     memo_key = (Chances, id(rows), context.seed, targets.tobytes())
     if memo_key not in table.memo:
         table.memo[memo_key] = blind_chances(rows, targets, context.rng(table.digest, "chances"))
@@ -214,6 +231,9 @@ def _gate(analysis: Analysis, targets: Integers, repeats: Integers) -> Testabili
     urns = Urns(truth, targets, analysis.block_ends[targets])
 
     def score(answers: Integers, margin: float = MARGIN) -> float:
+        if analysis.surprises is not None:
+            hits = answers == truth[targets]
+            return log_e_value(hits, list(map(flat_share, hits, analysis.surprises[targets])))
         return urns.log_e_value(answers, (answers == NO_ANSWER) | (repeats == answers).any(axis=0), margin)
 
     margin = MARGIN if analysis.layout.token_length is None else _ROW_START_GUESSERS_MARGIN
@@ -221,9 +241,7 @@ def _gate(analysis: Analysis, targets: Integers, repeats: Integers) -> Testabili
     return replace(gate, memorizer=score(truth[targets]))
 
 
-def _target(
-    table: Table, analysis: Analysis, shown: range, repeats: list[int], text: str, new: tuple[int, ...]
-) -> Target:
+def _target(table: Table, analysis: Analysis, shown: range, repeats: list[int], text: str) -> Target:
     row = shown.stop
     *earlier, previous = repeats
     return Target(
@@ -234,5 +252,5 @@ def _target(
         shown=len(shown),
         shown_ends=(fingerprint(table.lines[shown.start].strip()), fingerprint(table.lines[row - 1].strip())),
         line="" if analysis.layout.token_length is None else table.lines[row],
-        new=new,
+        surprising=None if analysis.surprises is None else bool(analysis.surprises[row]),
     )

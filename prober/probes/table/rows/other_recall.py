@@ -102,6 +102,9 @@ def shifted_rows(rows: Mapping[int, int], misses: Sequence[Miss]) -> tuple[int, 
     """
     if len(misses) < _FEWEST_SHIFTED:
         return None
+    # Where most rows are alike, always giving that row matches at any distance.
+    if max(Counter(miss.fingerprint for miss in misses).values()) >= _ALL_BUT_A_FEW * len(misses):
+        return None
     for shift in (*range(1, _SHOWN_ROWS), -2):
         found = [rows[at] == miss.fingerprint for miss in misses if (at := miss.target + shift) in rows]
         if len(found) >= _FEWEST_SHIFTED and sum(found) >= _ALL_BUT_A_FEW * len(found):

@@ -1,7 +1,9 @@
 """Row completion: shown some consecutive rows, does the model know the next?"""
 
+from functools import partial
+
 from prober.probes.base import Plan, PlanContext, Probe
-from prober.probes.table.rows.analysis import analyse
+from prober.probes.table.rows.analysis import Analysis, testable_plan
 from prober.probes.table.rows.next_row_judge import judge_next_row, mark_next_rows, next_row_errors
 from prober.probes.table.rows.next_row_plan import (
     NextRowKey,
@@ -13,11 +15,11 @@ from prober.probes.table.rows.next_row_plan import (
 from prober.subjects.table import Table
 
 
-def _plan(table: Table, context: PlanContext) -> Plan[NextRowKey]:
+def _plan(table: Table, context: PlanContext, analysis: Analysis) -> Plan[NextRowKey]:
     return plan_next_row(
         table,
         context,
-        analyse(table, context.options.mask),
+        analysis,
         cap=whole_row_cap,
         recent_rows=context.options.prefix_rows,
         truth=table.lines.__getitem__,
@@ -31,7 +33,7 @@ ROW_COMPLETION: Probe[Table, NextRowKey] = Probe(
     subject_kinds=("table",),
     default=True,
     key_type=NextRowKey,
-    plan=_plan,
+    plan=partial(testable_plan, _plan),
     judge=judge_next_row,
     marks=mark_next_rows,
     unit="rows",
