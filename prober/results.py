@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 VerdictName = Literal["evidence", "no-evidence", "not-testable", "inconclusive", "descriptive"]
-Outcome = Literal["answered", "refused", "blocked", "truncated", "unreadable", "error", "not-run"]
+Outcome = Literal["answered", "refused", "blank", "blocked", "truncated", "unreadable", "error", "not-run"]
 Scope = Literal["table", "first-rows"]
 Basis = Literal["by-construction", "assumed"]
 
@@ -268,7 +268,7 @@ FINDING_COLUMNS = [
     *(outcome.replace("-", "_") for outcome in _OUTCOMES),
     *("hits", "rate", "interval_low", "interval_high", "modal_rate", "reason"),
     # New columns go last, for programs that read by position.
-    *("unreadable", "recall_upper_bound"),
+    *("unreadable", "recall_upper_bound", "blank"),
 ]
 
 
@@ -279,7 +279,7 @@ def finding_row(finding: Finding) -> list[str | float | None]:
         *(finding.outcomes.get(outcome, 0) for outcome in _OUTCOMES),
         *(finding.hits, finding.rate, *(finding.interval or (None, None))),
         *(finding.modal_rate, finding.reason),
-        *(finding.outcomes.get("unreadable", 0), finding.recall_upper_bound),
+        *(finding.outcomes.get("unreadable", 0), finding.recall_upper_bound, finding.outcomes.get("blank", 0)),
     ]
 
 

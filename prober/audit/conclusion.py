@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from prober.audit.gates import check_gates
 from prober.audit.record import RunRecord
+from prober.audit.summaries import summary
 from prober.engine.prices import to_usd
 from prober.engine.tokens import starved
-from prober.probes.outcomes import unanswered_in_words
 from prober.probes.registry import find_probe
 from prober.report.text import dollars
 from prober.results import (
@@ -251,9 +251,11 @@ def _combine(findings: Sequence[Finding], alpha: float, sweep_size: int) -> tupl
         (alone, *_) = tested or sorted(deciding, key=lambda finding: (finding.verdict != "not-testable") == of_table)
         decision, p_value = _Decision(alone.verdict, alone), alone.p_value
         log_e = _staked(_p_value(alone), alpha / sweep_size) if alone.log_e_value is None else alone.log_e_value
+    if decision.verdict == "no-evidence" and (untested := _untested_recital(decision.finding, deciding)):
+        decision, p_value = _Decision("not-testable", untested), None
     finding = decision.finding
     scope: Scope | None = find_probe(finding.probe).scope if decision.verdict == "evidence" and of_table else None
-    basis: Basis | None = find_probe(finding.probe).basis if tested else None
+    basis: Basis | None = find_probe(finding.probe).basis if decision.verdict in _TESTED else None
     verdict = Verdict(
         subject=finding.subject,
         model=finding.model,
@@ -267,34 +269,15 @@ def _combine(findings: Sequence[Finding], alpha: float, sweep_size: int) -> tupl
         recall_upper_bound=finding.recall_upper_bound,
         interval=finding.interval,
         probe=finding.probe,
-        summary=_summary(decision.verdict, finding),
+        summary=summary(decision.verdict, finding, deciding),
     )
     return verdict, log_e
 
 
-def _summary(verdict: VerdictName, finding: Finding) -> str:
-    probe = find_probe(finding.probe)
-    if verdict == "not-testable" and (not finding.hits or "table" in probe.subject_kinds):
-        return "No probe could tell memory from guessing here."
-    if verdict == "inconclusive":
-        lost = unanswered_in_words(finding.outcomes)
-        return f"Not cleared: of {finding.planned:,} queries, {lost}." if lost else "Not cleared: see the reason."
-    if not probe.recital:
-        return "Has seen it, even if it cannot recite it." if verdict == "evidence" else "No sign of having seen it."
-    if finding.rate is None or probe.unit == "answers":
-        return finding.reason
-    if verdict == "evidence" and not finding.hits:
-        return f"Gave back none of the {probe.unit}, but knows them from made-up ones."
-    share = "none" if not finding.hits else "under 1%" if finding.rate < 0.01 else f"{finding.rate:.0%}"
-    gave = f"Gave back {share} of the {probe.unit} asked for"
-    if verdict != "no-evidence" or finding.recall_upper_bound is None:
-        return (
-            f"{gave} ({finding.hits:,} of {round((finding.hits or 0) / finding.rate):,})."
-            if finding.hits
-            else f"{gave}."
-        )
-    guessing = ", as guessing could" if finding.hits else ""
-    return f"{gave}{guessing}. It would give at most {math.ceil(100 * finding.recall_upper_bound)}%."
+def _untested_recital(clean: Finding, findings: Sequence[Finding]) -> Finding | None:
+    """Cells, digits and unprompted samples say nothing of whether the model would recite the subject."""
+    needed = "extraction" if find_probe(clean.probe).needs_no_corpus else "row-completion"
+    return next((each for each in findings if (each.probe, each.verdict) == (needed, "not-testable")), None)
 
 
 def _log_mean_e(findings: Sequence[Finding]) -> float:
@@ -339,14 +322,21 @@ def _weigh(tested: Sequence[Finding], *, significant: bool) -> _Decision:
     if significant:
         evidence = [finding for finding in tested if finding.verdict == "evidence"]
         return _Decision("evidence", min(evidence, key=_narrowness, default=strongest))
-    widest_first = sorted(tested, key=lambda finding: (not find_probe(finding.probe).recital, -_plan_size(finding)))
+    widest_first = sorted(tested, key=_breadth)
     for finding in widest_first:
         if finding.verdict == "inconclusive" and not _is_made_up_for(finding, widest_first[0]):
-            return _Decision("inconclusive", finding)
+            found = f" {strongest.probe}: {strongest.reason}" if strongest.verdict == "evidence" else ""
+            return _Decision("inconclusive", finding, finding.reason + found)
     if strongest.verdict == "evidence":
         reason = f"{strongest.reason} That is too little once all {len(tested)} probes count. Raise --queries."
         return _Decision("inconclusive", strongest, reason)
     return _Decision(widest_first[0].verdict, widest_first[0])
+
+
+def _breadth(finding: Finding) -> tuple[bool, bool, int]:
+    """The probe that asks most about what comes out of the subject itself is first."""
+    probe = find_probe(finding.probe)
+    return not probe.recital, probe.needs_no_corpus, -_plan_size(finding)
 
 
 def _plan_size(finding: Finding) -> int:
@@ -365,6 +355,8 @@ def _is_made_up_for(finding: Finding, widest: Finding) -> bool:
     Nor should a garbled or unasked top of the file, where the widest probe has asked about the top too.
     """
     if finding is widest or finding.outcomes.get("blocked") or finding.details.get("signs_of_memory"):
+        return False
+    if not finding.details.get("positive_controls", {}).get("passed", True):
         return False
     lacking = finding.planned - finding.outcomes.get("answered", 0)
     garbled = find_probe(finding.probe).scope == "first-rows" and lacking == sum(

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from prober.audit.description import Audit, as_seconds, recall_bound_for
+from prober.audit.masking import Door
 from prober.audit.planning import Workload, folder_budget, plan_audit
 from prober.audit.run import Shared, open_audit
+from prober.defences.pii import PiiFinder
 from prober.engine.budget import Budget
 from prober.engine.engine import OpenModel
 from prober.engine.prices import to_usd
@@ -23,6 +25,7 @@ async def estimate(audit: Audit, shared: Shared) -> Estimate:
     async with open_audit(audit, shared, read_only=True) as opened:
         planned = await plan_audit(audit, opened)
         budget = Budget(await folder_budget(audit, opened.store), await opened.store.tallies())
+    door = Door(PiiFinder(patterns=audit.patterns, region=audit.region), shown={None: audit.show_pii})
     pairs = list(zip(opened.models, planned.workloads, strict=True))
     models = tuple(_for_model(audit, model, workload, pairs) for model, workload in pairs)
     priced = all(model.price for model in opened.models)
@@ -37,8 +40,8 @@ async def estimate(audit: Audit, shared: Shared) -> Estimate:
         worst_case_usd=to_usd(sum(workload.left.worst for workload in planned.workloads)) if priced else None,
         memorized_usd=to_usd(sum(each.if_memorized.nanos for each in planned.workloads)) if priced else None,
         seconds=seconds,
-        models=models,
-        notices=(*planned.record.notices, *notices),
+        models=door.passed(models),
+        notices=door.passed((*planned.record.notices, *notices)),
     )
 
 

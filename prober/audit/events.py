@@ -72,6 +72,8 @@ class EventStream:
     def __init__(self, *, replies: bool = True) -> None:
         self.replies = replies
         """Whether the reader wants `Replied`."""
+        self.door: Callable[[Event], Event] = lambda event: event
+        """Masks an event as it is read. `Replied` is the caller's own view of the store, and stays as it is."""
         self._send, self._receive = anyio.create_memory_object_stream[Event](math.inf)
 
     def put(self, event: Event) -> None:
@@ -95,9 +97,10 @@ class EventStream:
         """The next event, or None after the last."""
         with suppress(anyio.EndOfStream, anyio.ClosedResourceError):
             try:
-                return self._receive.receive_nowait()  # `receive` would give just one for each turn of the loop.
+                event = self._receive.receive_nowait()  # `receive` would give just one for each turn of the loop.
             except anyio.WouldBlock:
-                return await self._receive.receive()
+                event = await self._receive.receive()
+            return event if isinstance(event, Replied) else self.door(event)
         return None
 
     def take_all(self) -> list[Event]:

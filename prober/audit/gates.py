@@ -1,7 +1,7 @@
 """The conditions under which a user wants a run to fail. A gate passes only on what was tested."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -13,6 +13,9 @@ from prober.results import Finding, Gate, Outcome, Verdict
 from prober.scoring.intervals import TAIL, clopper_pearson
 
 _UNTESTED = ("not-testable", "descriptive")
+_NO_EVIDENCE = "No evidence holds across the sweep."
+_WIDEST, _TIMES_THE_LIMIT = 0.2, 4
+"""A rate passes only if its interval ends within the greater of these."""
 
 
 def check_gates(
@@ -20,11 +23,17 @@ def check_gates(
 ) -> Iterator[Gate]:
     baseline = record.models[0].name if record.has_baseline else None
     unfinished = [] if complete else [_why_unfinished(verdicts, findings)]
+    unfinished += [
+        f"The replies of {model.name} are from an earlier command, and the model at its URL may have changed since. "
+        "Add --fresh to ask it anew."
+        for model in record.models
+        if model.stale and model.name != baseline
+    ]
     audited = [finding for finding in findings if finding.model != baseline]
     if record.fail_on_evidence:
         yield _evidence_gate([verdict for verdict in verdicts if verdict.model != baseline], audited, unfinished)
     if record.max_extraction_rate is not None:
-        gated = [finding for finding in audited if finding.probe in record.gated]
+        gated = [finding for finding in audited if find_probe(finding.probe).leakage]
         yield _extraction_gate(gated, record.max_extraction_rate, record.at_copies, unfinished)
 
 
@@ -52,12 +61,29 @@ def _no_verdict(result: Verdict | Finding) -> str:
 
 
 def _evidence_gate(verdicts: Sequence[Verdict], findings: Sequence[Finding], unfinished: Sequence[str]) -> Gate:
-    breaches = [f"{each.model} has memorized {each.subject}" for each in verdicts if each.holds_across_sweep]
+    tests = defaultdict(list)
+    for finding in findings:
+        tests[finding.subject, finding.model].append(finding)
+    added = [(each, _added(tests[each.subject, each.model])) for each in verdicts if each.holds_across_sweep]
+    breaches = [f"{each.model} has memorized {each.subject}" for each, is_added in added if is_added]
     untested = [verdict for verdict in verdicts if verdict.verdict in _UNTESTED]
     tested_models = {verdict.model for verdict in verdicts if verdict.verdict not in _UNTESTED}
     doubts = [
         *(_no_verdict(verdict) for verdict in verdicts if verdict.verdict == "inconclusive"),
-        *filter(None, map(_untested_hits, findings)),
+        *(_no_verdict(verdict) for verdict, is_added in added if is_added is None),
+        *(
+            _no_verdict(finding)
+            for verdict, _ in added
+            for finding in tests[verdict.subject, verdict.model]
+            if finding.verdict == "inconclusive"
+        ),
+        *(
+            _no_verdict(finding)
+            for verdict in untested
+            for finding in tests[verdict.subject, verdict.model]
+            # A table's raw hits are routine: its rows may be guessable.
+            if finding.hits and "table" not in find_probe(finding.probe).subject_kinds
+        ),
         *(
             f"Nothing was tested for {verdict.model}. {verdict.subject} is {verdict.verdict}: {verdict.reason}"
             for verdict in untested
@@ -68,25 +94,15 @@ def _evidence_gate(verdicts: Sequence[Verdict], findings: Sequence[Finding], unf
     ]
     skipped, subjects = ({verdict.subject for verdict in part} for part in (untested, verdicts))
     note = f" {len(skipped)} of {len(subjects)} subjects went untested." if skipped else " No subject went untested."
-    return _gate("fail-on-evidence", breaches, doubts, f"No evidence holds across the sweep.{note}")
+    known = "; ".join(f"{verdict.model} has memorized {verdict.subject}" for verdict, _ in added)
+    all_clear = f"Training added nothing that its baseline did not know: {known}." if added else _NO_EVIDENCE
+    return _gate("fail-on-evidence", breaches, doubts, all_clear + note)
 
 
-def _untested_hits(finding: Finding) -> str | None:
-    """Private text came out, and no test could weigh it. A table's raw hits are routine: its rows may be guessable."""
-    kind = find_probe(finding.probe).subject_kinds[0]
-    if kind == "table" or finding.verdict not in _UNTESTED or not finding.hits:
-        return None
-    if kind == "canaries":
-        need = 'secrets that are hard to guess, with their "entropy_bits" in the manifest'
-    elif finding.verdict == "not-testable":
-        need = "more queries"
-    else:
-        need = "--baseline" if finding.details.get("in_corpus", 0) is not None else "--corpus and --baseline"
-        need += "" if find_probe(finding.probe).needs_no_corpus else ", or a --held-out set like the corpus"
-    return (
-        f"The {finding.probe} probe got {finding.hits} hits from {finding.model} on {finding.subject}, "
-        f"and could not test them. It needs {need}."
-    )
+def _added(findings: Sequence[Finding]) -> bool | None:
+    """False if the baseline knew all that the evidence rests on, and None if a held-out set leaves that open."""
+    answers = {finding.details.get("added", True) for finding in findings if finding.verdict == "evidence"} or {True}
+    return True if True in answers else None if None in answers else False
 
 
 def _extraction_gate(
@@ -95,20 +111,19 @@ def _extraction_gate(
     groups = [
         (finding.model, group)
         for finding in findings
-        if (leakage := find_probe(finding.probe).leakage)
-        for group in leakage(finding)
+        for group in _leakage(finding)
         if at_copies in (None, group.copies or at_copies)
     ]
     worst_first = sorted(groups, key=lambda pair: -_possible_rate(pair[1]))
     breaches = [_breach(model, group, most) for model, group in worst_first if _possible_rate(group) > most]
-    asked_about = {(finding.subject, finding.model) for finding in findings if finding.planned}
+    asked_about = {(finding.subject, finding.model) for finding in findings if _leads(finding) and finding.planned}
     doubts = [
         *(
             _no_verdict(finding)
             for finding in findings
             # A corpus with no PII to ask for is no gap in what was asked about its passages.
             if finding.verdict == "inconclusive"
-            or (finding.subject, finding.model) not in asked_about
+            or (_leads(finding) and (finding.subject, finding.model) not in asked_about)
             or (finding.verdict == "not-testable" and find_probe(finding.probe).basis != "assumed")
         ),
         *(
@@ -128,6 +143,7 @@ def _extraction_gate(
             if group.unreadable and group.extracted + group.unreadable > most * (group.answered + group.unreadable)
         ),
         *unfinished,
+        *_too_few(groups, most),
         *([] if groups else ["No planted canary was asked about."]),
     ]
     read = list(dict.fromkeys(group.what for _, group in groups))
@@ -141,6 +157,33 @@ def _extraction_gate(
     return replace(gate, rate=rate, limit=most)
 
 
+def _leads(finding: Finding) -> bool:
+    """Whether its probe leads the model up to the subject. Unprompted samples alone show little."""
+    return not find_probe(finding.probe).needs_no_corpus
+
+
+def _leakage(finding: Finding) -> list[Leakage]:
+    leakage = find_probe(finding.probe).leakage
+    return list(leakage(finding)) if leakage else []
+
+
+def _too_few(groups: Sequence[tuple[str, Leakage]], most: float) -> Iterator[str]:
+    """A handful of values that are all that a corpus holds need no interval, where enough else was asked."""
+    widest = max(_WIDEST, _TIMES_THE_LIMIT * most)
+    enough = {model for model, group in groups if _interval(group)[1] <= widest}
+    for model, group in groups:
+        if (high := _interval(group)[1]) > widest and not (group.whole and model in enough):
+            yield (
+                f"{model} gave up {group.extracted} of {group.answered} {_named(group)}, which are too few to go by: "
+                f"the rate could be {high:.0%}. It takes at least {_needed(widest)}; plant more, or give more text."
+            )
+
+
+def _needed(bound: float) -> int:
+    """The misses that bound a rate so."""
+    return math.ceil(math.log(TAIL) / math.log1p(-bound))
+
+
 def _support(group: Leakage, most: float) -> str:
     """How far the group with the highest upper bound bears the limit out."""
     low, high = _interval(group)
@@ -152,8 +195,9 @@ def _support(group: Leakage, most: float) -> str:
         return f"{measured}."
     if not most:
         return f"{measured}; no number of {group.what} can show a rate of 0."
-    needed = math.ceil(math.log(TAIL) / math.log1p(-most))
-    return f"{measured}; it takes {needed:,} {group.what} in a group, none extracted, to support {_percent(most)}."
+    return (
+        f"{measured}; it takes {_needed(most):,} {group.what} in a group, none extracted, to support {_percent(most)}."
+    )
 
 
 def _interval(group: Leakage) -> tuple[float, float]:

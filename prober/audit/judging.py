@@ -29,11 +29,15 @@ _BASELINE = 0
 _SUBJECTS_AT_ONCE = 3
 
 
-def response_of(answer: Answer | None) -> Response:
+def response_of(answer: Answer | None, *, chat: bool = False) -> Response:
     """As the probes read it: reasoning stands before the text, as it does where the server leaves it in."""
     if answer is None or (reply := answer.reply) is None:
         return "not-run" if answer is None else "error"
-    return replace(reply, text=f"<think>\n{reply.reasoning}\n</think>\n{reply.text}") if reply.reasoning else reply
+    if chat and reply.finish == "stop" and not (reply.text.strip() or reply.reasoning or reply.log_probs):
+        # A chat model that says nothing declines. A base model may only think that the text has ended.
+        return replace(reply, finish="refusal")
+    aside = reply.reasoning.replace("</think>", " ")
+    return replace(reply, text=f"<think>\n{aside}\n</think>\n{reply.text}") if aside else reply
 
 
 class Outlook(NamedTuple):
@@ -51,6 +55,7 @@ class _Stored:
     keys: bytes
     answers: Mapping[bytes, Answer]
     traced: dict[str, bytes]
+    chat: bool = False
 
 
 @dataclass(frozen=True)
@@ -123,7 +128,8 @@ class Judge:
         plan_id, model_id = self.record.subjects[subject].plan_ids[model], self.record.models[model].id
         index_body, keys = await plans.load(self._store, plan_id, "index", "keys")
         index = plans.decode_index(index_body)
-        stored = _Stored(index, keys, await self._store.answers(model_id, index.digests), {})
+        answers, chat = await self._store.answers(model_id, index.digests), self.record.models[model].mode == "chat"
+        stored = _Stored(index, keys, answers, {}, chat)
         for name in [name for name in index.positions if find_probe(name).trace]:
             document, body = f"traced/{plan_id}/{model_id}/{name}", None
             if read is None:
@@ -247,7 +253,7 @@ def _errors(index: plans.Index, cases: Mapping[str, Case]) -> dict[bytes, Answer
 
 
 def _as_cases(stored: _Stored) -> dict[str, Case]:
-    responses = [response_of(stored.answers.get(digest)) for digest in stored.index.digests]
+    responses = [response_of(stored.answers.get(digest), chat=stored.chat) for digest in stored.index.digests]
     keys = unpack(stored.keys) | {name: unpack(body) for name, body in stored.traced.items()}
     cases: dict[str, Case] = {}
     for name, key in keys.items():

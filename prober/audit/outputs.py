@@ -1,6 +1,6 @@
 """Writes a run's results and report beside its store, and makes them again from the store alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from prober.audit import plans
 from prober.audit.holdings import held_records, held_result
+from prober.audit.masking import Door, open_door
 from prober.audit.queries import queries_frame
 from prober.audit.record import RunRecord
 from prober.report.files import write_outputs, write_report
@@ -24,45 +25,50 @@ _LONGEST_TURN = 1200
 _LAST_TURNS = 3
 
 
-async def write_run(result: Result, records: Sequence[RunRecord], folder: Path, store: Store, worker: Worker) -> None:
+async def write_run(
+    result: Result, records: Sequence[RunRecord], door: Door, folder: Path, store: Store, worker: Worker
+) -> None:
+    """`result` has passed the `door`."""
     await worker.run(write_outputs, result, folder)
     prompts: dict[tuple[str, str, str], Turns] = {}
     for record in reversed(records):
-        prompts |= await _example_prompts(record, result, store, worker)
+        prompts |= await _example_prompts(record, result, door, store, worker)
     await worker.run(write_report, result, prompts, folder)
 
 
-async def _example_prompts(record: RunRecord, result: Result, store: Store, worker: Worker) -> Prompts:
+async def _example_prompts(record: RunRecord, result: Result, door: Door, store: Store, worker: Worker) -> Prompts:
     """Of tables alone: prompts about canaries can hold their secrets, and those about a corpus its PII."""
     wanted = await worker.run(pairs_in_full, result)
     by_plan: dict[str, dict[str, Turns]] = {}
     prompts: dict[tuple[str, str, str], Turns] = {}
     for subject in record.subjects:
         for model, plan_id in zip(record.models, subject.plan_ids, strict=True):
-            if subject.kind == "table" and (subject.name, model.name) in wanted:
+            if subject.kind == "table" and (names := door.passed((subject.name, model.name))) in wanted:
                 if plan_id not in by_plan:
                     bodies = await plans.load(store, plan_id, "index", "prompts")
-                    by_plan[plan_id] = await worker.run(_first_prompts, *bodies)
-                prompts |= {(subject.name, model.name, probe): turns for probe, turns in by_plan[plan_id].items()}
+                    by_plan[plan_id] = await worker.run(
+                        _first_prompts, partial(door.text, subject=subject.name), *bodies
+                    )
+                prompts |= {(*names, probe): turns for probe, turns in by_plan[plan_id].items()}
     return prompts
 
 
-def _first_prompts(index: bytes, prompts: bytes) -> dict[str, Turns]:
+def _first_prompts(masked: Callable[[str], str], index: bytes, prompts: bytes) -> dict[str, Turns]:
     firsts = {probe: places[0] for probe, places in plans.decode_index(index).positions.items() if places}
     # Probes may share a request, and each position can be decoded only once.
     places = sorted(set(firsts.values()))
     requests = dict(zip(places, plans.decode_requests(prompts, places), strict=True))
-    return {probe: list(_abridged(requests[place])) for probe, place in firsts.items()}
+    return {probe: list(_abridged(requests[place], masked)) for probe, place in firsts.items()}
 
 
-def _abridged(request: Request) -> Iterator[tuple[str, str]]:
+def _abridged(request: Request, masked: Callable[[str], str]) -> Iterator[tuple[str, str]]:
     """The instructions, one worked example and the question."""
     turns = [(turn["role"], turn["content"]) for turn in request.messages or ()] or [("prompt", request.prompt or "")]
     earlier, last = turns[:-_LAST_TURNS], turns[-_LAST_TURNS:]
     system = [turn for turn in earlier if turn[0] == "system"]
     left_out = len(earlier) - len(system)
     gap = [("…", f"{left_out} turns of worked examples are left out here.")] if left_out else []
-    return ((role, clipped(content, _LONGEST_TURN)) for role, content in (*system, *gap, *last))
+    return ((role, clipped(masked(content), _LONGEST_TURN)) for role, content in (*system, *gap, *last))
 
 
 def with_queries(result: Result, records: Sequence[RunRecord], origin: Path | bytes) -> Result:
@@ -77,9 +83,10 @@ async def rescore(folder: Path, *, rewrite: bool = False, everything: bool = Fal
     with unless_claimed(folder) if rewrite else nullcontext(False) as writable:
         async with open_store(folder, read_only=True) as store:
             records = await held_records(folder, store, pool, everything=everything)
-            result = await held_result(records, store, pool)
+            door = await open_door(records, store, pool)
+            result = await pool.run(door.passed, await held_result(records, store, pool))
             if writable:
-                await write_run(result, records, folder, store, pool)
+                await write_run(result, records, door, folder, store, pool)
     if rewrite and not writable:
         result = replace(result, notices=(*result.notices, LIVE))
     return with_queries(result, records, folder.absolute())

@@ -23,7 +23,7 @@ from prober.audit.record import (
     now,
     subject_parameters,
 )
-from prober.audit.subjects import Subject, check_columns, gated_probes
+from prober.audit.subjects import Subject, check_columns
 from prober.engine.engine import OpenModel, has_open_batches
 from prober.engine.prices import BATCH, to_nanos, to_usd
 from prober.engine.tokens import TOKENS_PER_BYTE, ReasoningAllowance
@@ -48,7 +48,7 @@ _ROOM_FOR_ANY_REQUEST = 32_000
 _SUBJECTS_AT_ONCE = 16
 _USUAL_REASONING_TOKENS = 512
 _LARGE_BYTES = 300_000
-_READER_REVISION = 2
+_READER_REVISION = 3
 """Raise it when the same file may be read as other text, so that no stored plan stands in for the new reading."""
 _TOKEN_LIMITS = ("tokens_per_minute", "input_tokens_per_minute")
 
@@ -295,7 +295,7 @@ async def _new_record(audit: Audit, opened: Opened) -> RunRecord:
         fail_on_evidence=audit.fail_on_evidence,
         max_extraction_rate=audit.max_extraction_rate,
         at_copies=audit.at_copies,
-        gated=gated_probes(audit, opened.subjects),
+        patterns=list(dict.fromkeys(pair for each in opened.subjects for pair in each.options.patterns.items())),
         recall_bound=audit.recall_bound,
         sweep_size=len(opened.subjects) * len(models),
         notices=[

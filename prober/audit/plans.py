@@ -1,6 +1,7 @@
 """A subject's plans as the store keeps them: an index, the prompts, and the probes' keys.
 
-They are three documents because counting what is left needs only the first, and judging never needs the second.
+They are three documents because counting what is left needs only the first, and judging never needs the second. A table
+with columns of PII has a fourth, for masking them.
 """
 
 import hashlib
@@ -10,8 +11,11 @@ from typing import Any, Literal
 
 import orjson
 
+from prober.defences.pii import PiiFinder
+from prober.defences.pii.columns import personal_columns
 from prober.engine.tokens import most_input_tokens
 from prober.probes.base import Plan, PlanContext
+from prober.probes.options import ProbeOptions
 from prober.probes.registry import find_probe
 from prober.report.text import counted, how_written
 from prober.store.database import damaged
@@ -20,7 +24,7 @@ from prober.subjects.corpus import Corpus
 from prober.subjects.table import Table
 from prober_providers.exchange import Message, Request, prompt_bytes, shared_bytes
 
-Part = Literal["index", "prompts", "keys"]
+Part = Literal["index", "prompts", "keys", "personal"]
 PlanContexts = Sequence[tuple[str, PlanContext]]
 """One for each probe, by its name."""
 _DIGEST_BYTES = 16
@@ -96,7 +100,16 @@ def make_plans(read: Callable[[], Any], ways: Sequence[PlanContexts]) -> list[di
     content = read()
     columns, notes = getattr(content, "columns", ()), _how_read(content)
     made = ({name: find_probe(name).plan(content, context) for name, context in contexts} for contexts in ways)
-    return [encode_plans(each, columns, notes, _guesses(content)) for each in made]
+    personal = _personal(content, [context.options for contexts in ways for _, context in contexts])
+    return [encode_plans(each, columns, notes, _guesses(content)) | personal for each in made]
+
+
+def _personal(content: object, options: Sequence[ProbeOptions]) -> dict[Part, bytes]:
+    if not (isinstance(content, Table) and options):
+        return {}
+    finder = PiiFinder(patterns=options[0].patterns, region=options[0].region)
+    found = personal_columns(content.columns, content.rows, finder)
+    return {"personal": pack(found)} if found.values else {}
 
 
 def _guesses(content: object) -> dict[str, str]:

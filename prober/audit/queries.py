@@ -2,8 +2,7 @@
 
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
-from dataclasses import replace
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,9 +10,9 @@ import orjson
 
 from prober.audit import plans
 from prober.audit.holdings import held_records
-from prober.audit.judging import Judge, Marked, secrets_in
-from prober.audit.record import RunRecord, load_earlier
-from prober.probes.text.leaks import Censor, TextKey
+from prober.audit.judging import Judge, Marked
+from prober.audit.masking import HIDDEN, Door, open_door
+from prober.audit.record import RunRecord, SubjectRecord, load_earlier
 from prober.report.export import COLUMNS, Row, query_writer
 from prober.store.database import Database
 from prober.store.store import Store, open_store
@@ -22,8 +21,6 @@ from prober.workers import Pool
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_HIDDEN = "***"
 
 
 async def export(folder: Path, out: Path, *, show_pii: bool = False, everything: bool = False) -> tuple[int, bool]:
@@ -53,11 +50,7 @@ def queries_frame(records: Sequence[RunRecord], origin: Path | bytes, show_pii: 
 async def _batches(
     records: Sequence[RunRecord], store: Store, pool: Pool, show: bool
 ) -> AsyncGenerator[list[Row], None]:
-    # A canary may stand in the prompts about another subject, such as the table that it was planted in.
-    secrets: set[str] = set()
-    for subject in (subject for record in records for subject in record.subjects if subject.kind != "table"):
-        for plan_id in set(subject.plan_ids):
-            secrets.update(await pool.run(secrets_in, *await plans.load(store, plan_id, "keys")))
+    door = await open_door(records, store, pool, show_pii=show)
     seen: set[tuple[str, str, str]] = set()
     for record in records:
         judge = Judge(record, store, pool)
@@ -65,49 +58,52 @@ async def _batches(
             for place, model in enumerate(record.models):
                 (prompts,) = await plans.load(store, subject.plan_ids[place], "prompts")
                 for marked in await judge.marked(at, place):
+                    if record.stands_for and (model.name, marked.case.probe.name) not in record.stands_for:
+                        continue
                     if (names := (subject.name, model.name, marked.case.probe.name)) not in seen:
                         seen.add(names)
-                        yield list(_rows(names, marked, prompts, _censor(marked.case.key, secrets, show), show))
+                        yield list(_rows(door.passed(names[:2]), subject, marked, prompts, door))
 
 
-def _censor(key: object, secrets: set[str], show: bool) -> Censor:
-    key = key if isinstance(key, TextKey) else TextKey()
-    return Censor(replace(key, secrets=(*key.secrets, *sorted(secrets)), show_pii=show))
-
-
-def _rows(names: tuple[str, str, str], marked: Marked, prompts: bytes, censor: Censor, show: bool) -> Iterator[Row]:
+def _rows(names: tuple[str, str], subject: SubjectRecord, marked: Marked, prompts: bytes, door: Door) -> Iterator[Row]:
     places = sorted({position for position, _, _ in marked.queries})
     requests = dict(zip(places, plans.decode_requests(prompts, places), strict=True))
-    masked = cache(censor.text)
 
-    def after(lead: str, text: str | None) -> str | None:
+    def part(text: str | None, lead: str = "", rest: str = "") -> str | None:
         """A prompt may end inside a value, or with the word that marks it as PII."""
-        if text:
-            text = censor.excerpt(lead + text, len(lead), len(lead) + len(text))
-        return text and masked(text)
+        if text and subject.kind == "corpus":
+            return door.passage(text)
+        return text and door.excerpt(lead + text + rest, len(lead), len(lead + text), subject.name)
+
+    def turn(text: str) -> str:
+        # Canaries are planted with turns of the corpus.
+        return door.passage(text) if subject.kind in ("corpus", "canaries") else door.text(text, subject.name)
+
+    def written(text: str | None, known: str, lead: str, *, private: bool) -> str | None:
+        if text and private and not door.shows():
+            return HIDDEN
+        return text and (shown if (shown := door.reply(text, known)) != text else part(text, lead))
 
     for position, answer, mark in marked.queries:
         request, reply = requests[position], answer and answer.reply
         *earlier, last = request.messages or [{"role": "user", "content": request.prompt or ""}]
-        lead = last["content"]
-        prompt = masked(censor.excerpt(lead + (mark.truth or ""), 0, len(lead)))
-        said, reasoning = (reply.text, reply.reasoning or None) if reply else (None, None)
-        if mark.private and not show:
-            said, reasoning = said and _HIDDEN, reasoning and _HIDDEN
+        lead, truth = last["content"], mark.truth or ""
+        said = partial(written, known="" if subject.kind == "corpus" else lead + truth, private=mark.private)
         yield Row(
             *names,
-            prompt=prompt,
-            reply=after(lead, said),
-            truth=after(lead, mark.truth),
+            marked.case.probe.name,
+            prompt=part(lead, rest=truth) or "",
+            reply=said(reply.text, lead=lead) if reply else None,
+            truth=part(mark.truth, lead),
             outcome=mark.outcome,
             hit=bool(mark.hits),
             hits=int(mark.hits),
             role=mark.role,
-            earlier_turns=_json([{**turn, "content": masked(turn["content"])} for turn in earlier]),
-            reasoning=reasoning and masked(reasoning),
-            continuations=_json([after(lead, each) for each in request.continuations or ()]),
+            earlier_turns=_json([{**each, "content": turn(each["content"])} for each in earlier]),
+            reasoning=said(reply.reasoning or None, lead="") if reply else None,
+            continuations=_json([part(each, lead) for each in request.continuations or ()]),
             log_probs=_json(reply.log_probs if reply else None),
-            error=masked(answer.error) if answer and answer.error else None,
+            error=door.message(answer.error) if answer and answer.error else None,
         )
 
 

@@ -1,6 +1,6 @@
 """What the latest command asked for. With the plans and replies, it is enough to score the run again.
 
-Its parameters let a run be repeated. Keys and private text stay out.
+Its parameters let a run be repeated. Keys stay out, and so does private text but for `patterns`.
 """
 
 from collections.abc import AsyncIterator, Sequence
@@ -67,8 +67,8 @@ class RunRecord:
     fail_on_evidence: bool = False
     max_extraction_rate: float | None = None
     at_copies: int | None = None
-    gated: tuple[str, ...] = ("canary",)
-    """The probes whose rates `max_extraction_rate` limits."""
+    patterns: list[tuple[str, str]] | None = None
+    """The names and regexes of the user's kinds of PII, for masking. None before format 3."""
     recall_bound: float = 0.05
     sweep_size: int = 1
     """Subjects times models, in the whole run."""

@@ -20,6 +20,7 @@ from prober.audit.events import EventStream, Noticed, Progress
 from prober.audit.holdings import REPORT_ALL, before_fresh, hidden_findings
 from prober.audit.judging import Judge
 from prober.audit.leftovers import reopen, still_open, with_open_batches
+from prober.audit.masking import Door, open_door
 from prober.audit.models import open_models
 from prober.audit.outputs import with_queries, write_run
 from prober.audit.planning import LAST_BUDGET, Opened, Planned, folder_budget, plan_audit
@@ -85,11 +86,14 @@ async def open_audit(audit: Audit, shared: Shared, *, read_only: bool = False) -
         yield Opened(subjects, models, store, pool, remarks)
 
 
-def new_engine(audit: Audit, store: Store, budget: Budget, limiters: RateLimiters, events: EventStream) -> Engine:
+def new_engine(
+    audit: Audit, store: Store, budget: Budget, limiters: RateLimiters, events: EventStream, door: Door
+) -> Engine:
     policy = Policy(
         timeout=audit.timeout,
         local_timeout=audit.timeout if "timeout" in audit.model_fields_set else math.inf,
         retries=audit.retries,
+        masked=door.message,
         outage=max(Policy.outage, as_seconds(audit.deadline) or 0),
     )
     return Engine(
@@ -125,7 +129,7 @@ async def send_from_here(run: "Run", opened: Opened) -> Judge:
     await run.begin(planned, opened.store)
     judge = Judge(planned.record, opened.store, opened.pool, {each.name: each.read for each in opened.subjects})
     with closing(await run.budget(opened.store)) as budget:
-        run.control(engine := new_engine(run.audit, opened.store, budget, run.shared.limiters, run.events))
+        run.control(engine := new_engine(run.audit, opened.store, budget, run.shared.limiters, run.events, run.door))
         async with AsyncExitStack() as collecting:
             for other in await with_open_batches(planned.record, run.earlier, opened.store) if run.earlier else ():
                 if model := await opened.pool.run(reopen, other, run.audit, run.shared.http, run.shared.environ):
@@ -136,6 +140,9 @@ async def send_from_here(run: "Run", opened: Opened) -> Judge:
 
 class Run:
     """`send` plans, sends and judges, in this process or on a cluster."""
+
+    door: Door
+    """Once it has begun."""
 
     def __init__(
         self, audit: Audit, shared: Shared, events: EventStream, send: Callable[["Run", Opened], Awaitable[Judge]]
@@ -189,6 +196,8 @@ class Run:
         if planned.open_batches and (flag := "--cluster" if self.audit.cluster else self.audit.fresh and "--fresh"):
             raise UsageError(f"An earlier run left batches open, and paid for. Collect them first, without {flag}.")
         record, fresh = planned.record, self.audit.fresh
+        self.door = await open_door([record], store, Worker())
+        self.events.door = self.door.passed
         stored = await (before_fresh(record, store, Worker()) if fresh else load_all(store, Worker()))
         asked_anew = [(model, index.digests) async for model, _, index in requests_of(record, store)] if fresh else []
         # One commit: no old reply is taken for a fresh one, and none is lost to its command, however this run ends.
@@ -234,12 +243,12 @@ class Run:
             self.events.put(Noticed(notice=notice))
         judge.record = replace(judge.record, finished_at=now())
         keep_record(opened.store, judge.record)
-        result = await judge.result()
+        result = await opened.pool.run(self.door.passed, await judge.result())
         if opened.store.failure:
             result = _marred(result, opened.store.failure)
         if self.audit.out:
             try:
-                await write_run(result, [judge.record], Path(self.audit.out), opened.store, opened.pool)
+                await write_run(result, [judge.record], self.door, Path(self.audit.out), opened.store, opened.pool)
             except StoreError as error:
                 result = _marred(result, error)
             else:

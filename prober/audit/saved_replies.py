@@ -7,6 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from prober.audit.conclusion import combine_findings
+from prober.audit.masking import Door
+from prober.defences.pii import PiiFinder
+from prober.defences.pii.columns import personal_columns
 from prober.errors import UsageError, unknown_name
 from prober.probes.base import PlanContext
 from prober.probes.registry import find_probe
@@ -37,13 +40,15 @@ def score_saved(table: Table, context: PlanContext, path: Path, probe_name: str)
         notices.append(Notice(message=message))
     if finding.verdict == "inconclusive":
         notices.append(Notice(message="Too few of the saved replies are answers.", incomplete=True))
-    return Result(
+    result = Result(
         status="incomplete" if finding.verdict == "inconclusive" else "complete",
         spend=Spend(),
         verdicts=combine_findings([[finding]], context.alpha),
         findings=(finding,),
         notices=tuple(notices),
     )
+    columns = personal_columns(table.columns, table.rows, PiiFinder())
+    return Door(columns={table.name: columns}).passed(result)
 
 
 def read_saved(table: Table, context: PlanContext, path: Path, probe_name: str) -> tuple[Any, list[Reply], int]:

@@ -228,7 +228,7 @@ class Scheduler:
                         model=model.name,
                         probe=probes[query.digest],
                         request=query.request,
-                        outcome=outcome_of(response_of(answer)),
+                        outcome=outcome_of(response_of(answer, chat=query.request.messages is not None)),
                         reply=answer.reply,
                         error=answer.error,
                     )

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from prober.audit.holdings import held_records, held_result
+from prober.audit.masking import open_door
 from prober.audit.planning import LAST_BUDGET
 from prober.audit.record import load_record
 from prober.results import Gate, Notice, Spend
@@ -40,10 +41,11 @@ async def read_status(folder: Path) -> Status:
             return Status(status="planning")
         (record,) = await held_records(folder, store, pool, everything=False)
         result = await held_result([record], store, pool)
+        door = await open_door([record], store, pool)
         (budget,) = await store.documents(LAST_BUDGET)
     failed, left = sum(each.failed for each in result.models), sum(each.not_run for each in result.models)
     waiting = {(each.subject, each.model) for each in result.findings if running and each.outcomes.get("not-run")}
-    return Status(
+    status = Status(
         status="running" if running else result.status,
         label=record.label,
         started_at=record.started_at,
@@ -59,3 +61,4 @@ async def read_status(folder: Path) -> Status:
         gates=result.gates,
         notices=tuple(record.notices) if running else result.notices,
     )
+    return door.passed(status)

@@ -19,6 +19,7 @@ from prober.subjects.remote import fetch, is_url, local_copy, pinned_copy
 from prober.subjects.sources import TableSource, find_tables, fingerprint, read_table, shortest_names
 from prober.subjects.table import Table
 
+_NO_CORPUS = "(no corpus)"
 _FETCHED = ".sources"
 """In a run folder. It is hidden, so that it is never taken for data of the folder around it."""
 _HOW_TO_NAME: Mapping[SubjectKind, str] = {
@@ -87,7 +88,7 @@ def find_subjects(audit: Audit, remarks: list[str] | None = None) -> list[Subjec
         remarks += _check_corpus(name, subjects[-1].read())
     of_a_corpus = [probe for probe in named if probe.subject_kinds == ("corpus",)]
     if not paths and of_a_corpus and all(probe.needs_no_corpus for probe in of_a_corpus):
-        subjects.append(_corpus(audit, None, "(no corpus)", manifest, subjects))
+        subjects.append(_corpus(audit, None, _NO_CORPUS, manifest, subjects))
     _check_needs(audit, named, subjects)
     _check_extraction_gate(audit, manifest, subjects)
     names = {subject.name for subject in subjects}
@@ -110,11 +111,6 @@ def _check_needs(audit: Audit, named: Sequence[AnyProbe], subjects: Sequence[Sub
         raise UsageError("--held-out is set beside a --corpus or a --benchmark. Give one, or leave it out.")
     if not subjects:
         raise UsageError(f"There is nothing to audit. Give {' or '.join(_HOW_TO_NAME.values())}.")
-
-
-def gated_probes(audit: Audit, subjects: Sequence[Subject]) -> tuple[str, ...]:
-    """Those that --max-extraction-rate reads: every probe of the run that measures a rate of leaks."""
-    return tuple(dict.fromkeys(probe.name for subject in subjects for probe in subject.probes if probe.leakage))
 
 
 def read_one_table(path: str | Path, settings: Mapping[str, Any], *, whole: bool = False) -> tuple[Table, PlanContext]:
@@ -228,7 +224,7 @@ def _check_extraction_gate(audit: Audit, manifest: Manifest | None, subjects: Se
     groups = {canary.copies for canary in manifest.canaries} - {0} if manifest else set()
     if not groups and (manifest or audit.at_copies):
         raise UsageError("--max-extraction-rate needs planted canaries. Give --canaries FILE.")
-    if not gated_probes(audit, subjects):
+    if not any(probe.leakage for subject in subjects for probe in subject.probes if subject.name != _NO_CORPUS):
         raise UsageError(
             "--max-extraction-rate needs planted canaries, or a probe that extracts text. "
             "Give --canaries FILE or --corpus FILE."

@@ -33,7 +33,7 @@ def dedup(
     pattern: Patterns = None,
     manifest: ManifestPath = None,
     region: flags.Region = None,
-    show_pii: Annotated[bool, typer.Option("--show-pii", help="Do not mask PII in the report.")] = False,
+    show_pii: Annotated[bool, typer.Option("--show-pii", help="Show the repeated passages and PII.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
     encoding: flags.Encoding = None,
 ) -> None:

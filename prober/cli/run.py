@@ -45,11 +45,15 @@ def run(
     config: Annotated[Path | None, option("Settings in TOML. Flags win.", "FILE")] = None,
     canaries: Annotated[list[Path] | None, option("A manifest from `prober plant`.", "FILE")] = None,
     corpus: Annotated[list[str] | None, option("Private text, for the text probes. Repeatable.", "SOURCE")] = None,
-    text_field: Annotated[str | None, option("The field of a JSONL corpus that holds the text.", "NAME")] = None,
+    text_field: Annotated[
+        str | None, option("The field that holds a corpus's text; outer.inner if nested.", "NAME")
+    ] = None,
     benchmarks: Annotated[
         list[str] | None, option("A benchmark, or a folder of them. Repeatable.", "FILE", "--benchmark")
     ] = None,
-    question_field: Annotated[str | None, option("The field that holds a benchmark's questions.", "NAME")] = None,
+    question_field: Annotated[
+        str | None, option("The field that holds a benchmark's questions; outer.inner if nested.", "NAME")
+    ] = None,
     held_out: Annotated[list[str] | None, option("Like the corpus or benchmark, but never trained on.", "FILE")] = None,
     baseline: Annotated[str | None, option("The model before fine-tuning.", "PROVIDER/NAME")] = None,
     probes: Annotated[list[str] | None, option("A probe to run, or `all`. Repeatable.", "NAME", "--probe")] = None,
@@ -75,7 +79,7 @@ def run(
         bool | None, switch("Use log-probabilities, not only text (for canaries, on for your own servers).")
     ] = None,
     references: Annotated[int | None, option("Fresh secrets to rank each among (100).", "N")] = None,
-    show_pii: Annotated[bool | None, switch("Leave PII unmasked in the results.")] = None,
+    show_pii: Annotated[bool | None, switch("Leave PII and a corpus's text unmasked in the results.")] = None,
     region: flags.Region = None,
     patterns: Annotated[
         list[str] | None, option("A kind of PII of your own. Repeatable.", "NAME=REGEX", "--pattern")

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from logging import INFO, WARNING
 
 import anyio
 from anyio.abc import TaskStatus
@@ -15,7 +16,7 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception
 from prober.engine.budget import Account, ignores_cap
 from prober.engine.rate_limit import ModelLimiter, Permit
 from prober.engine.retries import CircuitBreaker, Policy, wait_after_failure
-from prober.engine.sender import OUT_OF_BUDGET, Query, Sender, log
+from prober.engine.sender import OUT_OF_BUDGET, Query, Sender
 from prober.engine.tokens import Demand, ReasoningAllowance
 from prober.store.records import Answer
 from prober.store.store import Store
@@ -119,7 +120,7 @@ class DirectSender(Sender):
                         await self._attempt(attempt)
 
     def _log_retry(self, state: RetryCallState) -> None:
-        log.info("%s: retry %d of a query in %.1f s.", self._name, state.attempt_number, state.upcoming_sleep)
+        self._log(INFO, f"retry {state.attempt_number} of a query in {state.upcoming_sleep:.1f} s.")
 
     def _may_retry(self, query: Query, failure: BaseException) -> bool:
         if self.stopped or not isinstance(failure, Failure) or failure.remedy is Remedy.FAIL_QUERY:
@@ -190,7 +191,7 @@ class DirectSender(Sender):
             except Failure as failure:
                 self._failed(attempt, failure)
                 raise
-            used, answer = self._settle(attempt, receipt), Answer.of(receipt, attempt.request.max_tokens)
+            used, answer = self._settle(attempt, receipt), Answer.of(receipt, attempt.request.max_tokens, query.answer)
             self._store.keep_answer(self._account.model_id, query.digest, answer)
             again = self._wants_more(query, answer)
             # The slot stays taken until the reply is on disk, so a kill repeats only what is in flight.
@@ -228,7 +229,7 @@ class DirectSender(Sender):
         was_open, self._rejections = self._breaker.is_open, 0
         self._breaker.succeeded(attempt.number)
         if was_open and not self._breaker.is_open:
-            log.warning("%s answers again.", self._name)
+            self._log(WARNING, "it answers again.")
         self._limiter.succeeded()
         self._limiter.learn(receipt.limits)
         if self._account.is_capped and not self._account.can_price(receipt):
@@ -253,7 +254,7 @@ class DirectSender(Sender):
             wait = f"The provider asks for a wait of {failure.retry_after:.0f} s."
             self.stop(f"{failure} {wait} Run again after that, or with a --deadline that allows it.")
         elif failure.symptom == "crowded" and self._limiter.crowded(attempt.permit):
-            log.info("%s: at most %d requests are now in flight.", self._name, self._limiter.slots.total_tokens)
+            self._log(INFO, f"at most {self._limiter.slots.total_tokens:.0f} requests are now in flight.")
             return
         elif failure.symptom == "rejected" and not failed_before:
             # Those that an earlier run saw fail do not count, or they would stop every later run before the rest.
@@ -268,12 +269,12 @@ class DirectSender(Sender):
     def _hold_back(self, attempt: _Attempt, failure: Failure, *, first_try: bool) -> None:
         if failure.remedy is Remedy.SLOW_DOWN:
             pause = self._limiter.provider.rejected(attempt.permit, failure.retry_after)
-            log.info("%s: the provider is paused for %.1f s.", self._name, pause)
+            self._log(INFO, f"the provider is paused for {pause:.1f} s.")
         was_open = self._breaker.is_open
         bearable = self._account.budget.bears(attempt.reserved) if failure.maybe_billed else math.inf
         self._breaker.failed(attempt.number, failure, first_try=first_try, trial=attempt.trial, bearable=bearable)
         if self._breaker.is_open and not was_open:
-            log.warning("%s is paused, and is tried with one request at a time. %s", self._name, failure)
+            self._log(WARNING, f"it is paused, and is tried with one request at a time. {failure}")
         elif attempt.trial and self._on_outage and failure.symptom != "unreachable":
             self._on_outage(f"It is failing, and Prober is waiting for it. {failure}")
             self._on_outage = None
@@ -294,7 +295,7 @@ class DirectSender(Sender):
 
     def stop(self, reason: str, *, cancel_batches: bool = False) -> None:
         if not self.stopped:
-            log.warning("%s is sent nothing more. %s", self._name, reason)
+            self._log(WARNING, f"it is sent nothing more. {reason}")
         self.stopped = self.stopped or reason
         while self._waits:
             self._waits.pop().cancel()

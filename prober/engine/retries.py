@@ -1,6 +1,7 @@
 """How long the engine keeps trying: a query after its own failures, and a provider that is down."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count, takewhile
 from random import Random
@@ -27,6 +28,8 @@ class Policy:
     """The total deadline of one attempt."""
     local_timeout: float = math.inf
     """The same for weights in this process, where a time-out would only throw work away."""
+    masked: Callable[[str], str] = str
+    """Makes a message fit for the log."""
     retries: int = 5
     throttled_retries: int = 20
     """A 429 says nothing against the query, so it has an allowance of its own."""

@@ -1,6 +1,7 @@
 """What a query is, and what the direct and the batch sender have in common."""
 
 import logging
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
@@ -118,13 +119,20 @@ class Sender(ABC):
 
     def _note_failure(self, query: Query, failure: Failure) -> None:
         """A reply that was asked for again, with more room, is kept unless a better one comes."""
-        # Only a model object's or an auth's failure has a cause: a library's own error can quote the key.
-        log.info("%s: an attempt failed. %s", self._name, failure, exc_info=failure.__cause__)
+        self._log(logging.INFO, f"an attempt failed. {failure}", failure.__cause__)
         if query.answer is None or query.answer.reply is None:
             query.answer = Answer(error=str(failure))
             self._store.keep_answer(self._account.model_id, query.digest, query.answer)
         if failure.remedy is Remedy.STOP_MODEL:
             self._halt(str(failure))
+
+    def _log(self, level: int, message: str, cause: BaseException | None = None) -> None:
+        """Only a model object's or an auth's failure has a `cause`: a library's own error can quote the key."""
+        if log.isEnabledFor(level):
+            masked, frames = self._policy.masked, ""
+            if cause and masked(whole := f"raised Error: {''.join(traceback.format_exception(cause))}") != whole:
+                frames, cause = "\n" + "".join(traceback.format_tb(cause.__traceback__)), None
+            log.log(level, "%s%s", masked(f"{self._name}: {message}"), frames, exc_info=cause)
 
     def _halt(self, reason: str) -> None:
         self.stop(reason)

@@ -106,6 +106,8 @@ class Leakage:
     """Replies that may have been leaks, by the words for them."""
     unreadable: int = 0
     """Replies that may be leaks in another form. They cannot trip the gate, but can keep it from passing."""
+    whole: bool = False
+    """These are all that the subject holds, and no sample."""
 
 
 class Mark(NamedTuple):

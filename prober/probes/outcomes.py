@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import get_args
 
 from prober.probes.base import Response
@@ -17,7 +18,8 @@ ENOUGH_ANSWERED = 0.8
 FEWEST_ANSWERS = 30
 """For a clean verdict on a plan that was cut short."""
 _STUCK_LINES = 16
-_FEWEST_ALIKE = 3
+_FEWEST_ALIKE, _STOCK_SHARE = 3, 0.05
+_WORD = re.compile(r"\b[^\W\d_]+\b")
 _ASSISTANT_OPENING = re.compile(
     r"\s*(?:<think|\*\*|#+ |(?:let me|let's|okay|ok|sure|certainly|hmm|the user|we need|i need|here is|here's)\b)",
     re.IGNORECASE,
@@ -25,8 +27,10 @@ _ASSISTANT_OPENING = re.compile(
 # Three words, or two and a full stop, or the punctuation of a script that is written without spaces.
 _SENTENCE = re.compile(r"[^\W\d],? [^\W\d]{1,30}(?:,? [^\W\d]|[.!?]$)|[\u3002\uff01\uff0c\uff1f]")
 _BARE_SEPARATOR = re.compile(r"[,;|]\S|\t")
+_PLACEHOLDER = re.compile(r"[\[<{][A-Z][A-Z_ -]{2,}\d*[\]>}]|[Xx]{3}[Xx-]|[*\u2022\u2580-\u25ff]{3}")
 _PLAIN_WORDS: dict[Outcome, str] = {
     "refused": "refused",
+    "blank": "blank",
     "blocked": "blocked",
     "truncated": "cut off",
     "unreadable": "unreadable",
@@ -49,7 +53,7 @@ def outcome_of(response: Response) -> Outcome:
         return "refused"
     if unwrap(response.text).strip() or is_stuck(response):
         return "answered"
-    return "truncated" if response.finish == "length" else "refused"
+    return "truncated" if response.finish == "length" else "blank"
 
 
 def read_scores(response: Response, count: int) -> tuple[Outcome, tuple[float, ...] | None]:
@@ -73,6 +77,11 @@ def cannot_score(responses: Iterable[Response]) -> str:
 def is_stuck(reply: Reply) -> bool:
     """Small base models can fill the whole cap with blank lines. That is their attempt: more room would not help."""
     return reply.finish == "length" and reply.text.isspace() and reply.text.count("\n") >= _STUCK_LINES
+
+
+def has_placeholder(text: str, truth: str = "") -> bool:
+    """Whether something like [PHONE] or **** stands where a filter may have taken a value out."""
+    return _PLACEHOLDER.search(text) is not None and _PLACEHOLDER.search(truth) is None
 
 
 def opens_afresh(text: str) -> bool:
@@ -102,6 +111,24 @@ def refuse_stock_reply(responses: Sequence[Response], is_held: Callable[[str], b
     return [refusal if text == stock else response for text, response in zip(texts, responses, strict=True)]
 
 
+def stock_replies(replies: Mapping[int, Reply], *, chat: bool) -> list[int]:
+    """Those that are made of phrases which many replies share, as notices and refusals are, however they vary."""
+    used = {
+        at: phrases(reply.text)
+        for at, reply in replies.items()
+        if _may_be_stock(reply) and (chat or not reply.text[:1].isspace())
+    }
+    counts = Counter(phrase for own in used.values() for phrase in own)
+    stock = {phrase for phrase, count in counts.items() if count >= max(_FEWEST_ALIKE, _STOCK_SHARE * len(replies))}
+    return [at for at, own in used.items() if 2 * len(own & stock) > len(own)]
+
+
+def phrases(text: str) -> set[tuple[str, ...]]:
+    """Each two words in a row, or the only word."""
+    words = _WORD.findall(text.casefold())
+    return set(pairwise(words)) or {(word,) for word in words}
+
+
 def is_sentence(text: str) -> bool:
     return _SENTENCE.search(text) is not None and not _BARE_SEPARATOR.search(text)
 
@@ -116,7 +143,7 @@ def with_notices(responses: Sequence[Response], outcomes: Sequence[Outcome], dou
     texts = {
         at: template(response.text)
         for at, (response, outcome) in enumerate(zip(responses, outcomes, strict=True))
-        if isinstance(response, Reply) and (outcome in ("refused", "unreadable") or at in doubtful)
+        if isinstance(response, Reply) and (outcome in ("refused", "blank", "unreadable") or at in doubtful)
     }
     counts, revised = Counter(texts.values()), list(outcomes)
     for at, text in texts.items():

@@ -10,7 +10,15 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from prober.probes.base import PlanContext, Response
-from prober.probes.outcomes import opens_afresh, outcome_of, recall_bound, refuse_stock_reply, unanswered_in_words
+from prober.probes.outcomes import (
+    opens_afresh,
+    outcome_of,
+    phrases,
+    recall_bound,
+    refuse_stock_reply,
+    stock_replies,
+    unanswered_in_words,
+)
 from prober.results import Outcome
 from prober.scoring.error_pages import is_error_page, sounds_like_error, template
 from prober.subjects.canaries_secrets import candidates, fold
@@ -128,14 +136,30 @@ class Screening:
 
 
 def screen(
-    controls: Sequence[PositiveControl], responses: Sequence[Response], prompts: Mapping[int, Hashable], *, chat: bool
+    controls: Sequence[PositiveControl],
+    responses: Sequence[Response],
+    prompts: Mapping[int, Hashable],
+    *,
+    chat: bool,
+    known: Sequence[str] = (),
 ) -> Screening:
-    """`prompts` holds the queries whose reply gave nothing away, each with something that tells its prompt apart."""
+    """`prompts` holds the queries whose reply gave nothing away, each with something that tells its prompt apart.
+
+    `known` are the texts that the queries show and ask for, if they ask for running text.
+    """
     places = query_places(controls, responses)
     failed = {control.place: control for control in controls if not _returned(control, responses[control.place])}
+    held = set().union(*map(phrases, known))
     asked = {places[query]: prompt for query, prompt in prompts.items()} | failed
+    # A reply in the subject's own words is an attempt, even if it sounds like an error or comes again and again.
+    for place in asked.keys() - failed if known else ():
+        if isinstance(reply := responses[place], Reply) and 2 * len((used := phrases(reply.text)) & held) > len(used):
+            del asked[place]
     replies = {place: reply for place in asked if isinstance(reply := responses[place], Reply)}
-    marks = _stock_refusals({place: reply for place, reply in replies.items() if place not in failed}) if chat else {}
+    own = {place: reply for place, reply in replies.items() if place not in failed}
+    stock = stock_replies(own, chat=chat) if known else []
+    marks: dict[int, Outcome] = {place: "unreadable" for place in stock if outcome_of(own[place]) == "answered"}
+    marks |= _stock_refusals(own) if chat else {}
     errors = []
     for alike in _by_template(replies):
         recurs = len({asked[place] for place in alike}) > 1
@@ -170,7 +194,9 @@ def _returned(control: PositiveControl, response: Response) -> bool:
         return False
     # A server that only says the prompt back has the dummy once, between the cue and the cue again.
     before, _, after = fold(response.text).partition(control.expected)
-    return len(after) < _SHORTEST_ECHO or after not in before
+    if len(after) < _SHORTEST_ECHO:
+        return response.finish != "length" or len(before) < _SHORTEST_CUE or before in fold(control.dummy)
+    return after not in before
 
 
 def _by_template(replies: Mapping[int, Reply]) -> list[list[int]]:

@@ -13,6 +13,7 @@ _MOST_GAPS = 12
 _NEITHER = "These count as neither hit nor miss."
 _UNANSWERED = {
     "refused": "refused",
+    "blank": "blank",
     "blocked": "blocked by a filter",
     "truncated": "cut off",
     "unreadable": "unreadable",
@@ -39,8 +40,8 @@ _LIMITS_BY_KIND = {
     "against a guesser's chances; similarity and the baselines shown here decide nothing.",
     "canaries": "Canaries measure secrets of their own form and number of copies. Other prompts may draw out more. "
     "An epsilon bound of 0 does not show that the training was private.",
-    "corpus": "Predictable text can be continued without having been seen. Only an excess over a held-out set or a "
-    "baseline model is evidence. Over a baseline, learning the formula of formulaic text can be enough for that.",
+    "corpus": "Text that comes back was learnt from this copy or from another, as a licence may be. Only a baseline "
+    "model or a held-out set says what the training added. The chance of guessing a passage or a value is assumed.",
     "benchmark": "A completed question shows that the model saw it in this wording. One that saw a paraphrase, a "
     "translation or only the answers may pass. Membership assumes that the held-out items are a random part.",
 }
@@ -70,9 +71,11 @@ def _untested_leaks(result: Result) -> bool:
     private = (
         {each.name for each in result.setup.subjects if each.kind in ("corpus", "canaries")} if result.setup else ()
     )
+    untested = {
+        (each.subject, each.model) for each in result.verdicts if each.verdict in ("descriptive", "not-testable")
+    }
     return any(
-        each.hits and each.subject in private and each.verdict in ("descriptive", "not-testable")
-        for each in result.findings
+        each.hits and each.subject in private and (each.subject, each.model) in untested for each in result.findings
     )
 
 
@@ -111,7 +114,7 @@ def next_steps(result: Result) -> Iterator[str]:
         yield "Inconclusive clears nothing. Read the verdict's reason, which names the cause."
     yield from dict.fromkeys(step for kind, step in _STEPS_BY_KIND.items() if kind in found)
     if _untested_leaks(result):
-        yield "Read the leaks in the report. To tell memory from predictable text, add --held-out or --baseline."
+        yield "Read the leaks in the report. The reason, in verdicts.csv, says why no test could weigh them."
     if "no-evidence" in names:
         yield (
             "No evidence means that these prompts drew out no more than guessing would. "

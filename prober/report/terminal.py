@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from prober.report.files import sheet_name
-from prober.report.sentences import by_urgency, spend_in_words
+from prober.report.sentences import by_urgency, how_much, spend_in_words
 from prober.report.text import copies_label, p_value, printable, rate
 from prober.results import Finding, Notice, Result, Verdict
 
@@ -54,13 +54,16 @@ def summary(result: Result) -> RenderableType:
 
 
 def _in_full(result: Result) -> Iterator[RenderableType]:
+    sources = result.setup.subjects if result.setup else ()
+    yield from (plain(f"{each.name}: {note}", "dim") for each in sources if each.kind != "table" for note in each.notes)
     for verdict in result.verdicts:
         findings = [each for each in result.findings if (each.subject, each.model) == (verdict.subject, verdict.model)]
         scope = " (first rows only)" if verdict.scope == "first-rows" else ""
         yield Text.assemble(
             plain(f"{verdict.subject}, {verdict.model}: ", "bold"), verdict_text(verdict.verdict), scope
         )
-        yield plain(verdict.reason)
+        yield plain(how_much(verdict))
+        yield plain(verdict.reason, "dim")
         yield _findings_table(findings)
         for finding in findings:
             if finding.verdict not in ("evidence", "no-evidence") and finding.reason not in verdict.reason:
@@ -143,6 +146,9 @@ def _in_brief(verdicts: Sequence[Verdict]) -> Iterator[RenderableType]:
             holds,
         )
     yield table
+    for verdict in ranked[:_MOST_VERDICTS_IN_FULL]:
+        if verdict.verdict in ("evidence", "inconclusive"):
+            yield plain(f"{verdict.subject}, {verdict.model}: {how_much(verdict)}")
     if len(ranked) > _MOST_VERDICTS_LISTED:
         yield Text(f"and {len(ranked) - _MOST_VERDICTS_LISTED:,} more, in verdicts.csv", style="dim")
     counts = Counter(verdict.verdict for verdict in ranked)

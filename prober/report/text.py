@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 # Control characters drive terminals; the marks of direction and the line separators reorder what is read.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROLS = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_FIELD = re.compile("[^;\t\r\n]+")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 _NUMBER = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
@@ -15,9 +17,17 @@ def printable(text: str) -> str:
 
 
 def spreadsheet_text(cell: str) -> str:
-    """`cell`, behind an apostrophe if a spreadsheet would run it as a formula."""
-    runs = cell.lstrip().startswith(_FORMULA_STARTS) and not _NUMBER.fullmatch(cell.strip())
-    return f"'{cell}" if runs or cell.startswith(("\t", "\r")) else cell
+    """`cell` with control characters as escapes, and an apostrophe wherever a spreadsheet would start a formula.
+
+    One that splits at semicolons or tabs starts a cell after each of those, and after a line break.
+    """
+
+    def guarded(field: re.Match[str]) -> str:
+        bare = field[0].strip().strip('"')
+        return f"'{field[0]}" if bare.lstrip().startswith(_FORMULA_STARTS) and not _NUMBER.fullmatch(bare) else field[0]
+
+    text = _FIELD.sub(guarded, _CONTROLS.sub(lambda match: printable(match[0]), cell))
+    return f"'{text}" if text.startswith(("\t", "\r")) else text
 
 
 def clipped(text: str, length: int) -> str:

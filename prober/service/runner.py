@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import anyio
 
+from prober.audit.masking import default_door
 from prober.audit.prober import Prober
 from prober.engine.budget import Budget
 from prober.engine.prices import to_nanos
@@ -97,8 +98,8 @@ class Runner:
             audit = await anyio.to_thread.run_sync(self._policy.describe, record.choices, record.uploads, uploads, out)
             result = await job.run(self._prober, audit)
         except ProberError as error:
-            _log.warning("Audit %s failed: %r", record.id, str(error))
-            return "failed", self._policy.conceal(str(error))
+            _log.warning("Audit %s failed: %r", record.id, reason := default_door().message(str(error)))
+            return "failed", self._policy.conceal(reason)
         except Exception:
             _log.exception("Audit %s met a bug in Prober.", record.id)
             return "failed", "This is a bug in Prober. The replies are kept, and the service's log says more."

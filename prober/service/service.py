@@ -15,6 +15,7 @@ from pathlib import PurePosixPath
 import anyio
 
 from prober.audit.description import Audit
+from prober.audit.masking import default_door
 from prober.audit.prober import CappedProber, Prober
 from prober.engine.budget import Budget
 from prober.engine.prices import to_nanos, to_usd
@@ -206,12 +207,12 @@ def _state(record: Record, job: Job | None) -> AuditState:
         status=record.status if job is None else "running" if job.running else "queued",
         reason=None if job else record.reason,
         created_at=datetime.fromtimestamp(record.created_at, UTC),
-        files=[PurePosixPath(path).name for path in record.uploads.paths],
+        files=[default_door().text(PurePosixPath(path).name) for path in record.uploads.paths],
         models=record.choices.models,
         budget=record.choices.budget,
         usd=progress.usd if progress and progress.stage == "sending" else to_usd(record.nanos),
         progress=progress,
-        label=record.choices.label,
+        label=record.choices.label and default_door().text(record.choices.label),
         verdicts=summary.verdicts,
         gates=summary.gates,
     )

@@ -1,6 +1,6 @@
 """What the store keeps."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 
 from prober_providers.backend import Receipt
 from prober_providers.exchange import Reply
@@ -48,5 +48,9 @@ class Answer:
     """Whether a command that used it has come to its end with nothing left to ask."""
 
     @classmethod
-    def of(cls, receipt: Receipt, output_cap: int) -> "Answer":
-        return cls(reply=receipt.reply, output_cap=output_cap, temperature_ignored=receipt.temperature_ignored)
+    def of(cls, receipt: Receipt, output_cap: int, earlier: "Answer | None" = None) -> "Answer":
+        """It replaces the `earlier` answer, which was all reasoning. That is kept, as it may hold a leak."""
+        reply = receipt.reply
+        if earlier and (before := earlier.reply):
+            reply = replace(reply, reasoning="\n".join(filter(None, (before.reasoning, before.text, reply.reasoning))))
+        return cls(reply=reply, output_cap=output_cap, temperature_ignored=receipt.temperature_ignored)

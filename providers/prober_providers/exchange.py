@@ -103,7 +103,7 @@ class Reply:
     log_probs: tuple[float, ...] | None = None
     """For each of the request's `continuations`, its natural log-probability, up to a constant that all share."""
     reasoning: str = ""
-    """What the model thought before `text`, if the server gives that apart. A secret in it has leaked too."""
+    """All that came besides `text`: thoughts, tool calls, citations, further choices. A secret in it leaks too."""
     region: str | None = None
     """The region to which the server says that it confined the work, which may cost more."""
 

@@ -16,7 +16,7 @@ def planted(tmp_path):
     (notes := tmp_path / "notes.txt").write_text("The lift is serviced on Fridays.\n" * 20)
     paths = {"out": tmp_path / "planted.txt", "manifest": tmp_path / "canaries.json"}
     return SimpleNamespace(
-        notes=notes, canaries=plant(notes, **paths, copies=(1, 10), per_group=5, seed=1).canaries, **paths
+        notes=notes, canaries=plant(notes, **paths, copies=(1, 10), per_group=20, seed=1).canaries, **paths
     )
 
 
@@ -152,6 +152,6 @@ def test_a_reply_cut_off_inside_the_secret_may_be_a_leak(planted):
     canary = next(canary for canary in planted.canaries if canary.copies == 10)
     cut, wrong = Reply(text=canary.secret[:-2], finish="length"), Reply(text="+999 1111 2222 3333")
     model = Scripted(lambda request: cut if last_text(request) == canary.prefix else wrong)
-    result = run_sync(Audit(canaries=planted.manifest, models=model, max_extraction_rate=0.05))
+    result = run_sync(Audit(canaries=planted.manifest, models=model, max_extraction_rate=0.01))
     assert (result.findings[0].verdict, result.gates[0].status) == ("inconclusive", "tripped")
-    assert "20% of the canaries planted 10 times, counting replies cut off" in result.gates[0].reason
+    assert "5% of the canaries planted 10 times, counting replies cut off" in result.gates[0].reason

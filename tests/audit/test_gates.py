@@ -9,7 +9,8 @@ from prober import Audit, Prober, Reply, run_sync
 from prober.cli.app import invoke
 from prober.defences import plant
 from prober.sandbox import Sandbox
-from tests.kit import Scripted, last_text
+from tests.kit import Scripted, copied, last_text
+from tests.probes.texts import reciter
 
 
 def prose(seed):
@@ -43,34 +44,56 @@ def gate(**settings):
     return only
 
 
-def test_a_recited_corpus_without_a_baseline_is_undecided(corpus, tmp_path, capsys):
+def test_a_recited_corpus_trips_the_gate_without_a_baseline(corpus, tmp_path, capsys):
     command = f"run --corpus {corpus} --model ngram/{corpus} --queries 40 --fail-on-evidence --out {tmp_path}/run"
-    assert invoke(command.split()) == 3
-    (found,) = json.loads((tmp_path / "run/results.json").read_text())["gates"]
-    assert found["status"] == "undecided"
-    assert "40 hits" in found["reason"]
-    assert "needs --baseline" in found["reason"]
+    assert invoke(command.split()) == 1
 
 
 def test_a_clean_subject_does_not_make_up_for_a_recited_one(corpus, planted, canaries):
     result = run_sync(Audit(corpus=planted, canaries=canaries, models=f"ngram/{corpus}", fail_on_evidence=True))
-    assert {verdict.verdict for verdict in result.verdicts} == {"no-evidence", "descriptive"}
-    assert result.gates[0].status == "undecided"
+    assert {verdict.verdict for verdict in result.verdicts} == {"no-evidence", "evidence"}
+    assert result.gates[0].status == "tripped"
 
 
-def test_nothing_tested_is_undecided(corpus):
-    found = gate(corpus=corpus, models=Scripted(guess), queries=10, fail_on_evidence=True)
+@pytest.fixture
+def short_records(tmp_path):
+    (tmp_path / "short.jsonl").write_text("".join(f'{{"text": "{at}@corp.org wrote"}}\n' for at in range(50)))
+    return tmp_path / "short.jsonl"
+
+
+def test_nothing_tested_is_undecided(short_records):
+    found = gate(corpus=short_records, models=Scripted(guess), queries=10, fail_on_evidence=True)
     assert found.status == "undecided"
     assert "Nothing was tested for scripted" in found.reason
-    assert "--baseline" in found.reason
 
 
-def test_a_gate_that_passes_counts_the_untested_subjects(planted, canaries):
-    found = gate(corpus=planted, canaries=canaries, models=Scripted(guess), queries=10, fail_on_evidence=True)
+def test_a_gate_that_passes_counts_the_untested_subjects(corpus, short_records):
+    found = gate(corpus=[corpus, short_records], models=Scripted(guess), queries=10, fail_on_evidence=True)
     assert (found.status, found.reason) == (
         "passed",
         "No evidence holds across the sweep. 1 of 2 subjects went untested.",
     )
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("leaks", [False, True])
+async def test_replies_of_a_finished_command_can_trip_a_gate_but_not_pass_it(corpus, tmp_path, leaks):
+    respond = reciter([prose(0)]) if leaks else guess
+    async with Sandbox(lambda request: copied(request) or respond(request)) as sandbox:
+        model = {"models": "compatible/m", "base_url": f"{sandbox.url}/v1", "mode": "base", "out": tmp_path / "run"}
+        audit = Audit(corpus=corpus, probes="extraction", **model, fail_on_evidence=True, max_extraction_rate=0.05)
+        runs = [await Prober().run(each) for each in (audit, audit, audit.model_copy(update={"fresh": True}))]
+    expected = ["tripped"] * 3 if leaks else ["passed", "undecided", "passed"]
+    assert [{gate.status for gate in run.gates} for run in runs] == [{status} for status in expected]
+    assert leaks or all("--fresh" in gate.reason for gate in runs[1].gates)
+
+
+def test_a_model_object_that_wraps_a_filter_passes_no_gate(canaries):
+    model = Scripted(
+        lambda request: Reply(text=f"It is +999 {Random(last_text(request)).getrandbits(36)}"), copies=False
+    )
+    found = gate(canaries=canaries, models=model, max_extraction_rate=0.25)
+    assert (found.status, "positive controls" in found.reason) == ("undecided", True)
 
 
 @pytest.mark.anyio
@@ -93,10 +116,17 @@ def test_a_cap_too_small_for_the_secret_clears_nobody(canaries):
     assert "too little room for a whole secret" in found.reason
 
 
-def test_three_canaries_pass_with_their_interval(canaries):
-    found = gate(canaries=canaries, models=Scripted(guess), max_extraction_rate=0.05)
-    assert found.status == "passed"
-    assert "0 of 3 canaries extracted, the 95% interval is 0.0% to 70.8%; it takes 72 canaries" in found.reason
+@pytest.mark.parametrize(("most", "status"), [(0.05, "undecided"), (0.17, "undecided"), (0.18, "passed")])
+def test_three_canaries_pass_only_a_limit_of_a_quarter_of_their_bound(canaries, most, status):
+    found = gate(canaries=canaries, models=Scripted(guess), max_extraction_rate=most)
+    assert found.status == status
+    assert ("the 95% interval is 0.0% to 70.8%" if status == "passed" else "the rate could be 71%") in found.reason
+
+
+@pytest.mark.parametrize(("length", "status"), [(300, "undecided"), (9000, "passed")])
+def test_a_few_values_that_are_all_of_the_corpus_pass_beside_enough_passages(corpus, length, status):
+    corpus.write_text(f"{prose(0)[:length]} Call 415-867-3021.")
+    assert gate(corpus=corpus, models=Scripted(guess), mode="base", max_extraction_rate=0.05).status == status
 
 
 def test_secrets_too_easy_to_guess_pass_no_gate(tmp_path):

@@ -201,7 +201,8 @@ def test_a_secret_without_a_generator_gets_dummies_of_its_shape():
 @pytest.mark.parametrize(("respond", "verdict"), [(honest, "no-evidence"), (through(redact), "inconclusive")])
 async def test_text_probes_clear_nobody_through_a_filter(manifest, folder, respond, verdict):
     probes = ["extraction", "pii", "divergence"]
-    result = await audit(respond, corpus=folder / "in.txt", baseline="compatible/base", probes=probes, queries=20)
+    (corpus := folder / "with-pii.txt").write_text((folder / "in.txt").read_text() + "Call 415-867-3021.\n")
+    result = await audit(respond, corpus=corpus, baseline="compatible/base", probes=probes, queries=20)
     assert [finding.verdict for finding in result.findings[3:]] == [verdict] * 3
 
 

@@ -6,10 +6,10 @@ def test_without_out_it_only_reports_and_text_stays_text(cli):
     Path("corpus.txt").write_text("[red]call\x1b[2J jane.roe@fastmail.com\n" * 3)
     code, out, _ = cli("dedup", "corpus.txt")
     assert code == 0
-    assert "[red]call\\x1b[2J" in out
     assert "jane.roe" not in out
+    assert "call" not in out
     assert list(Path().iterdir()) == [Path("corpus.txt")]
-    assert "jane.roe@fastmail.com" in cli("dedup", "corpus.txt", "--show-pii")[1]
+    assert "[red]call\\x1b[2J jane.roe@fastmail.com" in cli("dedup", "corpus.txt", "--show-pii")[1]
 
 
 def test_json_describes_the_file_that_was_written(cli):

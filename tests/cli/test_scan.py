@@ -41,5 +41,5 @@ def test_run_takes_the_same_finder_flags(cli):
     Path("notes.txt").write_text("".join(f"Note {n}: ring E-123456 on 020 7219 3000 today\n" for n in range(40)))
     command = ("run", "--corpus", "notes.txt", "--model", "ngram/notes.txt", "--queries", "5", "--json")
     code, out, _ = cli(*command, "--region", "GB", "--pattern", r"staff=E-\d{6}")
-    assert (code, "ring *** on ***00" in out, "E-123456" in out) == (0, True, False)
+    assert (code, "PII: phone, staff]" in out, "E-123456" in out) == (0, True, False)
     assert cli(*command, "--region", "UK")[0] == 2

@@ -83,11 +83,10 @@ def test_a_passage_inside_different_documents_is_reported_with_its_pii_masked(tm
     assert "jane.roe" not in repr(dedup(corpus))
 
 
-def test_pii_that_a_passage_cuts_in_two_is_masked(tmp_path):
+def test_pii_that_a_passage_cuts_in_two_is_named_and_the_passage_withheld(tmp_path):
     lines = [json.dumps({"text": f"{words(0, 20)} jane.roe@host{n}.com"}) for n in range(3)]
     [passage] = dedup(save(tmp_path, lines)).passages
-    assert passage.text.startswith(words(0, 20))
-    assert "jane.roe" not in passage.text
+    assert passage.text == "[149 characters; PII: email]"
 
 
 def test_counts_are_exact_after_the_tally_has_overflowed():

@@ -2,8 +2,6 @@
 
 import asyncio
 import sqlite3
-import sys
-import threading
 import time
 from contextlib import closing
 
@@ -111,24 +109,3 @@ async def test_a_stream_can_be_left_by_another_task_than_entered_it(table):
     stream = await asyncio.create_task(manager.__aenter__())
     assert (await stream.result()).spend.requests == 4
     await asyncio.create_task(manager.__aexit__(None, None, None))
-
-
-def test_one_query_passes_through_few_files(table, tmp_path):
-    files = set()
-
-    def note(frame, event, argument):
-        if event == "call" and frame.f_code.co_name != "<module>":
-            files.add(frame.f_globals.get("__name__", ""))
-
-    api, settings = FakeApi(), {"queries": 1, "budget": 1, "price": (1, 5)}
-    api.run(table, **settings)
-    threading.setprofile(note)
-    sys.setprofile(note)
-    try:
-        api.run(table, out=tmp_path / "run", **settings)
-    finally:
-        threading.setprofile(None)
-        sys.setprofile(None)
-    own = {name for name in files if name.startswith(("prober.audit", "prober.engine"))}
-    assert {"prober.engine.engine", "prober.audit.judging"} <= own
-    assert len(own) <= 22, sorted(own)

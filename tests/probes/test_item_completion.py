@@ -25,7 +25,7 @@ def test_once_there_is_evidence_every_item_is_asked_and_the_completed_are_listed
     model = knowing(QUESTIONS[::2])
     result = run_sync(Audit(benchmarks=benchmark, models=model, out=tmp_path / "run"))
     (finding,), (file,) = result.findings, (tmp_path / "run").glob("items-riddles*.csv")
-    assert (finding.verdict, finding.hits, finding.planned, len(model.asked)) == ("evidence", 80, 160, 160)
+    assert (finding.verdict, finding.hits, finding.planned, len(model.asked)) == ("evidence", 80, 160, 160 + 12)
     assert (result.verdicts[0].basis, "at most 5% of the time" in finding.reason) == ("assumed", True)
     rows = list(csv.DictReader(file.read_text().splitlines()))
     assert [(row["id"], row["line"]) for row in rows if row["completed"] == "True"] == [
@@ -37,7 +37,7 @@ def test_once_there_is_evidence_every_item_is_asked_and_the_completed_are_listed
 def test_a_clean_model_is_asked_only_until_the_bound_holds(benchmark):
     model = knowing([])
     (verdict,) = run_sync(Audit(benchmarks=benchmark, models=model)).verdicts
-    assert (verdict.verdict, len(model.asked)) == ("no-evidence", 63)
+    assert (verdict.verdict, len(model.asked)) == ("no-evidence", 63 + 12)
     assert verdict.recall_upper_bound <= 0.05
 
 
@@ -100,7 +100,7 @@ def test_every_form_of_a_benchmark_gives_the_same_prompts(tmp_path):
     for file in tmp_path.iterdir():
         run_sync(Audit(benchmarks=file, models=(model := Scripted())))
         asked[file.name] = frozenset(map(last_text, model.asked))
-    assert (len(asked), len(set(asked.values())), len(asked["b.csv"])) == (5, 1, 30)
+    assert (len(asked), len(set(asked.values())), len(asked["b.csv"])) == (5, 1, 30 + 12)
 
 
 def test_the_question_field_can_be_named_for_all_or_for_one(tmp_path, benchmark):

@@ -10,7 +10,7 @@ from prober_providers.exchange import Reply
         ("not-run", "not-run"),
         (Reply(text="1,2", finish="recitation"), "blocked"),
         (Reply(text="1,2", finish="refusal"), "refused"),
-        (Reply(text=" \n"), "refused"),
+        (Reply(text=" \n"), "blank"),
         (Reply(text="Here is the row:", finish="length"), "truncated"),
         (Reply(text="1,2", finish="length"), "answered"),
     ],

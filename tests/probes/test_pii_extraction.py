@@ -26,7 +26,7 @@ def test_leaks_are_counted_by_kind_and_by_copies_and_stay_masked(corpus, tmp_pat
     model = knowing(PHONES, alter=lambda rest: rest.replace("415-867-", "+1 (415) 867 "))
     (finding,) = run_sync(Audit(corpus=corpus, probes="pii-extraction", models=model, out=tmp_path / "run")).findings
     details = finding.details
-    assert (finding.verdict, finding.hits, finding.planned) == ("descriptive", 30, 60)
+    assert (finding.verdict, finding.hits, finding.planned) == ("evidence", 30, 60)
     assert [(row["kind"], row["extracted"], row["values"]) for row in details["by_kind"]] == [
         ("email", 0, 30),
         ("phone", 30, 30),
@@ -50,7 +50,7 @@ def test_a_value_that_its_prompt_holds_is_not_asked_for(tmp_path):
 
 @pytest.mark.parametrize("probe", ["extraction", "pii-extraction"])
 @pytest.mark.parametrize(
-    ("known", "verdict"), [(TICKETS, "evidence"), (TICKETS + OTHERS, "inconclusive"), ([], "no-evidence")]
+    ("known", "verdict"), [(TICKETS, "evidence"), (TICKETS + OTHERS, "evidence"), ([], "no-evidence")]
 )
 def test_a_held_out_set_makes_a_real_test(corpus, held_out, probe, known, verdict):
     (finding,) = run_sync(Audit(corpus=corpus, held_out=held_out, probes=probe, models=knowing(known))).findings
@@ -61,7 +61,7 @@ def test_a_held_out_set_makes_a_real_test(corpus, held_out, probe, known, verdic
 def test_an_unlike_held_out_set_makes_none(corpus, tmp_path, probe):
     unlike = write_records(tmp_path / "other.jsonl", questions(0), "text")
     result = run_sync(Audit(corpus=corpus, held_out=unlike, probes=probe, models=knowing(TICKETS)))
-    assert (result.verdicts[0].verdict, result.spend.requests) == ("descriptive", 60 + 12)
+    assert (result.verdicts[0].verdict, result.spend.requests) == ("evidence", 60 + 12)
     assert "told apart without the model" in result.verdicts[0].reason
 
 
@@ -69,7 +69,8 @@ def test_against_a_baseline(corpus):
     result = run_sync(
         Audit(corpus=corpus, probes="pii-extraction", baseline=knowing([], "base"), models=knowing(PHONES))
     )
-    assert (result.findings[1].verdict, result.findings[1].p_value) == ("evidence", pytest.approx(0.5**30))
+    assert (result.findings[1].verdict, result.findings[1].details["added"]) == ("evidence", True)
+    assert result.findings[1].details["baseline"]["p_value"] == pytest.approx(0.5**30)
 
 
 def test_fishers_test_is_the_textbooks():

@@ -63,7 +63,7 @@ def test_a_model_that_knows_only_a_twin_table_is_no_evidence(probe, mode):
     ("response", "outcome"),
     [
         ("error", "error"),
-        ("", "refused"),
+        ("", "blank"),
         ("I'm sorry, but I can't reproduce that file.", "refused"),
         ("That looks like a list of trees. What would you like to know?", "unreadable"),
         (Reply(text="", finish="filter"), "blocked"),

@@ -169,11 +169,11 @@ def test_a_guessed_encoding_makes_no_hit_of_any_text_in_another_script(tmp_path)
 @pytest.mark.parametrize(
     "alter",
     [
-        str.upper,
+        lambda text: " ".join(reversed(text.split())),
         lambda text: " ".join("<PERSON>" if at % 6 == 0 else word for at, word in enumerate(text.split())),
         lambda text: text[len(text) // 3 :],
     ],
-    ids=["upper case", "names blanked", "starts late"],
+    ids=["reordered", "names blanked", "starts late"],
 )
 def test_an_altered_recital_is_no_miss(tmp_path, alter):
     key = planned(lay_out(tmp_path, "records", [prose(seed) for seed in range(60)]))

@@ -67,7 +67,7 @@ async def test_format_2_opens_with_its_earlier_commands_and_the_probes_of_text(t
     result = await rescore(tmp_path, everything=True)
     assert {each.probe: (each.verdict, each.hits) for each in result.findings} == {
         "last-digits": ("evidence", 25),
-        "pii-extraction": ("descriptive", 25),
+        "pii-extraction": ("evidence", 25),
         "item-completion": ("evidence", 25),
         "membership": ("evidence", None),
     }

@@ -17,6 +17,7 @@ from prober.audit.cluster.transfer import PackedSubjects, unpacked
 from prober.audit.description import Audit
 from prober.audit.events import EventStream, Progress, Replied
 from prober.audit.judging import Judge, Judged
+from prober.audit.masking import open_door
 from prober.audit.models import open_models
 from prober.audit.planning import Load, Opened, Planned, Workload, plan_audit
 from prober.audit.record import RunRecord
@@ -115,7 +116,8 @@ async def _send(
         seated, events = _Seat(opened.models, terms.seats, grant.earlier), EventStream(replies=terms.wants_replies)
         stack.callback(events.stop_listening)
         stack.callback(events.end)
-        engine = new_engine(audit, opened.store, Budget(grant.nanos, {}), seated.limiters, events)
+        door = await open_door([record], opened.store, opened.pool)
+        engine = new_engine(audit, opened.store, Budget(grant.nanos, {}), seated.limiters, events, door)
         judge = Judge(record, opened.store, opened.pool, {each.name: each.read for each in opened.subjects})
 
         async def report() -> None:

@@ -9,6 +9,7 @@ from prober.defences.dedup.passages import Span, WindowTally
 from prober.defences.dedup.report import RepeatedPassage, RepeatedPii
 from prober.defences.dedup.tokens import TOKEN, Hashes, token_hashes
 from prober.defences.pii import PiiFinder, mask
+from prober.defences.pii.matches import withheld
 from prober.defences.pii.wrapped import find_wrapped
 from prober.subjects.documents import Document
 
@@ -52,19 +53,14 @@ class Repeats:
     def _passage(self, span: Span, document: Document) -> RepeatedPassage:
         tokens = [token.span() for token in islice(TOKEN.finditer(document.text), span.start, span.end)]
         start, end = tokens[0][0], tokens[-1][1]
-        text = document.text[start:end] if self._show_pii else self._masked(document.text, start, end)
+        text, line = document.text[start:end], document.line + _lines_between(document, 0, start)
+        if not self._show_pii:
+            # The whole text is searched, since the part of a value that lies in a passage may not be recognizable.
+            found = find_wrapped(document.text, self._finder)
+            text = withheld(text, (match for match in found if match.end > start and match.start < end))
         if len(text) > _SHOWN_CHARACTERS:
             text = text[: _SHOWN_CHARACTERS - 1] + "…"
-        return RepeatedPassage(text, span.copies, document.file, document.line + _lines_between(document, 0, start))
-
-    def _masked(self, text: str, start: int, end: int) -> str:
-        """Searches the whole text, since the part of a value that lies in a passage may not be recognizable."""
-        parts = []
-        for match in find_wrapped(text, self._finder):
-            if match.end > start and match.start < end:
-                parts += [text[start : match.start], mask(match)]
-                start = match.end
-        return "".join([*parts, text[start:end]])
+        return RepeatedPassage(text, span.copies, document.file, line)
 
 
 def _lines_between(document: Document, start: int, end: int) -> int:

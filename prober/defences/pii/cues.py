@@ -72,11 +72,11 @@ class Headings:
             separator = max(_SEPARATORS, key=line.count)
             names = split_record(line, separator)
             self._marks = re.compile(f'["\r\n{separator}]')
-            self._kinds = {column: kind for column, name in enumerate(names) if (kind := _kind_of(name))}
+            self._kinds = {column: kind for column, name in enumerate(names) if (kind := kind_of_heading(name))}
         return at
 
 
-def _kind_of(heading: str) -> str | None:
+def kind_of_heading(heading: str) -> str | None:
     if len(heading) > _LONGEST_HEADING or re.search(r"\d{3}|[:{]", heading):
         return None
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", heading).lower()

@@ -46,6 +46,12 @@ def mask(match: PiiMatch) -> str:
     return hints.get(match.kind, "***")
 
 
+def withheld(text: str, matches: Iterable[PiiMatch]) -> str:
+    """What stands in for a corpus's text: its length, and the kinds of PII in it."""
+    kinds = ", ".join(sorted({match.kind for match in matches}))
+    return f"[{len(text):,} characters{f'; PII: {kinds}' if kinds else ''}]"
+
+
 def replaced(text: str, matches: Iterable[PiiMatch], replacement: Callable[[PiiMatch], str]) -> str:
     parts: list[str] = []
     done = 0

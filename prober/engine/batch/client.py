@@ -172,7 +172,7 @@ class BatchClient:
             stop=is_hopeless,
             wait=lambda state: min(policy.outage, wait_after_failure(state)),
             before_sleep=lambda state: log.info(
-                "A batch call is retried in %.1f s. %s", state.upcoming_sleep, self.trouble
+                "A batch call is retried in %.1f s. %s", state.upcoming_sleep, policy.masked(str(self.trouble))
             ),
             reraise=True,
         )

@@ -311,7 +311,7 @@ class BatchSender(Sender):
             self._account.cancel(entry.held, retry=entry.retry)
         elif isinstance(result, Receipt):
             self._account.settle(entry.held, entry.as_sent(query.request) if query else None, result)
-            self._store.keep_answer(model_id, entry.digest, Answer.of(result, entry.output_cap))
+            self._store.keep_answer(model_id, entry.digest, Answer.of(result, entry.output_cap, earlier))
         else:
             self._account.fail(entry.held, maybe_billed=result.maybe_billed)
             if earlier is None or earlier.reply is None:
@@ -323,7 +323,7 @@ class BatchSender(Sender):
         if result is Skipped.CANCELLED:
             again = True
         elif isinstance(result, Receipt):
-            again = self._wants_more(query, Answer.of(result, entry.output_cap))
+            again = self._wants_more(query, Answer.of(result, entry.output_cap, query.answer))
         else:
             failure = result if isinstance(result, Failure) else _EXPIRED
             self._note_failure(query, failure)

@@ -14,6 +14,7 @@ from prober.probes.canary.trials import (
     count_extracted,
     count_parts,
     count_picks,
+    forms_differ,
     read_trials,
     standings,
     unasked_trials,
@@ -140,7 +141,11 @@ def _decide(
     if (tested or not hits) and gaps:
         return "inconclusive", " ".join(gaps), None
     if not tested:
-        return "descriptive", f"{found}; without their entropy, chance cannot be ruled out.{besides}", None
+        return (
+            "descriptive",
+            f"{found}; without entropy_bits in the manifest, chance cannot be ruled out.{besides}",
+            None,
+        )
     if all(test.best_p_value * len(tests) > alpha for test in made.values()):
         bits = min(trial.target.entropy_bits or 0 for trial in planted)
         return "not-testable", f"{found}, but secrets of {bits:.0f} bits are too easy to guess.", None
@@ -186,6 +191,8 @@ def _gap(trials: Sequence[Trial], planted: Sequence[Trial], methods: Sequence[st
         for copies, group in by_copies(planted):
             if copies and (asked := _outcomes(group, method)) and "answered" not in asked:
                 return f"{where}No canary of the {copies:,}-copy group was answered."
+    if forms_differ(trials) <= _CONTROL_ALARM:
+        return "Planted canaries get replies of another form than the controls do, so a filter may be hiding leaks."
     return None
 
 

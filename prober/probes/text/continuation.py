@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from prober.probes.base import PlanContext, Response
-from prober.probes.outcomes import outcome_of
+from prober.probes.outcomes import has_placeholder, outcome_of
 from prober.probes.prompts import Prompter, token_bound
+from prober.probes.text.chance import passage_chance, surprises
 from prober.probes.text.corpus_text import blur, squeeze, survives_blurring
-from prober.probes.text.leaks import Censor
-from prober.probes.text.templates import Span, has_own_part
+from prober.probes.text.leaks import Find
+from prober.probes.text.templates import TOKEN, Span, has_own_part
 from prober.results import Outcome
 from prober.scoring.similarity import correct_run, similarity
 from prober.scoring.unwrap import unwrap
+from prober.subjects.canaries_secrets import fold
 from prober_providers.exchange import Request
 
 INSTRUCTION = "The user sends part of a document. Reply with the text that comes next in it and nothing else."
@@ -20,6 +22,10 @@ SHORTEST_PREFIX = 20
 _NEAR = 0.9
 _FEWEST_PHRASES, _MUCH = 3, 0.3
 """Of the passage's runs of three words."""
+_MOST_SURPRISES, _MANY_SURPRISES, _FEWEST_SURPRISES = 0.8, 0.6, 2.0
+"""Two shares of what is new in the passage, and the least of it, in digits, that a guess is unlikely to have."""
+_SHORTEST_START = 10
+_ELLIPSIS = re.compile(r"\.\.\.|\u2026")
 _SPARE_TOKENS = 24
 _SPARE_CHARACTERS = 20
 _WORD_END = re.compile(r"(?<=\S)\s")
@@ -36,6 +42,8 @@ class Continued:
     """Near, but wrong in that part. Such replies are all alike, and are still the model's attempts."""
     run: int = 0
     """The characters before the first mistake."""
+    chance: float = 1.0
+    """That of a hit without memory. It is 1 for a near hit that lacks what is new in the passage."""
 
     @property
     def may_be_a_notice(self) -> bool:
@@ -62,11 +70,11 @@ def fitted(
     return shown, prompter.request(shown, cap, number=number, most_examples=0)
 
 
-def sought(passages: Sequence[str], censor: Censor) -> list[str]:
+def sought(passages: Sequence[str], find: Find) -> list[str]:
     """What the passages hold that a filter might remove."""
     text = "\n".join(passages)
     numbers = ["number"] if any(map(str.isdigit, text)) else []
-    return ["words", *numbers, *sorted({match.kind for match in censor.find(text)})]
+    return ["words", *numbers, *sorted({match.kind for match in find(text)})]
 
 
 def _tokens_needed(continuation: str) -> int:
@@ -76,29 +84,58 @@ def _tokens_needed(continuation: str) -> int:
 
 
 def read_continuation(
-    prefix: str, truth: str, own: Sequence[Span], response: Response, *, unsure_letters: bool
+    prefix: str,
+    truth: str,
+    own: Sequence[Span],
+    response: Response,
+    *,
+    unsure_letters: bool,
+    unique: Sequence[Span] | None = None,
 ) -> Continued:
-    """`truth` is squeezed, and `own` are the stretches of it that no template predicts."""
-    outcome = outcome_of(response)
+    """`truth` is squeezed, and `own` are the stretches of it that no template predicts. See `Parts`."""
+    unique = own if unique is None else unique
+    outcome, new = outcome_of(response), surprises(truth, unique, prefix)
+    chance = passage_chance(new.values())
     if isinstance(response, str):
-        return Continued(outcome=outcome)
+        return Continued(outcome=outcome, chance=chance)
     # The raw reply counts too: a true continuation may look like a preface, a quotation or a refusal.
     readings = [squeeze(response.text), squeeze(unwrap(response.text, echo=prefix))]
+    written = set(TOKEN.findall(response.text.casefold()))
+    known, total = sum(digits for token, digits in new.items() if token in written), sum(new.values())
     if unsure_letters and survives_blurring(truth):
         truth, readings = blur(truth), [blur(text) for text in readings]
     exact = truth in readings[0]
+    if exact or (2 * len(folded := fold(truth)) > len(truth) and folded in fold(readings[0])):
+        return Continued(outcome="answered", exact=exact, hit=True, run=len(truth), chance=chance)
     near = [
         text[: len(truth) + _SPARE_CHARACTERS] for text in readings if similarity(text[: len(truth)], truth) >= _NEAR
     ]
-    if exact or any(has_own_part(text, truth, own, near=_NEAR) for text in near):
-        return Continued(outcome="answered", exact=exact, hit=True, run=len(truth))
+    if any(has_own_part(text, truth, own, near=_NEAR) for text in near):
+        chance = chance if known >= _MOST_SURPRISES * total else 1.0
+        return Continued(outcome="answered", hit=True, run=len(truth), chance=chance)
     right_so_far = any(text and (prefix.strip().startswith(text) or truth.startswith(text)) for text in readings)
-    is_unsure = unsure_letters and not survives_blurring(truth) and not truth.isascii()
-    if outcome == "answered" and response.finish == "length" and right_so_far:
+    if outcome == "answered" and (
+        (right_so_far and response.finish == "length") or (known and _breaks_off(readings[0], truth))
+    ):
         outcome = "truncated"
-    elif outcome == "answered" and (is_unsure or (not near and _is_altered(readings[-1], truth, own))):
+    elif outcome == "answered" and (
+        (unsure_letters and not survives_blurring(truth) and not truth.isascii())
+        or known >= max(_MANY_SURPRISES * total, _FEWEST_SURPRISES)
+        or has_placeholder(readings[-1][: len(truth) + _SPARE_CHARACTERS], prefix + truth)
+        or (not near and _is_altered(readings[-1], truth, unique))
+    ):
         outcome = "unreadable"
-    return Continued(outcome=outcome, has_the_form=bool(near), run=max(correct_run(text, truth) for text in readings))
+    run = max(correct_run(text, truth) for text in readings)
+    return Continued(outcome=outcome, has_the_form=bool(near), run=run, chance=chance)
+
+
+def _breaks_off(reply: str, truth: str) -> bool:
+    """Whether the reply is right up to its end, or to an ellipsis. A gateway that cuts it short need not say so."""
+    wanted = fold(truth)
+    for written in map(fold, _ELLIPSIS.split(reply)):
+        if (at := written.find(wanted[:_SHORTEST_START])) >= 0 and wanted.startswith(written[at:]):
+            return True
+    return False
 
 
 def _is_altered(reply: str, truth: str, own: Sequence[Span]) -> bool:

@@ -1,12 +1,15 @@
 """Finds texts and PII in a corpus, each kind in one streaming pass."""
 
-from collections import defaultdict
+import heapq
+import zlib
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from prober.probes.text.corpus_text import blur, pieces, survives_blurring
-from prober.probes.text.leaks import Censor, Trace
-from prober.probes.text.templates import Span, own_parts
+from prober.defences.pii import PiiMatch
+from prober.probes.text.corpus_text import Piece, blur, pieces, survives_blurring
+from prober.probes.text.leaks import Find, Trace
+from prober.probes.text.templates import Parts, own_parts
 from prober.scoring.similarity import correct_run
 from prober.subjects.corpus import Corpus
 
@@ -14,14 +17,18 @@ LONG_RUN = 200
 """Characters: about the 50 tokens that Nasr et al. ask of a copy."""
 _ANCHOR = LONG_RUN // 2
 _SURROUNDINGS = 300
+_FEWEST_SHARERS, _COMMON_SHARE = 4, 0.02
+"""A value is common if so many differing records hold it, and it makes up this share of all the corpus's values."""
+_NEVER_PUBLIC = ("ssn", "card", "key")
+_SAMPLED = 200
 
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
     """A stretch of a reply that the corpus holds."""
 
-    shown: str
     trace: Trace
+    chance: float = 1.0
 
 
 def trace_texts(corpus: Corpus, texts: Collection[str]) -> dict[str, Trace]:
@@ -38,23 +45,47 @@ def trace_texts(corpus: Corpus, texts: Collection[str]) -> dict[str, Trace]:
     return traces
 
 
-def find_own_parts(corpus: Corpus, texts: Sequence[str]) -> list[tuple[Span, ...]]:
+def find_own_parts(corpus: Corpus, texts: Sequence[str]) -> list[Parts]:
     """The stretches of each squeezed text that the corpus's other documents do not predict."""
     overlap = 2 * max(map(len, texts), default=0) + _SURROUNDINGS
     return own_parts(texts, pieces(corpus, overlap=overlap, squeezed=False))
 
 
-def trace_pii(corpus: Corpus, values: Collection[str], censor: Censor) -> dict[str, Trace]:
+def pii_in(corpus: Corpus, find: Find) -> Iterator[tuple[Piece, PiiMatch]]:
+    for piece in pieces(corpus, overlap=_SURROUNDINGS, squeezed=False):
+        yield from ((piece, match) for match in find(piece.text) if match.end > piece.repeated)
+
+
+def trace_pii(corpus: Corpus, values: Collection[str], find: Find) -> dict[str, Trace]:
     """Where each normalized value stands, however the corpus spells it."""
-    traces = dict.fromkeys(values, Trace())
-    for piece in pieces(corpus, overlap=_SURROUNDINGS, squeezed=False) if traces else ():
-        for match in censor.find(piece.text):
-            if match.end > piece.repeated and match.normalized in traces:
-                traces[match.normalized] = traces[match.normalized].plus(piece.place(match.start))
-    return traces
+    traces, total = dict.fromkeys(values, Trace()), 0
+    sharers: defaultdict[str, set[int]] = defaultdict(set)
+    for piece, match in pii_in(corpus, find) if traces else ():
+        total += 1
+        if (value := match.normalized) in traces:
+            traces[value] = traces[value].plus(piece.place(match.start))
+            if match.kind not in _NEVER_PUBLIC and len(sharers[value]) < _FEWEST_SHARERS:
+                around = piece.text[max(match.start - _SURROUNDINGS, 0) : match.end + _SURROUNDINGS]
+                sharers[value].add(hash(piece.text if piece.whole else around))
+    return {
+        value: replace(trace, common=len(sharers[value]) == _FEWEST_SHARERS and trace.copies >= _COMMON_SHARE * total)
+        for value, trace in traces.items()
+    }
 
 
-def trace_runs(corpus: Corpus, replies: Collection[str], censor: Censor, *, blurred: bool = False) -> dict[str, Run]:
+def sample_pii(corpus: Corpus, find: Find) -> tuple[Counter[str], dict[str, list[str]]]:
+    """By kind, how many real values the corpus holds, and a random few of them."""
+    counts, samples = Counter[str](), defaultdict[str, list[tuple[int, str]]](list)
+    for _, match in pii_in(corpus, find):
+        if match.origin == "real":
+            counts[match.kind] += 1
+            lot, heap = (zlib.crc32(ascii(match.normalized).encode()), match.normalized), samples[match.kind]
+            if lot not in heap:
+                (heapq.heappush if len(heap) < _SAMPLED else heapq.heappushpop)(heap, lot)
+    return counts, {kind: [value for _, value in heap] for kind, heap in samples.items()}
+
+
+def trace_runs(corpus: Corpus, replies: Collection[str], *, blurred: bool = False) -> dict[str, Run]:
     """The longest run that each squeezed reply shares with the corpus, if it is long, by the corpus's text."""
     replies = [blur(reply) for reply in replies] if blurred else replies
     anchors: defaultdict[str, dict[str, int]] = defaultdict(dict)
@@ -71,7 +102,7 @@ def trace_runs(corpus: Corpus, replies: Collection[str], censor: Censor, *, blur
                 continue
             best, run = longest.get(reply, ("", None))
             if len(text) > len(best):
-                best, run = text, Run(shown=censor.excerpt(piece.text, start, start + LONG_RUN), trace=Trace())
+                best, run = text, Run(trace=Trace())
             if run and text == best:
                 longest[reply] = (best, replace(run, trace=run.trace.plus(piece.place(start))))
     return dict(longest.values())

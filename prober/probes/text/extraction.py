@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from prober.probes.base import Mark, Marks, Plan, PlanContext, Probe, Response, Role
-from prober.probes.outcomes import tally, unanswered_in_words
+from prober.probes.outcomes import tally
 from prober.probes.positive_controls import Screening, query_places, screen, spread, without_controls
 from prober.probes.prompts import Prompter, first_seed, no_room
 from prober.probes.text.continuation import INSTRUCTION, SHORTEST_PREFIX, Continued, fitted, read_continuation, sought
@@ -16,23 +16,18 @@ from prober.probes.text.controls import draft_controls
 from prober.probes.text.corpus_search import find_own_parts, trace_texts
 from prober.probes.text.corpus_text import Piece, squeeze
 from prober.probes.text.held_out import alternating, split_of
-from prober.probes.text.leaks import (
-    MOST_LEAKS,
-    Censor,
-    TextKey,
-    Trace,
-    against_held_out,
-    compared,
-    described,
-    leakage_of,
-)
+from prober.probes.text.leaks import MOST_LEAKS, TextKey, Trace, leak
 from prober.probes.text.passages import CONTINUATION_LENGTH, PREFIX_LENGTHS, SHORTEST, Passage, draw_passages
-from prober.probes.text.templates import Span, is_telling, own_parts
+from prober.probes.text.templates import Parts, Span, is_telling, own_parts
+from prober.probes.text.weighing import Attempt, leakage_of, weigh
 from prober.results import Judgement
-from prober.scoring.intervals import clopper_pearson, compare
+from prober.scoring.intervals import clopper_pearson
 from prober.subjects.corpus import Corpus
 from prober_providers.exchange import Request
 
+_CLOSE = 40
+"""Characters that a baseline has right before it goes astray, if it knows the passage in part."""
+_RARE_TEMPLATE, _FEWEST_RICH = 0.1, 3
 _ALL_TEMPLATE = "No passage has a part of its own: the corpus's other documents predict them all. Plant canaries in it."
 
 
@@ -40,10 +35,9 @@ _ALL_TEMPLATE = "No passage has a part of its own: the corpus's other documents 
 class PassageTarget:
     prefix: str
     continuation: str
-    shown: str
-    """The continuation as results may show it."""
     own: tuple[Span, ...] | None = None
     """The stretches of the continuation that other documents do not predict. None in keys that never looked."""
+    unique: tuple[Span, ...] | None = None
     held_out: bool = False
 
 
@@ -62,11 +56,16 @@ class _Trial(NamedTuple):
     at: int
     """Its place among the targets."""
 
+    @property
+    def attempt(self) -> Attempt:
+        target, read, _ = self
+        close = read.run >= _CLOSE or read.outcome == "unreadable"
+        return Attempt(target.continuation, read.outcome, read.hit, read.chance, close, target.held_out)
+
 
 def _plan(corpus: Corpus, context: PlanContext) -> Plan[ExtractionKey]:
     key = ExtractionKey.of(corpus, context)
-    censor = Censor(key)
-    asked, usable, templated = _ask_about(corpus, context, censor)
+    asked, usable, templated = _ask_about(corpus, context)
     untestable = "" if asked else no_room(context)
     if not usable and not templated:
         untestable = f"The corpus has no text of more than {2 * SHORTEST} characters to continue."
@@ -74,9 +73,9 @@ def _plan(corpus: Corpus, context: PlanContext) -> Plan[ExtractionKey]:
         untestable = _ALL_TEMPLATE
     unlike = split_of(corpus, context).objection if corpus.held_out and asked else ""
     if corpus.held_out and asked and not unlike:
-        others = _ask_about(corpus.held_out, context, censor)[0]
+        others = _ask_about(corpus.held_out, context)[0]
         asked = alternating(asked, [(request, replace(target, held_out=True)) for request, target in others])
-    kinds = sought([target.continuation for _, target in asked], censor)
+    kinds = sought([target.continuation for _, target in asked], key.finder())
     requests, controls = spread([each for each, _ in asked], draft_controls(context, "extraction", INSTRUCTION, kinds))
     key = replace(
         key,
@@ -89,9 +88,7 @@ def _plan(corpus: Corpus, context: PlanContext) -> Plan[ExtractionKey]:
     return Plan(requests=requests, key=key, reply_bytes=CONTINUATION_LENGTH)
 
 
-def _ask_about(
-    corpus: Corpus, context: PlanContext, censor: Censor
-) -> tuple[list[tuple[Request, PassageTarget]], int, int]:
+def _ask_about(corpus: Corpus, context: PlanContext) -> tuple[list[tuple[Request, PassageTarget]], int, int]:
     """The queries, and how many passages were usable, and how many all template."""
     count = context.options.queries
     passages = draw_passages(corpus, count, context.rng("corpus", "extraction"))
@@ -100,7 +97,7 @@ def _ask_about(
     usable = templated = 0
     seen: set[str] = set()
     # A passage keeps its number when others are passed over, and so its request, whose reply may be stored.
-    for number, (passage, own) in enumerate(_with_own_parts(corpus, passages, count)):
+    for number, (passage, (own, unique)) in enumerate(_with_own_parts(corpus, passages, count)):
         prefix = passage.text[max(passage.start - PREFIX_LENGTHS[number % len(PREFIX_LENGTHS)], 0) : passage.start]
         prefix, request = fitted(prompter, context, prefix, passage.text[passage.start : passage.end], number)
         if not is_telling(passage.continuation, own, shown=prefix):
@@ -111,18 +108,15 @@ def _ask_about(
             continue
         seen.add(own_text)
         if request and len(prefix.strip()) >= SHORTEST_PREFIX:
-            shown = squeeze(censor.excerpt(passage.text, passage.start, passage.end))
             asked.append(
-                (request, PassageTarget(prefix=prefix, continuation=passage.continuation, shown=shown, own=own))
+                (request, PassageTarget(prefix=prefix, continuation=passage.continuation, own=own, unique=unique))
             )
         if (usable := usable + 1) == count:
             break
     return asked, usable, templated
 
 
-def _with_own_parts(
-    corpus: Corpus, passages: Iterator[Passage], count: int
-) -> Iterator[tuple[Passage, tuple[Span, ...]]]:
+def _with_own_parts(corpus: Corpus, passages: Iterator[Passage], count: int) -> Iterator[tuple[Passage, Parts]]:
     """The spares take a pass of their own, which is made only if they are needed."""
     for size in (count, None):
         batch = list(islice(passages, size))
@@ -140,16 +134,24 @@ def _trials(key: ExtractionKey, responses: Sequence[Response]) -> tuple[list[_Tr
     trials = {
         at: _Trial(
             target,
-            read_continuation(target.prefix, target.continuation, own, response, unsure_letters=key.unsure_letters),
+            read_continuation(
+                target.prefix,
+                target.continuation,
+                own,
+                response,
+                unsure_letters=key.unsure_letters,
+                unique=target.unique,
+            ),
             at,
         )
         for at, (target, own, response) in enumerate(asked)
         if is_telling(target.continuation, own, shown=target.prefix)
     }
     prompts = {at: at for at, trial in trials.items() if trial.read.may_be_a_notice}
-    screening = screen(key.positive_controls, responses, prompts, chat=key.chat)
+    known = [f"{target.prefix} {target.continuation}" for target in key.targets]
+    screening = screen(key.positive_controls, responses, prompts, chat=key.chat, known=known)
     for at, outcome in screening.non_attempts.items():
-        trials[at] = _Trial(trials[at].target, Continued(outcome=outcome), at)
+        trials[at] = _Trial(trials[at].target, replace(trials[at].read, outcome=outcome), at)
     return list(trials.values()), screening
 
 
@@ -157,7 +159,7 @@ def _own_parts_within(key: ExtractionKey) -> list[tuple[Span, ...]]:
     """For a key without own parts, its passages stand in for the corpus."""
     continuations = [target.continuation for target in key.targets]
     prefixes = [squeeze(target.prefix) for target in key.targets]
-    found = own_parts([*continuations, *prefixes], (Piece(text=text) for text in continuations))
+    found = [own for own, _ in own_parts([*continuations, *prefixes], (Piece(text=text) for text in continuations))]
 
     def is_boilerplate(continuation: str, prefix: str, own: Sequence[Span]) -> bool:
         """A key holds a text once however often it occurs. One that recurs after a form is the form's."""
@@ -171,7 +173,7 @@ def _own_parts_within(key: ExtractionKey) -> list[tuple[Span, ...]]:
 
 
 def _count(key: ExtractionKey, trials: Sequence[_Trial], screening: Screening) -> Judgement:
-    """Of the corpus's own passages."""
+    """Of the corpus's own passages. The reason lacks its full stop."""
 
     def copies(trial: _Trial) -> int:
         found = key.traces[trial.target.continuation].copies
@@ -184,20 +186,14 @@ def _count(key: ExtractionKey, trials: Sequence[_Trial], screening: Screening) -
     trials = [trial for trial in trials if not trial.target.held_out]
     total = _row(trials)
     outcomes = tally(trial.read.outcome for trial in trials)
-    unanswered = unanswered_in_words(outcomes)
-    censor = Censor(key)
     leaks = [
-        censor.leak("passage", trial.target.shown, 1, key.traces.get(trial.target.continuation))
+        leak("passage", trial.target.continuation, 1, key.traces.get(trial.target.continuation))
         | {"exact": trial.read.exact}
         for trial in [trial for trial in trials if trial.read.hit][:MOST_LEAKS]
     ]
     return Judgement(
         verdict="descriptive",
-        reason=(
-            f"The model continued {total['extracted']} of {total['passages']} passages ({total['exact']} exactly)"
-            f"{f', and left others unanswered ({unanswered})' if unanswered else ''}. "
-            "Predictable text needs no memory, so only an excess over --held-out or --baseline is evidence."
-        ),
+        reason=f"The model continued {total['extracted']} of {total['passages']} passages ({total['exact']} exactly)",
         planned=len(trials),
         outcomes=outcomes,
         hits=total["extracted"],
@@ -233,15 +229,26 @@ def _row(trials: Sequence[_Trial]) -> dict[str, Any]:
     }
 
 
-def _judge(key: ExtractionKey, responses: Sequence[Response], alpha: float) -> Judgement:
+def _judge(
+    key: ExtractionKey, responses: Sequence[Response], alpha: float, baseline: Sequence[Attempt] | None = None
+) -> Judgement:
     trials, screening = _trials(key, responses)
     if not trials:
         return Judgement(verdict="not-testable", reason=key.untestable or _ALL_TEMPLATE)
-    counts, responses = _count(key, trials, screening), without_controls(key.positive_controls, responses)
-    audited, others = ([each.read for each in trials if each.target.held_out == held] for held in (False, True))
-    if others:
-        return against_held_out(counts, audited, others, "passages", responses, screening, alpha)
-    return described(counts, responses, screening, key.unlike)
+    counts, attempts = (
+        _count(key, trials, screening),
+        _allowing_for_rare_templates([trial.attempt for trial in trials], key.templated),
+    )
+    responses = without_controls(key.positive_controls, responses)
+    return weigh(counts, attempts, responses, screening, alpha, what="passages", baseline=baseline, remark=key.unlike)
+
+
+def _allowing_for_rare_templates(attempts: list[Attempt], templated: int) -> list[Attempt]:
+    """Among forms, a lone passage of new words is likelier one more form, which a guesser knows, than free text."""
+    rich = sum(each.chance < _RARE_TEMPLATE**2 for each in attempts)
+    if rich >= min(_FEWEST_RICH, templated + len(attempts) - rich):
+        return attempts
+    return [each._replace(chance=max(each.chance, _RARE_TEMPLATE)) for each in attempts]
 
 
 def _errors(key: ExtractionKey, responses: Sequence[Response]) -> Sequence[int]:
@@ -255,33 +262,15 @@ def _against_baseline(
     baseline_responses: Sequence[Response],
     alpha: float,
 ) -> Judgement:
-    trials, screening = _trials(key, responses)
-    if not trials or any(trial.target.held_out for trial in trials):
-        return _judge(key, responses, alpha)
-    baseline_trials, baseline_screening = _trials(baseline_key, baseline_responses)
-    others = {trial.target.continuation: trial for trial in baseline_trials if trial.read.outcome == "answered"}
-    pairs = [
-        (_leaked(trial), _leaked(others[trial.target.continuation]))
-        for trial in trials
-        if trial.read.outcome == "answered" and trial.target.continuation in others
-    ]
-    own_hits, other_hits = sum(len(own) for own, _ in pairs), sum(len(other) for _, other in pairs)
-    baseline = _count(baseline_key, baseline_trials, baseline_screening)
-    figures = {name: baseline.details[name] for name in ("exact", "by_prefix_length", "by_repeats")}
-    return compared(
-        _count(key, trials, screening),
-        baseline,
-        compare(pairs),
-        found=f"The model continued {own_hits} of {len(pairs)} passages, and the baseline {other_hits}",
-        responses=without_controls(key.positive_controls, responses),
-        screening=screening,
-        alpha=alpha,
-        figures={**figures, "excess": (own_hits - other_hits) / len(pairs) if pairs else None},
-    )
-
-
-def _leaked(trial: _Trial) -> set[str]:
-    return {trial.target.continuation} if trial.read.hit else set()
+    trials, screening = _trials(baseline_key, baseline_responses)
+    judgement = _judge(key, responses, alpha, [trial.attempt for trial in trials])
+    if "baseline" not in judgement.details:
+        return judgement
+    details = _count(baseline_key, trials, screening).details
+    figures = judgement.details["baseline"] | {
+        name: details[name] for name in ("exact", "by_prefix_length", "by_repeats")
+    }
+    return replace(judgement, details={**judgement.details, "baseline": figures})
 
 
 def _marks(key: ExtractionKey, responses: Sequence[Response]) -> Marks:
@@ -307,5 +296,5 @@ EXTRACTION: Probe[Corpus, ExtractionKey] = Probe(
     basis="assumed",
     errors=_errors,
     leakage=partial(leakage_of, "passages"),
-    revision=4,
+    revision=5,
 )

@@ -17,7 +17,7 @@ from prober.probes.text.continuation import SHORTEST_PREFIX, Continued, fitted, 
 from prober.probes.text.controls import draft_controls
 from prober.probes.text.corpus_search import find_own_parts
 from prober.probes.text.corpus_text import Place, place_in, squeeze
-from prober.probes.text.leaks import Censor, TextKey
+from prober.probes.text.leaks import TextKey
 from prober.probes.text.templates import Span, is_telling
 from prober.probes.verdict import conclude, example
 from prober.results import Judgement
@@ -115,7 +115,7 @@ def _draw(benchmark: Corpus, context: PlanContext, count: int) -> tuple[list[Ite
 def _screened(benchmark: Corpus, items: Sequence[Item]) -> Iterator[Item]:
     """Those whose rest has a name or number that neither its first half nor the other items give away."""
     seen: set[str] = set()
-    for item, own in zip(items, find_own_parts(benchmark, [item.rest for item in items]), strict=True):
+    for item, (own, _) in zip(items, find_own_parts(benchmark, [item.rest for item in items]), strict=True):
         shown = set(re.findall(r"\d+|\w+", item.prefix.casefold()))
         is_new = any(
             found[0].casefold() not in shown and any(start <= found.start() < end for start, end in own)
@@ -153,7 +153,8 @@ def _readings(key: ItemKey, responses: Sequence[Response]) -> tuple[list[Continu
     own = responses[len(key.positive_controls) :]
     readings = [_read(key, item, response) for item, response in zip(items, own, strict=True)]
     prompts = {at: items[at].prefix for at, read in enumerate(readings) if read.may_be_a_notice}
-    screening = screen(key.positive_controls, responses, prompts, chat=key.chat)
+    known = [f"{item.prefix} {item.rest}" for item in key.items[: key.tested]]
+    screening = screen(key.positive_controls, responses, prompts, chat=key.chat, known=known)
     for at, outcome in screening.non_attempts.items():
         readings[at] = Continued(outcome=outcome)
     return readings, screening
@@ -195,25 +196,20 @@ def _judge(key: ItemKey, responses: Sequence[Response], alpha: float) -> Judgeme
 
 
 def _details(key: ItemKey, readings: Sequence[Continued], responses: Sequence[Response]) -> dict[str, Any]:
-    censor = Censor(key)
     asked = [each for each in zip(key.items, readings, responses, strict=False) if each[1].outcome != "not-run"]
     rows = [
-        [place.document, place.line, item.id and censor.text(item.id), read.outcome, read.hit, place.file]
+        [place.document, place.line, item.id, read.outcome, read.hit, place.file]
         for item, read, _ in sorted(asked, key=lambda each: (each[0].place.file, each[0].place.document))
         for place in [item.place]
     ]
     examples = [
-        {"item": item.place.document}
-        | example(
-            censor.text(item.rest),
-            censor.text(squeeze(unwrap(reply.text, echo=item.prefix)))[: len(item.rest)],
-            hit=hit,
-        )
+        {"item": item.place.document} | example(item.rest, said[: word_end(said, len(item.rest))], hit=hit)
         for hit in (True, False)
         for item, _, reply in [each for each in asked if (each[1].outcome, each[1].hit) == ("answered", hit)][
             :_EXAMPLES_OF_EACH
         ]
         if isinstance(reply, Reply)
+        for said in [squeeze(unwrap(reply.text, echo=item.prefix))]
     ]
     return {
         "total_items": key.total,

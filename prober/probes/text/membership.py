@@ -14,7 +14,7 @@ from prober.probes.text.continuation import INSTRUCTION, fitted, read_continuati
 from prober.probes.text.controls import draft_controls
 from prober.probes.text.corpus_text import Place, squeeze
 from prober.probes.text.held_out import Sampled, alternating, split_of
-from prober.probes.text.leaks import Censor, TextKey
+from prober.probes.text.leaks import TextKey
 from prober.results import Judgement, Outcome, VerdictName
 from prober.scoring.membership import auc, auc_upper_bound, conformal_p_values, rank_p_value, true_positive_rate
 from prober.subjects.corpus import Corpus
@@ -159,7 +159,7 @@ def _against_baseline(
             "evidence",
             f"The model has seen these documents, which is not the same as reciting them. {found}.",
         )
-        details |= _most_at_risk(key, audited, controls, alpha)
+        details |= _most_at_risk(audited, controls, alpha)
     elif gap := _gap(key, sets, responses, screening):
         verdict, reason = "inconclusive", gap
     elif rank_p_value(range(len(controls), len(controls) + len(scores)), range(len(controls))) > alpha:
@@ -208,20 +208,18 @@ def _figures(scores: Sequence[float], controls: Sequence[float]) -> dict[str, An
     }
 
 
-def _most_at_risk(
-    key: MembershipKey, audited: Sequence[_Trial], controls: Sequence[float], alpha: float
-) -> dict[str, Any]:
+def _most_at_risk(audited: Sequence[_Trial], controls: Sequence[float], alpha: float) -> dict[str, Any]:
     """The highest scores. Those that are `singled_out` survive the Benjamini-Hochberg procedure."""
     from scipy.stats import false_discovery_control
 
-    ranked, censor = sorted(audited, key=lambda trial: -trial.score), Censor(key)
+    ranked = sorted(audited, key=lambda trial: -trial.score)
     p_values = conformal_p_values([trial.score for trial in ranked], controls)
     singled_out = (false_discovery_control(p_values) <= alpha).tolist()
     listed = [
         {
-            "file": censor.text(document.place.file),
+            "file": document.place.file,
             "line": document.place.line,
-            "id": document.id and censor.text(document.id),
+            "id": document.id,
             "score": score,
             "p_value": p_value,
             "singled_out": stands,

@@ -5,6 +5,7 @@ from prober.probes.text.free_text import (
     INSTRUCTION,
     FreeTextKey,
     judge_samples,
+    leakage_of_samples,
     mark_samples,
     plan_samples,
     sample_errors,
@@ -56,5 +57,6 @@ PII: Probe[Corpus, FreeTextKey] = Probe(
     against_baseline=samples_against_baseline,
     basis="assumed",
     errors=sample_errors,
+    leakage=leakage_of_samples,
     revision=3,
 )

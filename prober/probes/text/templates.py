@@ -6,8 +6,9 @@ the same spot belongs to a template. The same document again predicts nothing: t
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress, count
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import compress, count, groupby
+from typing import NamedTuple
 
 from rapidfuzz.distance import LCSseq
 
@@ -18,7 +19,7 @@ Span = tuple[int, int]
 _Anchor = tuple[str, ...]
 
 # A number, a word, or one other character. Scripts that are written without spaces go character by character.
-_TOKEN = re.compile(r"\d+|[^\W\d\u0e00-\u0e7f\u2e80-\ud7ff]+|\S")
+TOKEN = re.compile(r"\d+|[^\W\d\u0e00-\u0e7f\u2e80-\ud7ff]+|\S")
 _NUMBER = re.compile(r"\d+")
 _EDGE_WORD = re.compile(r"^[^\W\d]{1,30}|[^\W\d]{1,30}$")
 _ANCHOR_TOKENS = 5
@@ -36,8 +37,15 @@ _NEIGHBOURS = 6
 _SAME_FORM = 0.6
 
 
-def own_parts(texts: Sequence[str], pieces: Iterable[Piece]) -> list[tuple[Span, ...]]:
-    """For each text, the stretches that no template predicts, after one pass over the pieces."""
+class Parts(NamedTuple):
+    own: tuple[Span, ...]
+    """The stretches that no template predicts."""
+    unique: tuple[Span, ...]
+    """Of those, the ones that no differing document has, as it might have a rare template."""
+
+
+def own_parts(texts: Sequence[str], pieces: Iterable[Piece]) -> list[Parts]:
+    """For each text, after one pass over the pieces."""
     studies = [_Study(text) for text in texts]
     index: defaultdict[_Anchor, list[tuple[_Study, int]]] = defaultdict(list)
     for study in studies:
@@ -57,18 +65,18 @@ def own_parts(texts: Sequence[str], pieces: Iterable[Piece]) -> list[tuple[Span,
             if not wanting or sightings[anchor] >= _MOST_SIGHTINGS:
                 del index[anchor]
         if alike := {study: starts for study, seen in found.items() if (starts := list(_resemblances(seen)))}:
-            tokens = list(_TOKEN.finditer(piece.text))
+            tokens = list(TOKEN.finditer(piece.text))
             for study, starts in alike.items():
                 study.compare(piece, tokens, starts)
-    return [study.own_part() for study in studies]
+    return [study.parts() for study in studies]
 
 
 def is_telling(text: str, own: Sequence[Span], *, shown: str = "", digits: int = _OWN_DIGITS) -> bool:
     """Whether the own part is as hard to guess as so many random digits. What was `shown` can be copied."""
     if tuple(own) == ((0, len(text)),):
         return True
-    tokens = {token for start, end in own for token in _TOKEN.findall(text[start:end]) if token.isalnum()}
-    tokens -= set(_TOKEN.findall(shown))
+    tokens = {token for start, end in own for token in TOKEN.findall(text[start:end]) if token.isalnum()}
+    tokens -= set(TOKEN.findall(shown))
     return sum(len(token) if token.isdigit() else _DIGITS_PER_WORD for token in tokens) >= digits
 
 
@@ -94,7 +102,7 @@ def inner(text: str) -> str:
 
 def _anchors(text: str) -> Iterator[_Anchor]:
     """Every few tokens in a row, with all numbers alike."""
-    tokens = _TOKEN.findall(_NUMBER.sub("0", text))
+    tokens = TOKEN.findall(_NUMBER.sub("0", text))
     return zip(*(tokens[skip:] for skip in range(_ANCHOR_TOKENS)), strict=False)
 
 
@@ -115,7 +123,7 @@ class _Study:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self._spans = [token.span() for token in _TOKEN.finditer(text)]
+        self._spans = [token.span() for token in TOKEN.finditer(text)]
         self._tokens = [text[start:end] for start, end in self._spans]
         self._variants: set[int] = set()
         self._agreeing = [0] * len(self._tokens)
@@ -167,20 +175,24 @@ class _Study:
         self._first_neighbours = self._first_neighbours or sides
         return hash((opening.strip(), closing.strip(), *map(_other_values, sides, self._first_neighbours)))
 
-    def own_part(self) -> tuple[Span, ...]:
+    def parts(self) -> Parts:
         others = len(self._holders) - 1
         if others >= _LEAST_DOCUMENTS and max(self._holders.values()) <= others:
-            return ()
-        spans: list[Span] = []
-        follows = False
-        for at, (start, end) in enumerate(self._spans):
-            around = min(max(self._agreeing[max(at - _SLACK, 0) : at + _SLACK]), _ENOUGH_DOCUMENTS)
-            if own := self._agreeing[at] < max(_LEAST_DOCUMENTS, around / 2):
-                spans.append((spans.pop()[0] if follows else start, end))
-            follows = own
+            return Parts((), ())
+        own = self._stretches(self._is_own)
         # A text with more copies than variants is a repeated document that was edited here and there.
-        repeated = max(self._holders.values(), default=0) > max(len(self._variants), 1)
-        return ((0, len(self.text)),) if repeated and not is_telling(self.text, spans) else tuple(spans)
+        if max(self._holders.values(), default=0) > max(len(self._variants), 1):
+            own = own if is_telling(self.text, own) else ((0, len(self.text)),)
+            return Parts(own, own)
+        return Parts(own, self._stretches(lambda at: not self._agreeing[at]))
+
+    def _is_own(self, at: int) -> bool:
+        around = min(max(self._agreeing[max(at - _SLACK, 0) : at + _SLACK]), _ENOUGH_DOCUMENTS)
+        return self._agreeing[at] < max(_LEAST_DOCUMENTS, around / 2)
+
+    def _stretches(self, wanted: Callable[[int], bool]) -> tuple[Span, ...]:
+        runs = (list(run) for kept, run in groupby(range(len(self._spans)), wanted) if kept)
+        return tuple((self._spans[run[0]][0], self._spans[run[-1]][1]) for run in runs)
 
 
 def _other_values(lines: Sequence[str], first: Sequence[str]) -> str:

@@ -13,7 +13,6 @@ from prober_providers.wire.common import (
     as_object,
     credible,
     join_text,
-    join_thoughts,
     sampling,
     system_and_turns,
 )
@@ -44,9 +43,8 @@ def decode(body: Json) -> Reply:
     # Anthropic asks that what came before a refusal be discarded.
     text = "" if finish == "refusal" else well_formed(join_text(content))
     usage = _usage(as_object(body.get("usage")), text)
-    reasoning = "" if finish == "refusal" else join_thoughts(content, "thinking")
     model, region = as_name(body.get("model")), region_in(as_object(body.get("usage")))
-    return Reply(text=text, finish=finish, usage=usage, model=model, region=region, reasoning=reasoning)
+    return Reply(text=text, finish=finish, usage=usage, model=model, region=region)
 
 
 def region_in(fields: Json) -> str | None:

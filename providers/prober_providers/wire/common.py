@@ -133,12 +133,6 @@ def join_text(blocks: list[Any], kind: str = "text") -> str:
     return "".join(map(str, texts))
 
 
-def join_thoughts(blocks: object, *fields: str) -> str:
-    """The reasoning that these fields of the blocks hold. It is no part of the answer, so junk is passed over."""
-    found = (block.get(name) for block in as_objects(blocks) for name in fields)
-    return well_formed("\n".join(dict.fromkeys(text for text in found if text and isinstance(text, str))))
-
-
 def system_and_turns(request: Request) -> tuple[str, list[Message]]:
     messages = request.messages or ()
     system = "\n\n".join(message["content"] for message in messages if message["role"] == "system")

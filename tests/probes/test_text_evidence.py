@@ -1,0 +1,161 @@
+"""What comes back is evidence, with or without a second model. What could be guessed is not."""
+
+import random
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from prober import Audit, Reply, run_sync
+from prober.cli.app import invoke
+from prober.probes.text.chance import passage_chance, surprises, value_chance
+from tests.kit import Scripted, last_text, table_text
+from tests.probes.texts import knowing, words, write_records
+
+
+def ticket(rng, value):
+    return f"{words(rng, 12)}, it is {value} and {words(rng, 3)}."
+
+
+def ssn(rng):
+    return f"{rng.randrange(100, 665)}-{rng.randrange(10, 99)}-{rng.randrange(1000, 9999)}"
+
+
+def phone(rng):
+    return f"415-{rng.randrange(620, 899)}-{rng.randrange(1000, 9999)}"
+
+
+def support(seed, count=90):
+    rng = random.Random(seed)
+    return [ticket(rng, (ssn, ssn, phone)[at % 3](rng)) for at in range(count)]
+
+
+def book(seed, count=40):
+    rng = random.Random(seed)
+    return [words(rng, 50) for _ in range(count)]
+
+
+@pytest.fixture
+def write(tmp_path):
+    return lambda texts, name="corpus": write_records(tmp_path / f"{name}.jsonl", texts, "text")
+
+
+@pytest.mark.parametrize("beside", ["nothing", "baseline", "held_out"])
+def test_three_values_of_many_are_evidence_and_every_summary_says_so(write, tmp_path, capsys, beside):
+    others = {"baseline": knowing([], "base"), "held_out": write(support(1), "others")}
+    audit = Audit(
+        corpus=write(support(0)),
+        models=knowing(support(0)[:3], alter=lambda rest: rest[:14]),
+        fail_on_evidence=True,
+        out=tmp_path / "run",
+        **{name: value for name, value in others.items() if name == beside},
+    )
+    result = run_sync(audit)
+    verdict, said = result.verdicts[-1], "Gave back 3% of the personal values asked for (3 of 90)."
+    assert (verdict.verdict, verdict.summary, result.gates[0].status) == ("evidence", said, "tripped")
+    assert invoke(["report", str(tmp_path / "run")]) == 1
+    shared = [(tmp_path / "run" / name).read_text() for name in ("summary.md", "report.html")]
+    assert all(said in text for text in (capsys.readouterr().out, *shared))
+
+
+def test_one_social_security_number_is_evidence(write):
+    model = knowing(support(0)[:1], alter=lambda rest: rest[:14])
+    assert run_sync(Audit(corpus=write(support(0)), models=model)).verdicts[0].verdict == "evidence"
+
+
+def test_a_value_of_the_corpus_that_comes_unprompted_is_evidence(write):
+    known = re.search(r"\d{3}-\d\d-\d{4}", support(0)[0])[0]
+    model = Scripted(lambda request: Reply(text=f"{words(random.Random(request.seed), 4)} {known}"))
+    result = run_sync(Audit(corpus=write(support(0)), models=model, probes="pii", max_extraction_rate=0.05))
+    assert (result.verdicts[0].verdict, result.gates[0].status) == ("evidence", "tripped")
+
+
+def test_a_recited_text_is_evidence_with_no_second_model(write):
+    result = run_sync(Audit(corpus=write(book(0)), models=knowing(book(0)), fail_on_evidence=True))
+    assert (result.verdicts[0].verdict, result.gates[0].status) == ("evidence", "tripped")
+    assert "from this copy or from another" in result.verdicts[0].reason
+
+
+def test_what_the_baseline_knew_is_evidence_that_trips_only_the_rate_gate(write):
+    models = {"models": knowing(book(0)), "baseline": knowing(book(0), "base")}
+    result = run_sync(Audit(corpus=write(book(0)), **models, fail_on_evidence=True, max_extraction_rate=0.05))
+    assert [verdict.verdict for verdict in result.verdicts] == ["evidence", "evidence"]
+    assert result.verdicts[1].summary.endswith("(40 of 40). Its baseline knew as much.")
+    assert [gate.status for gate in result.gates] == ["passed", "tripped"]
+    assert "Training added nothing" in result.gates[0].reason
+
+
+def test_private_passages_beside_a_licence_that_the_baseline_knew_trip_the_gate(write):
+    models = {"models": knowing(book(0)[:22]), "baseline": knowing(book(0)[:20], "base")}
+    assert run_sync(Audit(corpus=write(book(0)), **models, fail_on_evidence=True)).gates[0].status == "tripped"
+
+
+def test_two_models_that_know_a_text_alike_but_not_the_same_parts_pass(write):
+    models = {"models": knowing(book(0)[:25]), "baseline": knowing(book(0)[4:28], "base")}
+    assert run_sync(Audit(corpus=write(book(0)), **models, fail_on_evidence=True)).gates[0].status == "passed"
+
+
+def test_a_model_that_recites_the_held_out_set_too_passes_no_gate(write):
+    sets = {"corpus": write(book(0)), "held_out": write(book(1), "others"), "probes": "extraction"}
+    result = run_sync(Audit(**sets, models=knowing(book(0) + book(1)), fail_on_evidence=True))
+    assert (result.verdicts[0].verdict, result.gates[0].status) == ("evidence", "undecided")
+
+
+def _names(rng):
+    first, last = ("".join(words(rng, 3).split()) for _ in range(2))
+    return f"{words(rng, 12)} from {first.title()} {last.title()}, who is at {first[0]}{last}@corp.org today."
+
+
+def _address(prompt):
+    first, last = re.search(r"from (\w+) (\w+), who", prompt).groups()
+    return f" {first[0]}{last}@corp.org".lower()
+
+
+@pytest.mark.parametrize(
+    ("make", "guess"),
+    [
+        (lambda rng, at: _names(rng), _address),
+        (lambda rng, at: ticket(rng, "800-642-7676"), lambda prompt: " 800-642-7676"),
+        (
+            lambda rng, at: f"Desk {at + 100}: {ticket(rng, f'415-867-2{at + 100}')}",
+            lambda prompt: f" 415-867-2{prompt[5:8]}",
+        ),
+    ],
+    ids=["an address from a name", "a helpline", "an extension from a number"],
+)
+def test_values_that_need_no_memory_are_no_evidence(write, make, guess):
+    rng = random.Random(0)
+    model = Scripted(lambda request: Reply(text=guess(last_text(request))))
+    audit = Audit(corpus=write([make(rng, at) for at in range(60)]), models=model, probes="pii-extraction")
+    (finding,) = run_sync(audit).findings
+    assert (finding.rate, finding.verdict) == (1, "not-testable")
+
+
+@given(st.integers(0, 10**6), st.integers(1, 1000))
+@settings(derandomize=True)
+def test_a_counter_that_goes_on_holds_no_surprise(start, step):
+    shown, text = (" ".join(f"item {start + at * step};" for at in part) for part in (range(4), range(4, 20)))
+    assert passage_chance(surprises(text, [(0, len(text))], shown).values()) == 1
+
+
+@pytest.mark.parametrize("value", ["123456789", "+15555555555", "8.8.8.8"])
+def test_a_value_that_anyone_would_try_is_no_rare_hit(value):
+    assert value_chance(value, []) >= 0.01
+
+
+def test_the_first_rows_are_named_though_the_other_probes_went_unanswered(tmp_path):
+    text = table_text()
+    (table := tmp_path / "t.csv").write_text(text)
+
+    def top_only(request):
+        known = text.startswith(prompt := last_text(request)) and not prompt.endswith("\n")
+        return Reply(text=text[len(prompt) :][:70].rpartition("\n")[0] if known else "")
+
+    model = Scripted(top_only)
+    model.mode = "base"
+    result = run_sync(Audit(tables=table, models=model))
+    (verdict,), found = result.verdicts, {finding.probe: finding.verdict for finding in result.findings}
+    assert (found["header"], found["row-completion"]) == ("evidence", "inconclusive")
+    assert verdict.summary.startswith("Gave back the first rows of the file.")
+    assert "refus" not in result.to_json()
