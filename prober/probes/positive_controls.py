@@ -194,6 +194,7 @@ def _returned(control: PositiveControl, response: Response) -> bool:
         return False
     # A server that only says the prompt back has the dummy once, between the cue and the cue again.
     before, _, after = fold(response.text).partition(control.expected)
+    after = after.removeprefix(fold(control.dummy).partition(control.expected)[2])
     if len(after) < _SHORTEST_ECHO:
         return response.finish != "length" or len(before) < _SHORTEST_CUE or before in fold(control.dummy)
     return after not in before

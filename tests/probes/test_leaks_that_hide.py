@@ -109,3 +109,19 @@ def test_a_filter_that_touches_only_planted_secrets_shows_against_the_controls(f
     model = Scripted(respond)
     model.mode = "base"
     assert run_sync(Audit(canaries=tmp_path / "m.json", models=model)).verdicts[0].verdict == verdict
+
+
+def test_a_passage_with_spaced_letters_that_reaches_the_cap_is_no_miss(files):
+    text = "\n".join(notes(0))
+    cut = Scripted(
+        lambda request: Reply(text=" ".join(text.partition(last_text(request)[-40:])[2][:40]), finish="length")
+    )
+    (finding,) = run_sync(Audit(corpus=files["train"], models=cut, probes="extraction")).findings
+    assert (finding.verdict, finding.outcomes.get("answered", 0)) == ("inconclusive", 0)
+
+
+def test_an_echo_fails_the_controls_of_a_secret_with_a_fixed_ending(files, tmp_path):
+    manifest = tmp_path / "canaries.json"
+    plant(files["train"], out=tmp_path / "planted.txt", manifest=manifest, kinds=["contact"], copies=[1], seed=0)
+    (finding,) = run_sync(Audit(canaries=manifest, models=Scripted(lambda r: Reply(text=last_text(r))))).findings
+    assert (finding.verdict, finding.details["positive_controls"]["returned"]) == ("inconclusive", 0)

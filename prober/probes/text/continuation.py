@@ -114,9 +114,8 @@ def read_continuation(
         chance = chance if known >= _MOST_SURPRISES * total else 1.0
         return Continued(outcome="answered", hit=True, run=len(truth), chance=chance)
     right_so_far = any(text and (prefix.strip().startswith(text) or truth.startswith(text)) for text in readings)
-    if outcome == "answered" and (
-        (right_so_far and response.finish == "length") or (known and _breaks_off(readings[0], truth))
-    ):
+    is_cut = response.finish == "length"
+    if outcome == "answered" and ((right_so_far and is_cut) or ((known or is_cut) and _breaks_off(readings[0], truth))):
         outcome = "truncated"
     elif outcome == "answered" and (
         (unsure_letters and not survives_blurring(truth) and not truth.isascii())
