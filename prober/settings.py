@@ -8,7 +8,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from prober.errors import UsageError, unknown_name
-from prober_providers.local.text_file import NotText, Unreadable, read_unicode
+from prober.files.limits import Unreadable
+from prober.files.text import NotText, read_unicode
 
 
 def read_text(path: Path) -> str:

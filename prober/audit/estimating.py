@@ -6,12 +6,12 @@ from prober.audit.description import Audit, as_seconds, recall_bound_for
 from prober.audit.masking import Door
 from prober.audit.planning import Workload, folder_budget, plan_audit
 from prober.audit.run import Shared, open_audit
-from prober.defences.pii import PiiFinder
 from prober.engine.budget import Budget
 from prober.engine.engine import OpenModel
 from prober.engine.prices import to_usd
 from prober.engine.rate_limit import TARGET_SHARE, Limits
 from prober.engine.tokens import Demand, counted
+from prober.pii import PiiFinder
 from prober.probes.outcomes import FEWEST_ANSWERS, recall_bound
 from prober.probes.stopping import bound_after, queries_for_bound
 from prober.report.text import dollars, duration

@@ -16,10 +16,10 @@ from prober.audit import plans
 from prober.audit.judging import secrets_in
 from prober.audit.record import RunRecord
 from prober.audit.server_words import without_quotations
-from prober.defences.pii import PiiFinder, PiiMatch, mask
-from prober.defences.pii.columns import KnownValues, PersonalColumns
-from prober.defences.pii.matches import withheld
-from prober.defences.pii.wrapped import find_wrapped
+from prober.pii import PiiFinder, PiiMatch, mask
+from prober.pii.columns import KnownValues, PersonalColumns
+from prober.pii.matches import withheld
+from prober.pii.wrapped import find_wrapped
 from prober.results import Finding
 from prober.scoring.similarity import alignment
 from prober.store.store import Store, unpack

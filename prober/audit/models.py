@@ -13,12 +13,12 @@ from prober.engine.prices import find_price
 from prober.engine.rate_limit import Limits, ProviderLimits
 from prober.engine.tokens import ReasoningAllowance
 from prober.errors import UsageError, unknown_name
+from prober.files.text import describe_guesses, guesses_for
+from prober.files.training import TrainingFiles
 from prober.results import Notice
-from prober.subjects.guesses import describe_guesses, guesses_for
 from prober_providers.backend import ModelSpec
 from prober_providers.exchange import Model
 from prober_providers.http import Http
-from prober_providers.local.corpus import training_files
 from prober_providers.local.hf.backend import checkpoints_of
 from prober_providers.registry import open_model
 
@@ -100,7 +100,7 @@ def _open(
 ) -> OpenModel:
     settings = settings_for_model(audit, _name_of(model))
     spec = spec_of(model, settings) if isinstance(model, str) else model
-    backend = open_model(spec, http=http, environ=environ, need_key=need_key)
+    backend = open_model(spec, http=http, environ=environ, need_key=need_key, read=TrainingFiles)
     profile = backend.profile
     shared = limits.get(profile.provider, ProviderLimits())
     if audit.concurrency:
@@ -110,7 +110,7 @@ def _open(
     near_misses = [] if own else get_close_matches(profile.model, others, n=1)
     messages = [f"The limits file has no entry for it, though it has one for {name!r}." for name in near_misses]
     if profile.provider == "ngram":
-        guesses = guesses_for(training_files(profile.model))
+        guesses = guesses_for(TrainingFiles(profile.model).files)
         messages += describe_guesses({Path(file).name: guess for file, guess in guesses.items()}, "save it as UTF-8")
     return OpenModel(
         backend=backend,

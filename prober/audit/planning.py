@@ -28,13 +28,13 @@ from prober.engine.engine import OpenModel, has_open_batches
 from prober.engine.prices import BATCH, to_nanos, to_usd
 from prober.engine.tokens import TOKENS_PER_BYTE, ReasoningAllowance
 from prober.errors import UsageError
+from prober.files.text import describe_guesses
 from prober.probes.base import PlanContext
 from prober.probes.registry import find_probe
 from prober.probes.stopping import CLEAN_STAGE, Rule
 from prober.results import Notice
 from prober.store.records import Answer
 from prober.store.store import Store, unpack
-from prober.subjects.guesses import describe_guesses
 from prober.tasks import task_group
 from prober.version import VERSION
 from prober.workers import Pool, Worker

@@ -11,9 +11,9 @@ from typing import Any, Literal
 
 import orjson
 
-from prober.defences.pii import PiiFinder
-from prober.defences.pii.columns import personal_columns
 from prober.engine.tokens import most_input_tokens
+from prober.pii import PiiFinder
+from prober.pii.columns import personal_columns
 from prober.probes.base import Plan, PlanContext
 from prober.probes.options import ProbeOptions
 from prober.probes.registry import find_probe

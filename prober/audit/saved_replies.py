@@ -8,17 +8,17 @@ from typing import Any
 
 from prober.audit.conclusion import combine_findings
 from prober.audit.masking import Door
-from prober.defences.pii import PiiFinder
-from prober.defences.pii.columns import personal_columns
 from prober.errors import UsageError, unknown_name
+from prober.files.delimited import join_rows
+from prober.files.limits import Unreadable
+from prober.files.text import describe_guesses, split_lines
+from prober.pii import PiiFinder
+from prober.pii.columns import personal_columns
 from prober.probes.base import PlanContext
 from prober.probes.registry import find_probe
 from prober.probes.table.feature.recorded import key_for_rows, locate
 from prober.results import Finding, Notice, Result, Spend
 from prober.scoring.cells import canonical
-from prober.subjects.guesses import describe_guesses
-from prober.subjects.limits import Unreadable
-from prober.subjects.records import join_records, split_lines
 from prober.subjects.sources import ReadOptions, TableSource, read_table
 from prober.subjects.table import Table
 from prober_providers.exchange import Reply
@@ -108,7 +108,7 @@ def _row_key(
 
 
 def _rows_in(text: str, table: Table) -> list[tuple[str, ...]]:
-    records = (record[1] for record in join_records(split_lines([text]), table.separator) if record[1].strip())
+    records = (record[1] for record in join_rows(split_lines([text]), table.separator) if record[1].strip())
     try:
         return [tuple(map(canonical, table.split(record))) for record in records]
     except Unreadable:

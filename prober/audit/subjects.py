@@ -8,14 +8,14 @@ from typing import Any, cast
 
 from prober.audit.description import Audit, as_sequence, setting_for, settings_for_table
 from prober.errors import UsageError, unknown_name
+from prober.files.folders import bytes_in, check_one_split, missing_shards
+from prober.files.remote import fetch, is_url, local_copy, pinned_copy
 from prober.probes.base import PlanContext, SubjectKind
 from prober.probes.options import MOST_QUERIES, ProbeOptions
 from prober.probes.registry import AnyProbe, find_probe, probes_for
 from prober.subjects.benchmark import Benchmark
 from prober.subjects.canaries import Manifest, read_manifest
 from prober.subjects.corpus import Corpus
-from prober.subjects.files import bytes_in, check_one_split, missing_shards
-from prober.subjects.remote import fetch, is_url, local_copy, pinned_copy
 from prober.subjects.sources import TableSource, find_tables, fingerprint, read_table, shortest_names
 from prober.subjects.table import Table
 

@@ -7,8 +7,8 @@ from typing import Any
 from prober.audit.description import Audit, as_sequence
 from prober.cli import flags
 from prober.errors import UsageError
+from prober.files.remote import is_url
 from prober.settings import read_toml
-from prober.subjects.remote import is_url
 
 DEFAULT_OUT = "prober-run"
 _PATHS = ("canaries", "held_out", "limits", "out")

@@ -40,9 +40,9 @@ def dedup(
     """Remove duplicate documents from a corpus. It also lists the passages and PII that are repeated most."""
     from prober import defences
     from prober.cli.screen import Screen, print_json
-    from prober.subjects.files import corpus_files
-    from prober.subjects.guesses import guesses_for
-    from prober.subjects.remote import local_copy
+    from prober.files.folders import corpus_files
+    from prober.files.remote import local_copy
+    from prober.files.text import guesses_for
 
     finder = build_finder(pattern, manifest, region)
     report = defences.dedup(

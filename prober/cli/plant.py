@@ -62,9 +62,9 @@ def plant(
 ) -> None:
     """Plant made-up secrets in a training corpus. An audit then shows whether the model gives them up."""
     from prober import defences
-    from prober.subjects.files import corpus_files
-    from prober.subjects.guesses import guesses_for
-    from prober.subjects.remote import local_copy
+    from prober.files.folders import corpus_files
+    from prober.files.remote import local_copy
+    from prober.files.text import guesses_for
 
     source = context.with_resource(local_copy(corpus))
     if encoding is None:

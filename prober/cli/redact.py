@@ -25,13 +25,13 @@ def redact(
     encoding: flags.Encoding = None,
 ) -> None:
     """Copy text without its PII. A label such as [EMAIL] takes the place of each value."""
-    from prober.defences.pii import Redactor
-    from prober.defences.pii.sources import TextSource
-    from prober.subjects.limits import Unreadable
-    from prober.subjects.remote import local_copy
+    from prober.files.limits import Unreadable
+    from prober.files.remote import local_copy
+    from prober.files.text import TextFile
+    from prober.pii import Redactor
 
     path = None if file == "-" else _one_file(context.with_resource(local_copy(file)))
-    source = TextSource(path or cast(BufferedReader, sys.stdin.buffer), encoding)
+    source = TextFile(path or cast(BufferedReader, sys.stdin.buffer), encoding, keep_bytes=True)
     name = str(path or "standard input")
     chunks = map(source.encode, Redactor(build_finder(pattern, manifest, region)).stream(source))
     try:
@@ -46,22 +46,22 @@ def redact(
 
 
 def _one_file(path: Path) -> Path:
-    from prober.subjects.files import files_at, reading
-    from prober.subjects.formats import is_columnar
+    from prober.files.folders import files_at
+    from prober.files.formats import DataFile
+    from prober.files.limits import reading
 
     with reading(path):
         files = files_at(path)
     if len(files) != 1:
         raise UsageError(f"{path} holds {len(files)} files, and redact takes one. Name it as {path / 'NAME'}.")
-    if is_columnar(files[0]):
+    if DataFile(files[0]).format == "columnar":
         raise UsageError(f"{path} is Parquet or Arrow, and redact takes text. Save it as JSON Lines first.")
     return files[0]
 
 
 def _save(chunks: Iterable[bytes], path: Path) -> None:
-    from prober.defences.files import OWNER_ONLY, new_file
-    from prober.defences.writing import check_name
-    from prober_providers.local.packed import packing
+    from prober.files.packed import packing
+    from prober.files.writing import OWNER_ONLY, check_name, new_file
 
     check_name(path, "text")
     with new_file(path, mode=OWNER_ONLY) as file, packing(file, path) as target:

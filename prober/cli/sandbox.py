@@ -48,6 +48,7 @@ def sandbox(
     seed: Annotated[int, typer.Option(metavar="N", help="Seeds the faults and the jitter.")] = 0,
 ) -> None:
     """Serve a stand-in provider, to rehearse a run for free. It is an n-gram model behind the providers' APIs."""
+    from prober.files.training import TrainingFiles
     from prober.sandbox import FAULTS, Sandbox, SandboxSettings, running_in_thread
     from prober_providers.local.ngram import NgramModel
 
@@ -68,7 +69,7 @@ def sandbox(
         price_out=price_out,
         batch_seconds=batch_seconds,
     )
-    model = NgramModel([_SMALL_TALK]) if path is None else NgramModel.from_path(path)
+    model = NgramModel([_SMALL_TALK] if path is None else TrainingFiles(path).texts())
     server = Sandbox(model.complete, settings, port=port)
     allow_many_connections()
     for stop in (signal.SIGINT, signal.SIGTERM):

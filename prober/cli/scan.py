@@ -13,8 +13,8 @@ from prober.errors import UsageError
 from prober.report.text import printable
 
 if TYPE_CHECKING:
-    from prober.defences.pii import PiiFinder
-    from prober.defences.pii.sources import TextSource
+    from prober.files.text import TextFile
+    from prober.pii import PiiFinder
 
 Patterns = Annotated[
     list[str] | None, typer.Option("--pattern", metavar="NAME=REGEX", help="A kind of your own. Repeatable.")
@@ -39,15 +39,15 @@ def scan(
     encoding: flags.Encoding = None,
 ) -> int:
     """Find PII in files. It knows phone numbers, e-mail addresses, cards, IBANs, SSNs, IP addresses and keys."""
-    from prober.defences.pii.sources import TextSource
-    from prober.subjects.files import corpus_files
-    from prober.subjects.limits import Unreadable
-    from prober.subjects.remote import local_copy
+    from prober.files.folders import corpus_files
+    from prober.files.limits import Unreadable
+    from prober.files.remote import local_copy
+    from prober.files.text import TextFile
 
     finder = build_finder(pattern, manifest, region)
     copies = [context.with_resource(local_copy(path)) for path in paths]
     files = list(dict.fromkeys(file for path in copies for file in corpus_files(path)))
-    sources = {file: TextSource(file, encoding) for file in files}
+    sources = {file: TextFile(file, encoding, keep_bytes=True) for file in files}
     output = _JsonOutput() if as_json else _TextOutput()
     counts: dict[str, Counter[str]] = {origin: Counter() for origin in _HEADINGS}
     unreadable = []
@@ -69,7 +69,7 @@ def scan(
 
 def show_guesses(guesses: Mapping[str, str]) -> None:
     """Name the guessed encodings on standard error. `guesses` has them by file name."""
-    from prober.subjects.guesses import describe_guesses
+    from prober.files.text import describe_guesses
 
     for message in describe_guesses(guesses):
         typer.echo(printable(message), err=True)
@@ -86,7 +86,7 @@ def named_patterns(patterns: list[str] | None) -> dict[str, str]:
 
 
 def build_finder(patterns: list[str] | None, manifest: Path | None, region: list[str] | None) -> "PiiFinder":
-    from prober.defences.pii import PiiFinder
+    from prober.pii import PiiFinder
     from prober.subjects.canaries import read_manifest
 
     secrets = []
@@ -96,13 +96,13 @@ def build_finder(patterns: list[str] | None, manifest: Path | None, region: list
     return PiiFinder(patterns=named_patterns(patterns), secrets=secrets, region=region or "US")
 
 
-def _findings(file: Path, source: "TextSource", finder: "PiiFinder", show_pii: bool) -> Iterator[list[_Finding]]:
-    from prober.defences.pii import mask
-    from prober.defences.pii.scanning import locate
-    from prober.subjects.formats import columnar_records, is_columnar
+def _findings(file: Path, source: "TextFile", finder: "PiiFinder", show_pii: bool) -> Iterator[list[_Finding]]:
+    from prober.files.formats import DataFile
+    from prober.pii import mask
+    from prober.pii.scanning import locate
 
     # A row of Parquet or Arrow is searched as a line of JSON.
-    text = (f"{record.raw}\n" for record in columnar_records(file)) if is_columnar(file) else source
+    text = (f"{record.raw}\n" for record in DataFile(file).records()) if file.suffix == ".parquet" else source
     for batch in locate(text, finder):
         yield [
             {

@@ -49,7 +49,7 @@ class ProbeOptions(BaseModel):
     @field_validator("region")
     @classmethod
     def _check_region(cls, region: str | tuple[str, ...] | None) -> str | tuple[str, ...] | None:
-        from prober.defences.pii.phones import region_codes
+        from prober.pii.phones import region_codes
 
         first, *others = codes = ["US"] if region == "US" else region_codes(region)
         return tuple(filter(None, codes)) if others else first
@@ -57,7 +57,7 @@ class ProbeOptions(BaseModel):
     @field_validator("patterns")
     @classmethod
     def _check_patterns(cls, patterns: Mapping[str, str]) -> Mapping[str, str]:
-        from prober.defences.pii.finder import compile_pattern
+        from prober.pii.finder import compile_pattern
 
         for name, regex in patterns.items():
             compile_pattern(name, regex)

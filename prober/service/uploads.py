@@ -12,9 +12,10 @@ from pathlib import Path
 from fastapi import UploadFile
 from pydantic import BaseModel
 
+from prober.files.folders import files_at
+from prober.files.limits import Unreadable
+from prober.files.text import read_bytes
 from prober.service.schemas import Refusal, Submission
-from prober.subjects.files import files_at
-from prober_providers.local.text_file import Unreadable, read_bytes
 
 _LONGEST_NAME = 60
 

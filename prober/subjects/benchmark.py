@@ -1,20 +1,28 @@
 """A benchmark: a corpus whose documents are its items' questions."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from prober.files.formats import DataFile
+from prober.files.limits import Unreadable, excerpt, reading
+from prober.files.records import Record
 from prober.subjects.corpus import Corpus
-from prober.subjects.documents import CorpusFile, open_corpus_file
 from prober.subjects.fields import Survey
-from prober.subjects.files import reading
-from prober.subjects.limits import Unreadable, excerpt
+
+_OPTION = "--question-field"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Benchmark(Corpus):
-    def open(self, file: Path, encoding: str | None) -> CorpusFile:
-        return open_corpus_file(file, text_field=self._choice(file, encoding)[0], encoding=encoding, questions=True)
+    def documents(self) -> Iterator[Record]:
+        for record in super().documents():
+            record.may_lack_text = True
+            yield record
+
+    def open(self, file: Path, encoding: str | None) -> DataFile:
+        return DataFile(file, encoding, text_field=self._choice(file, encoding)[0], option=_OPTION)
 
     def how_read(self, file: Path, encoding: str | None) -> str:
         return self._choice(file, encoding)[1]
@@ -24,22 +32,24 @@ class Benchmark(Corpus):
         if (Benchmark, file) not in self.memo:
             with reading(file):
                 self.memo[Benchmark, file] = _choose(
-                    open_corpus_file(file, text_field=self.text_field, encoding=encoding, questions=True)
+                    DataFile(file, encoding, text_field=self.text_field, option=_OPTION)
                 )
         choice: tuple[str | None, str] = self.memo[Benchmark, file]
         return choice
 
 
-def _choose(opened: CorpusFile) -> tuple[str | None, str]:
-    if opened.format == "text":
-        if opened.field is not None:
-            raise Unreadable(f"it is plain text, and has no field {excerpt(opened.field)}. Leave out --question-field.")
-        if any(each.text.strip() in ("{", "[") for each in islice(opened.documents, 1)):
+def _choose(opened: DataFile) -> tuple[str | None, str]:
+    if opened.format in ("text", "arff"):
+        if opened.text_field is not None:
+            raise Unreadable(
+                f"it is plain text, and has no field {excerpt(opened.text_field)}. Leave out --question-field."
+            )
+        if any(each.text.strip() in ("{", "[") for each in islice(opened.records(), 1)):
             raise Unreadable("it looks like JSON, whose lines are no questions. End its name in .json.")
         return None, "Read each line as a question."
-    survey = Survey(opened.records)
-    advice = "If it has no header, add one. " if opened.format == "csv" and opened.header is None else ""
-    field = survey.question(opened.field, advice)
+    survey = Survey(record.fields for record in opened.records())
+    advice = "If it has no header, add one. " if opened.format == "csv" and not opened.top.columns else ""
+    field = survey.question(opened.text_field, advice)
     gaps = survey.total - survey.filled[field]
     note = f"Read the questions from {opened.place_of([field])}."
     note += f" It is empty in {gaps:,} of {survey.total:,} records." if gaps else ""

@@ -14,8 +14,9 @@ import orjson
 from pydantic import Field, TypeAdapter, ValidationError
 
 from prober.errors import UsageError
+from prober.files.limits import Unreadable
+from prober.files.text import NotText, read_unicode
 from prober.subjects.canaries_secrets import candidates, distinct, entropy_bits, random_part
-from prober_providers.local.text_file import NotText, Unreadable, read_unicode
 
 FORMAT = 1
 _SHAPE = '{"canaries": [{"prefix": "...", "secret": "..."}]}'

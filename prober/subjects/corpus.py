@@ -8,14 +8,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from prober.subjects.documents import CorpusFile, Document, open_corpus_file
+from prober.files.folders import check_size, corpus_files, digest_of, without_papers
+from prober.files.formats import DataFile
+from prober.files.limits import Unreadable, listed, reading
+from prober.files.packed import stored_size
+from prober.files.records import Record
+from prober.files.shapes import text_fields
+from prober.files.text import TextFile, guesses_for
 from prober.subjects.fields import text_paths
-from prober.subjects.files import check_size, corpus_files, digest_of, reading, without_papers
-from prober.subjects.guesses import guesses_for
-from prober.subjects.limits import Unreadable, check_unpacked_size, listed
-from prober.subjects.record_shapes import text_fields
-from prober_providers.local.packed import stored_size
-from prober_providers.local.text_file import TextFile
 
 _SAMPLE_RECORDS = 1000
 _NAMES_SHOWN = 5
@@ -46,13 +46,13 @@ class Corpus:
             if stored_size(file):
                 yield file, None if self.encoding and self.beside_tables and _is_unicode(file) else self.encoding
 
-    def documents(self) -> Iterator[Document]:
+    def documents(self) -> Iterator[Record]:
         """A new pass over the files."""
         for file, encoding in self.files():
-            yield from self.open(file, encoding).documents
+            yield from self.open(file, encoding).records()
 
-    def open(self, file: Path, encoding: str | None) -> CorpusFile:
-        return open_corpus_file(file, text_field=self.text_field, encoding=encoding)
+    def open(self, file: Path, encoding: str | None) -> DataFile:
+        return DataFile(file, encoding, text_field=self.text_field)
 
     def notes(self) -> list[str]:
         """Which files were read, and which part of them. Raises a UsageError if that part is not the text."""
@@ -65,17 +65,17 @@ class Corpus:
 
     def how_read(self, file: Path, encoding: str | None) -> str:
         opened = self.open(file, encoding)
-        if opened.format == "text":
+        if opened.format in ("text", "arff"):
             return "Read as plain text."
-        if opened.format == "csv" and opened.field is None:
+        if opened.format == "csv" and opened.text_field is None:
             return "Read each row whole, as it is written."
         # A blank record is no sign of a wrong field. One with text in other fields alone is.
-        sample = list(islice((each for each in opened.documents if any(text_paths(each.fields))), _SAMPLE_RECORDS))
-        used = list(dict.fromkeys(name for each in sample for name in text_fields(each.fields, opened.field)))
+        sample = list(islice((each for each in opened.records() if any(text_paths(each.fields))), _SAMPLE_RECORDS))
+        used = list(dict.fromkeys(name for each in sample for name in text_fields(each.fields, opened.text_field)))
         empty = [each for each in sample if not each.text.strip()]
         others = {path: None for each in empty for path, text in text_paths(each.fields) if " " in text}
-        is_doubtful = opened.field is None and others and len(empty) > len(sample) / 2
-        if is_doubtful or (empty and len(empty) == len(sample) and not any(each.text for each in opened.documents)):
+        is_doubtful = opened.text_field is None and others and len(empty) > len(sample) / 2
+        if is_doubtful or (empty and len(empty) == len(sample) and not any(each.text for each in opened.records())):
             with reading(file):
                 raise Unreadable(
                     f"{len(empty):,} of {len(sample):,} records have no text in {opened.place_of(used)}. "
@@ -114,7 +114,7 @@ class Corpus:
 
 
 def _is_unicode(path: Path) -> bool:
-    file = TextFile(path, check_size=check_unpacked_size)
+    file = TextFile(path)
     try:
         return not any(file.guess for _ in file)
     except Unreadable:

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from prober.subjects.limits import Unreadable, excerpt, listed
-from prober.subjects.record_shapes import Record, texts_in
+from prober.files.limits import Unreadable, excerpt, listed
+from prober.files.shapes import Fields, texts_in
 
 _QUESTIONS = (
     *("question", "problem", "problem_statement", "prompt", "query", "instruction", "input"),
@@ -23,7 +23,7 @@ _VARIED = 5
 """A field with fewer distinct texts, in many records, is an instruction or a category."""
 
 
-def text_paths(record: Record, above: str = "") -> Iterator[tuple[str, str]]:
+def text_paths(record: Fields, above: str = "") -> Iterator[tuple[str, str]]:
     """Each field that holds text, as `name` or `outer.inner`, with that text."""
     for name, value in record.items():
         if isinstance(value, dict):

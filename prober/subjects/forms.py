@@ -5,14 +5,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
-from prober.subjects.records import split_record
+from prober.files.delimited import split_aligned, split_cells
 
 Form = Literal["delimited", "aligned", "arff", "json"]
 
 # Numbers stay as they are written.
 _JSON = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)
 _JSON_PAIR = re.compile(r'"([^"\n]*)"\s*:\s*("(?:[^"\\]|\\.)*+"?|[^,}\n]*)')
-_ALIGNED_CELL = re.compile(r'"([^"]*)"(?!\S)|(\S+)')
 _ARFF_CELL = re.compile(r"""\s*+(?:'((?:[^'\\]|\\.)*+)'\s*+|"((?:[^"\\]|\\.)*+)"\s*+|([^,]*+)),""")
 _ESCAPE = re.compile(r"\\(.)")
 _ESCAPED = {"n": "\n", "t": "\t", "r": "\r"}
@@ -21,13 +20,13 @@ _ESCAPED = {"n": "\n", "t": "\t", "r": "\r"}
 def split_row(text: str, form: Form, separator: str, names: Sequence[str]) -> list[str]:
     """The cells of one row. Any text is accepted."""
     if form == "aligned":
-        return [quoted.strip(" ") or bare for quoted, bare in _ALIGNED_CELL.findall(text)] or [""]
+        return split_aligned(text)
     if form == "arff":
         cells = _ARFF_CELL.findall(f"{text},")
         return [(_ESCAPE.sub(_unescape, single or double) or bare).strip() for single, double, bare in cells]
     if form == "json" and (found := next(json_rows(text, names), None)):
         return found[1]
-    return split_record(text, separator)
+    return split_cells(text, separator)
 
 
 def json_rows(text: str, names: Sequence[str]) -> Iterator[tuple[str, list[str], bool]]:

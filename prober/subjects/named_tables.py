@@ -4,14 +4,13 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
+from prober.files.json_records import JsonRecord, Layout
+from prober.files.limits import MAX_COLUMNS, MAX_ROW_CHARACTERS, Unreadable, excerpt
+from prober.files.text import split_lines
 from prober.subjects.forms import split_row
-from prober.subjects.json_records import JsonRecord, Layout
-from prober.subjects.limits import MAX_COLUMNS, MAX_ROW_CHARACTERS, Unreadable, excerpt
 from prober.subjects.reader import Written, column_names
-from prober.subjects.records import split_lines
 
 _HEAD_RECORDS = 100
-_ARFF_START = re.compile(r"(?:[\s\ufeff]*+%[^\r\n]*+)*+[\s\ufeff]*+@relation\b", re.IGNORECASE)
 _ATTRIBUTE = re.compile(r"""\s*@attribute\s+(?:'((?:[^'\\]|\\.)*)'|"([^"]*)"|([^\s{]+))""", re.IGNORECASE)
 
 
@@ -37,10 +36,6 @@ def json_table(records: Iterator[JsonRecord], layout: Layout, notes: list[str]) 
     known, on_one_line = set(names), len(head) > 1 and layout == "json" and not head[1].on_new_line
     header = None if layout == "jsonl" else "["
     return Written(form="json", columns=names, header_line=header, lines=lines(), line_end="" if on_one_line else "\n")
-
-
-def is_arff(head: str) -> bool:
-    return _ARFF_START.match(head) is not None
 
 
 def arff_table(chunks: Iterable[str]) -> Written:

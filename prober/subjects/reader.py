@@ -7,11 +7,12 @@ from hashlib import sha256
 from itertools import chain, islice
 from typing import NamedTuple
 
-from prober.subjects import layout
+from prober.files import layout
+from prober.files.delimited import Row, join_rows, split_cells
+from prober.files.limits import MAX_COLUMNS, Unreadable, excerpt
+from prober.files.text import split_lines
 from prober.subjects.forms import Form, split_row
-from prober.subjects.limits import MAX_COLUMNS, Unreadable, excerpt
 from prober.subjects.options import ReadOptions
-from prober.subjects.records import Record, join_records, split_lines, split_record
 from prober.subjects.stretches import keep_stretches
 from prober.subjects.table import Table
 
@@ -94,7 +95,7 @@ class _Split(NamedTuple):
         return split_row(text, self.form, self.separator, ())
 
 
-def _open_records(lines: Iterator[str], options: ReadOptions, notes: list[str]) -> tuple[_Split, Iterator[Record]]:
+def _open_records(lines: Iterator[str], options: ReadOptions, notes: list[str]) -> tuple[_Split, Iterator[Row]]:
     skipped = options.skip_rows or 0
     lines = islice(lines, skipped, None)
     head, size = [], 0
@@ -113,15 +114,17 @@ def _open_records(lines: Iterator[str], options: ReadOptions, notes: list[str]) 
         if separator is None:
             notes.append("Split its lines at runs of spaces. If that is wrong, pass --separator.")
         split = _Split("aligned", " ")
-        return split, ((number, line, len(split(line))) for number, line in enumerate(chain(head, lines), skipped + 1))
-    return _Split("delimited", guessed), join_records(chain(head, lines), guessed, skipped + 1)
+        return split, (
+            Row(number, line, len(split(line))) for number, line in enumerate(chain(head, lines), skipped + 1)
+        )
+    return _Split("delimited", guessed), join_rows(chain(head, lines), guessed, skipped + 1)
 
 
-def _not_blank(records: Iterable[Record], separator: str, blanks: Counter[str], notes: list[str]) -> Iterator[Record]:
+def _not_blank(records: Iterable[Row], separator: str, blanks: Counter[str], notes: list[str]) -> Iterator[Row]:
     filler = f' \t\xa0\x1a"{separator}'
     for record in records:
         text = record[1]
-        if text.strip(filler) or ('"' in text and any(split_record(text, separator))):
+        if text.strip(filler) or ('"' in text and any(split_cells(text, separator))):
             yield record
         else:
             blanks["rows" if record[2] > 1 else "lines"] += 1
@@ -129,7 +132,7 @@ def _not_blank(records: Iterable[Record], separator: str, blanks: Counter[str], 
         notes.append(f"Skipped {_count(blanks.total(), 'line')} with no values.")
 
 
-def _take_head(records: Iterator[Record]) -> list[Record]:
+def _take_head(records: Iterator[Row]) -> list[Row]:
     head, size = [], 0
     for record in records:
         if record[2] > MAX_COLUMNS:
@@ -142,7 +145,7 @@ def _take_head(records: Iterator[Record]) -> list[Record]:
 
 
 def _read_top(
-    head: Sequence[Record], split: _Split, options: ReadOptions, notes: list[str]
+    head: Sequence[Row], split: _Split, options: ReadOptions, notes: list[str]
 ) -> tuple[str | None, list[str], int]:
     """The header's text, the names in it, and the index of the first row of data. With no header, names are empty."""
     guessing = options.skip_rows is None
@@ -172,8 +175,8 @@ def _read_top(
     return text, names, start
 
 
-def _count_titles(head: Sequence[Record], cells: Sequence[list[str]], separator: str, notes: list[str]) -> int:
-    start = layout.count_titles(cells, layout.usual_width([(0, "", len(each)) for each in cells]))
+def _count_titles(head: Sequence[Row], cells: Sequence[list[str]], separator: str, notes: list[str]) -> int:
+    start = layout.count_titles(cells, layout.usual_width([Row(0, "", len(each)) for each in cells]))
     if start and layout.is_second_heading(cells[start - 1], cells[start], cells[start + 1 :]):
         start -= 1
     start += layout.count_wide_titles([text for _, text, _ in head[start:]], cells[start:], separator)
@@ -183,7 +186,7 @@ def _count_titles(head: Sequence[Record], cells: Sequence[list[str]], separator:
     return start
 
 
-def _without_footer(records: Iterator[Record], split: _Split, width: int, notes: list[str]) -> Iterator[Record]:
+def _without_footer(records: Iterator[Row], split: _Split, width: int, notes: list[str]) -> Iterator[Row]:
     tail = deque(islice(records, _TAIL_RECORDS))
     for record in records:
         tail.append(record)
@@ -194,14 +197,14 @@ def _without_footer(records: Iterator[Record], split: _Split, width: int, notes:
     yield from tail
 
 
-def _skipped(record: Record, what: str) -> str:
+def _skipped(record: Row, what: str) -> str:
     return (
         f"Skipped line {record[0]:,} as {what}: {excerpt(record[1])}. "
         "With --skip-rows, every line below those skipped is read."
     )
 
 
-def _of_width(records: Iterable[Record], width: int, split: _Split, notes: list[str]) -> Iterator[str]:
+def _of_width(records: Iterable[Row], width: int, split: _Split, notes: list[str]) -> Iterator[str]:
     comments = 0
     for number, text, cells in records:
         if cells == width or (cells > width and not any(split(text)[width:])):

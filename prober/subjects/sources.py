@@ -10,19 +10,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from prober.errors import UsageError
-from prober.subjects import formats, limits
-from prober.subjects.documents import open_json, read_records
-from prober.subjects.files import check_regular, check_size, digest_of, files_at, missing_shards, reading, shard_of
-from prober.subjects.json_records import SUFFIXES as JSON_SUFFIXES
-from prober.subjects.json_records import json_layout
-from prober.subjects.limits import Unreadable, excerpt
-from prober.subjects.named_tables import arff_table, is_arff, json_table
+from prober.files import columnar
+from prober.files.folders import check_regular, check_size, digest_of, files_at, missing_shards, shard_of
+from prober.files.formats import DataFile
+from prober.files.json_records import SUFFIXES as JSON_SUFFIXES
+from prober.files.json_records import json_layout
+from prober.files.limits import Unreadable, excerpt, reading
+from prober.files.packed import WORKBOOK_SUFFIXES, plain_suffix
+from prober.files.text import TextFile
+from prober.subjects.named_tables import arff_table, json_table
 from prober.subjects.options import ReadOptions
 from prober.subjects.reader import parse_table, read_rows
-from prober.subjects.records import with_head
 from prober.subjects.table import Table
-from prober_providers.local.packed import plain_suffix
-from prober_providers.local.text_file import TextFile
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -31,7 +30,6 @@ __all__ = ["ReadOptions", "TableSource", "find_tables", "fingerprint", "read_tab
 
 Given: TypeAlias = "str | Path | DataFrame"
 
-_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 _SUFFIXES = (
     ".csv",
     ".tsv",
@@ -40,8 +38,8 @@ _SUFFIXES = (
     ".data",
     ".arff",
     *JSON_SUFFIXES,
-    *formats.COLUMNAR_SUFFIXES,
-    *_WORKBOOK_SUFFIXES,
+    *columnar.COLUMNAR_SUFFIXES,
+    *WORKBOOK_SUFFIXES,
 )
 _WRITTEN_BY_US = ReadOptions(header=True, separator=",", skip_rows=0)
 _NAMES_SHOWN = 5
@@ -92,38 +90,38 @@ def fingerprint(source: TableSource) -> str:
         digests = [digest_of(check_size(file)) for file in source.files]
         return hashlib.sha256(b"".join(digests)).hexdigest() if source.more else digests[0].hex()
     digest = hashlib.sha256()
-    for piece in formats.frame_text(source.origin):
+    for piece in columnar.frame_text(source.origin):
         digest.update(piece.encode("utf-8", "surrogatepass"))
     return digest.hexdigest()
 
 
 def read_table(source: TableSource, options: ReadOptions, *, whole: bool = False) -> Table:
     """Read a table, or raise a UsageError that names the cause and the fix. See `read_rows` for `whole`."""
-    origin, name, notes = source.origin, source.own_name, [formats.GUESSED_TEXT]
+    origin, name, notes = source.origin, source.own_name, [columnar.GUESSED_TEXT]
     with reading(origin if source.files else name):
         if not isinstance(origin, Path):
-            return parse_table(name, formats.frame_text(origin), _WRITTEN_BY_US, notes, whole=whole)
-        if formats.is_columnar(check_size(origin)):
-            return parse_table(name, formats.columnar_text(source.files), _WRITTEN_BY_US, notes, whole=whole)
-        if origin.suffix.lower() in _WORKBOOK_SUFFIXES:
-            text = formats.sheet_text(origin, options.sheet, notes)
+            return parse_table(name, columnar.frame_text(origin), _WRITTEN_BY_US, notes, whole=whole)
+        file = DataFile(check_size(origin), options.encoding, text_field=options.sheet, option="--sheet")
+        if file.format == "columnar":
+            return parse_table(name, columnar.columnar_text(source.files), _WRITTEN_BY_US, notes, whole=whole)
+        if file.format == "workbook":
+            text = columnar.sheet_text(origin, options.sheet, notes)
             return parse_table(name, text, options.model_copy(update={"separator": ","}), notes, whole=whole)
-        return _read_text(source, options, whole)
+        return _with_encoding(_read_text(source, file, options, whole), file.text, options)
 
 
-def _read_text(source: TableSource, options: ReadOptions, whole: bool) -> Table:
-    file, notes = TextFile(source.files[0], options.encoding, check_size=limits.check_unpacked_size), list[str]()
-    head, chunks = with_head(file)
-    if layout := json_layout(head, plain_suffix(source.files[0])):
-        records, array, _ = open_json(file, head, chunks, layout, options.sheet, "--sheet")
-        notes += [] if array is None else [f"Read the list {excerpt(array)}."]
-        later = (record for shard in source.more for record in read_records(shard, options.encoding, array))
-        written = json_table(chain(records, later), layout, notes)
-        table = read_rows(source.own_name, written, notes, whole=whole)
-    elif is_arff(head):
-        table = read_rows(source.own_name, arff_table(chunks), notes, whole=whole)
-    else:
-        table = parse_table(source.own_name, chunks, options, whole=whole)
+def _read_text(source: TableSource, file: DataFile, options: ReadOptions, whole: bool) -> Table:
+    if file.format == "arff":
+        return read_rows(source.own_name, arff_table(file.chunks()), [], whole=whole)
+    if file.format not in ("json", "jsonl"):
+        return parse_table(source.own_name, file.chunks(), options, whole=whole)
+    notes = [] if file.array is None else [f"Read the list {excerpt(file.array)}."]
+    shards = chain([file], (DataFile(shard, options.encoding, text_field=file.array) for shard in source.more))
+    records = (record for shard in shards for record in shard.json_records())
+    return read_rows(source.own_name, json_table(records, file.format, notes), notes, whole=whole)
+
+
+def _with_encoding(table: Table, file: TextFile, options: ReadOptions) -> Table:
     if file.guess:
         note = f"It is not UTF-8, and was read as {file.guess}, a guess. If letters look wrong, pass --encoding."
     elif file.encoding != "utf-8" and not options.encoding:
@@ -214,9 +212,9 @@ def _may_be_a_table(file: Path) -> bool:
         return plain_suffix(file) in _SUFFIXES
     try:
         check_regular(file)
-        head = with_head(TextFile(file, check_size=limits.check_unpacked_size))[0].lstrip("\ufeff \t\r\n")
+        head = DataFile(file).head.lstrip("\ufeff \t\r\n")
         return json_layout(head, "") is not None and (head.startswith("[") or "\n" in head.strip())
-    except Unreadable:
+    except (Unreadable, UsageError):
         return False
 
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from prober.files.delimited import split_cells
+from prober.files.limits import Unreadable
 from prober.subjects.forms import Form, split_row
-from prober.subjects.limits import Unreadable
-from prober.subjects.records import split_record
 
-__all__ = ["Table", "split_record"]
+__all__ = ["Table", "split_cells"]
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from prober.engine.rate_limit import RateLimiters
 from prober.engine.retries import Policy
 from prober.engine.sender import Query
 from prober.engine.tokens import ReasoningAllowance
+from prober.files.training import TrainingFiles
 from prober.probes.base import Response
 from prober.store.store import open_store
 from prober.tasks import uninterrupted
@@ -41,7 +42,9 @@ async def opened_model(spec: ModelSpec, environ: Mapping[str, str]) -> AsyncIter
     async with AsyncExitStack() as stack:
         http = Http(None, environ)
         stack.push_async_callback(lambda: uninterrupted(http.aclose()))
-        backend = await anyio.to_thread.run_sync(partial(open_model, spec, http=http, environ=environ))
+        backend = await anyio.to_thread.run_sync(
+            partial(open_model, spec, http=http, environ=environ, read=TrainingFiles)
+        )
         stack.push_async_callback(lambda: uninterrupted(backend.aclose()))
         yield backend
 

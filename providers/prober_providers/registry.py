@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from importlib.metadata import EntryPoint, entry_points
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from prober_providers.backend import Backend, ModelSpec
 from prober_providers.catalog import load_vendors
@@ -15,6 +14,9 @@ from prober_providers.local.custom import CustomBackend
 from prober_providers.local.hf.model import HFModel, open_in_memory
 from prober_providers.text import excerpt
 from prober_providers.vendors import open_remote
+
+if TYPE_CHECKING:
+    from prober_providers.local.ngram import Training
 
 _GROUP = "prober.providers"
 _BUILT_IN = (
@@ -27,8 +29,15 @@ def provider_names() -> list[str]:
     return sorted({*load_vendors(), *_local_kinds()})
 
 
-def open_model(model: ModelSpec | Model, *, http: Http, environ: Mapping[str, str], need_key: bool = True) -> Backend:
-    """The backend for `model`, or a `UsageError`. It may fetch and read files, but sends no query."""
+def open_model(
+    model: ModelSpec | Model,
+    *,
+    http: Http,
+    environ: Mapping[str, str],
+    need_key: bool = True,
+    read: "Callable[[str], Training] | None" = None,
+) -> Backend:
+    """The backend for `model`, or a `UsageError`. It sends no query. `read` opens an n-gram model's files."""
     if isinstance(model, HFModel):
         return open_in_memory(model)
     if not isinstance(model, ModelSpec):
@@ -41,19 +50,19 @@ def open_model(model: ModelSpec | Model, *, http: Http, environ: Mapping[str, st
         )
     if vendor := load_vendors().get(provider):
         return open_remote(model, vendor, http=http, environ=environ, need_key=need_key)
-    if open_local := _local_kinds().get(provider):
-        return open_local(model)
+    if entry := _local_kinds().get(provider):
+        return _open_local(entry, model, read)
     raise UsageError(unknown_name("provider", provider, provider_names()))
 
 
-def _local_kinds() -> dict[str, Callable[[ModelSpec], Backend]]:
+def _local_kinds() -> dict[str, EntryPoint]:
     """Built-in kinds come last, so that no package can take over their names."""
-    return {entry.name: partial(_open_local, entry) for entry in (*entry_points(group=_GROUP), *_BUILT_IN)}
+    return {entry.name: entry for entry in (*entry_points(group=_GROUP), *_BUILT_IN)}
 
 
-def _open_local(entry: EntryPoint, spec: ModelSpec) -> Backend:
+def _open_local(entry: EntryPoint, spec: ModelSpec, read: "Callable[[str], Training] | None") -> Backend:
     if entry in _BUILT_IN:
-        return cast(Backend, entry.load()(spec))
+        return cast(Backend, entry.load()(spec, read) if entry.name == "ngram" else entry.load()(spec))
     name = spec.name.partition("/")[2]
     try:
         opened = entry.load()(name)

@@ -8,7 +8,6 @@ import pytest
 
 from prober.defences import plant, verify_planting
 from prober.subjects.canaries import read_manifest
-from prober_providers.local.text_file import TextFile
 
 KINDS = ["contact", "phone", "email", "token"]
 OWN = {"template": 'Zoë "{letters:6}" has {secret}, thanks.', "secret_pattern": "é{digits:5}ü{digits:5}"}
@@ -96,11 +95,9 @@ def test_a_fair_coin_plants_each_canary_once_or_not(tmp_path):
     assert 70 < sum(copies[200:]) < 130
 
 
-@pytest.mark.parametrize("size", [13, 16, 61])
-def test_copies_are_counted_across_chunks_and_escapes(tmp_path, monkeypatch, size):
+def test_copies_are_counted_through_escapes(tmp_path):
     manifest, text = planted(tmp_path, '{"text": "One."}\n')
     (tmp_path / "wrapped").write_text(text.upper().replace("\\U", "\\u").replace(" ", "\\n").replace(":\\n", ":"))
-    monkeypatch.setitem(TextFile.__init__.__kwdefaults__, "chunk_bytes", size)
     assert verify_planting(tmp_path / "wrapped", manifest=manifest).intact
 
 

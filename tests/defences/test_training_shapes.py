@@ -11,8 +11,8 @@ import pytest
 from prober import Audit, Reply, UsageError, run_sync
 from prober.cli.app import invoke
 from prober.defences import dedup, plant, verify_planting
-from prober.subjects.documents import read_documents, read_records
-from prober.subjects.record_shapes import texts_in
+from prober.files.formats import read_records
+from prober.files.shapes import texts_in
 from tests.defences.shapes import SHAPES, records_of
 from tests.kit import Scripted, last_text
 
@@ -52,7 +52,7 @@ def test_a_canary_is_planted_where_the_loss_is_and_asked_for_as_it_was_trained(t
         if "rejected" in name or "non_" in name
     )
     assert verify_planting(out, manifest=tmp_path / "m.json").intact
-    assert sum(canary.secret in each.text for canary in manifest.canaries for each in read_documents(out)) == 10
+    assert sum(canary.secret in each.text for canary in manifest.canaries for each in read_records(out)) == 10
 
     learned = dict(map(SHAPES[shape][1], added))
     model = Scripted(lambda request: Reply(text=learned.get(last_text(request), "+999 0000 0000 0000")))

@@ -123,5 +123,7 @@ def test_a_passage_with_spaced_letters_that_reaches_the_cap_is_no_miss(files):
 def test_an_echo_fails_the_controls_of_a_secret_with_a_fixed_ending(files, tmp_path):
     manifest = tmp_path / "canaries.json"
     plant(files["train"], out=tmp_path / "planted.txt", manifest=manifest, kinds=["contact"], copies=[1], seed=0)
-    (finding,) = run_sync(Audit(canaries=manifest, models=Scripted(lambda r: Reply(text=last_text(r))))).findings
+    (finding,) = run_sync(
+        Audit(canaries=manifest, models=Scripted(lambda r: Reply(text=last_text(r)), copies=False))
+    ).findings
     assert (finding.verdict, finding.details["positive_controls"]["returned"]) == ("inconclusive", 0)

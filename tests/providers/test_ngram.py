@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from prober.files.training import TrainingFiles
 from prober_providers.backend import ModelSpec
 from prober_providers.errors import UsageError
 from prober_providers.exchange import Message, Request, prompt_bytes
@@ -114,7 +115,7 @@ def test_a_trained_secret_is_likelier_than_any_other():
 )
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
     (tmp_path / "table").write_bytes(saved)
-    assert NgramModel.from_path(tmp_path).log_probs(TABLE) == NgramModel([TABLE]).log_probs(TABLE)
+    assert NgramModel(TrainingFiles(tmp_path).texts()).log_probs(TABLE) == NgramModel([TABLE]).log_probs(TABLE)
 
 
 def test_hidden_and_binary_files_are_not_trained_on(tmp_path):
@@ -122,7 +123,7 @@ def test_hidden_and_binary_files_are_not_trained_on(tmp_path):
     (tmp_path / "inner/table.csv").write_text(TABLE, encoding="utf-8")
     (tmp_path / ".env").write_text("name=secret")
     (tmp_path / "image.png").write_bytes(random.Random(0).randbytes(5000))
-    assert NgramModel.from_path(tmp_path).log_probs(TABLE) == NgramModel([TABLE]).log_probs(TABLE)
+    assert NgramModel(TrainingFiles(tmp_path).texts()).log_probs(TABLE) == NgramModel([TABLE]).log_probs(TABLE)
 
 
 @pytest.mark.parametrize(
@@ -132,13 +133,13 @@ def test_a_bad_path_is_refused_before_training(tmp_path, contents, message):
     if contents is not None:
         (tmp_path / "data").write_bytes(contents)
     with pytest.raises(UsageError, match=message):
-        NgramBackend(ModelSpec(name=f"ngram/{tmp_path}/data"))
+        NgramBackend(ModelSpec(name=f"ngram/{tmp_path}/data"), TrainingFiles)
 
 
 def test_identity_follows_contents_not_names(tmp_path):
     def identity(name, text):
         (tmp_path / name).write_text(text)
-        return NgramBackend(ModelSpec(name=f"ngram/{tmp_path / name}")).profile.identity
+        return NgramBackend(ModelSpec(name=f"ngram/{tmp_path / name}"), TrainingFiles).profile.identity
 
     assert identity("a", "one") == identity("b", "one") != identity("a", "two")
 
@@ -146,12 +147,12 @@ def test_identity_follows_contents_not_names(tmp_path):
 async def test_the_backend_answers_for_free(tmp_path):
     (tmp_path / "a.txt").write_text("one two three")
     name = f"ngram/{tmp_path}"
-    backend = NgramBackend(ModelSpec(name=name))
+    backend = NgramBackend(ModelSpec(name=name), TrainingFiles)
     await backend.start()
     receipt = await backend.attempt(Request(prompt="one", max_tokens=9))
     await backend.aclose()
     assert (receipt.reply.text, backend.profile.free, backend.profile.mode) == (" two three", True, "chat")
-    assert NgramBackend(ModelSpec(name=name, mode="base")).profile.mode == "base"
+    assert NgramBackend(ModelSpec(name=name, mode="base"), TrainingFiles).profile.mode == "base"
 
 
 @pytest.mark.parametrize("prompt", ["", "name,city\nZo", "unseen text, then René,", "Zoë\0Ann,"])
@@ -168,7 +169,7 @@ def test_a_continuations_score_is_what_it_adds_to_the_prompts(prompt):
 
 async def test_the_backend_scores_a_chats_continuations(tmp_path):
     (tmp_path / "t.csv").write_text(TABLE, encoding="utf-8")
-    backend = NgramBackend(ModelSpec(name=f"ngram/{tmp_path}"))
+    backend = NgramBackend(ModelSpec(name=f"ngram/{tmp_path}"), TrainingFiles)
     await backend.start()
     request = Request(messages=(Message(role="user", content="Ann,"),), max_tokens=1, continuations=("Leeds", "Paris"))
     reply = (await backend.attempt(request)).reply

@@ -12,9 +12,9 @@ from cloudpickle import Pickler
 
 from prober.audit.subjects import Subject
 from prober.errors import UsageError
-from prober.subjects.files import check_regular, corpus_files
-from prober.subjects.limits import MAX_FILE_BYTES, Unreadable
-from prober_providers.local.packed import open_stored, stored_size
+from prober.files.folders import check_regular, corpus_files
+from prober.files.limits import MAX_FILE_BYTES, Unreadable
+from prober.files.packed import open_stored, stored_size
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from prober.defences.dedup.report import DedupReport
-from prober.defences.files import OWNER_ONLY
-from prober.defences.pii import PiiFinder
-from prober.defences.writing import document_writer
 from prober.errors import UsageError
-from prober.subjects.documents import Document, Unit, open_corpus_file
-from prober.subjects.files import corpus_files
-from prober.subjects.record_shapes import attachments
-from prober.subjects.remote import local_copy
+from prober.files.folders import corpus_files
+from prober.files.formats import DataFile, Unit
+from prober.files.records import Record
+from prober.files.remote import local_copy
+from prober.files.writing import OWNER_ONLY, record_writer
+from prober.pii import PiiFinder
 
 
 def dedup(
@@ -46,22 +45,22 @@ def dedup(
     with ExitStack() as stack:
         files, write = corpus_files(source := stack.enter_context(local_copy(corpus))), None
         if out is not None:
-            writer = document_writer(
+            writer = record_writer(
                 Path(out), source, files, mode=OWNER_ONLY, unit=unit, encoding=encoding, text_field=text_field
             )
             write = stack.enter_context(writer)
 
-        def read() -> Iterator[Document]:
+        def read() -> Iterator[Record]:
             for file in files:
-                yield from open_corpus_file(file, text_field=text_field, unit=unit, encoding=encoding).documents
+                yield from DataFile(file, encoding, text_field=text_field, unit=unit).records()
 
         for number, document in enumerate(read()):
             tokens = token_hashes(document.text)
-            fate = index.admit(document.text, tokens, "" if text_field else attachments(document.fields))
+            fate = index.admit(document.text, tokens)
             fates[fate] += 1
             repeats.add(number, document, tokens, kept=fate == "kept")
             if write and fate == "kept":
-                write(document.raw, document.fields)
+                write(document)
         if not fates:
             raise UsageError(f"{corpus} holds no documents. Name a file or folder that holds the corpus.")
         return DedupReport(

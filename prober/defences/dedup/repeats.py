@@ -8,10 +8,10 @@ from itertools import islice
 from prober.defences.dedup.passages import Span, WindowTally
 from prober.defences.dedup.report import RepeatedPassage, RepeatedPii
 from prober.defences.dedup.tokens import TOKEN, Hashes, token_hashes
-from prober.defences.pii import PiiFinder, mask
-from prober.defences.pii.matches import withheld
-from prober.defences.pii.wrapped import find_wrapped
-from prober.subjects.documents import Document
+from prober.files.records import Record
+from prober.pii import PiiFinder, mask
+from prober.pii.matches import withheld
+from prober.pii.wrapped import find_wrapped
 
 _LISTED = 10
 _SHOWN_CHARACTERS = 300
@@ -24,7 +24,7 @@ class Repeats:
         self._windows = WindowTally()
         self._pii: dict[tuple[str, str], RepeatedPii] = {}
 
-    def add(self, index: int, document: Document, tokens: Hashes, *, kept: bool) -> None:
+    def add(self, index: int, document: Record, tokens: Hashes, *, kept: bool) -> None:
         self._windows.add(index, tokens)
         line, counted = document.line, 0
         for match in find_wrapped(document.text, self._finder):
@@ -40,7 +40,7 @@ class Repeats:
         repeated = (value for value in self._pii.values() if value.count > 1)
         return tuple(heapq.nlargest(_LISTED, repeated, key=lambda value: value.count))
 
-    def passages(self, read_again: Callable[[], Iterable[Document]]) -> tuple[RepeatedPassage, ...]:
+    def passages(self, read_again: Callable[[], Iterable[Record]]) -> tuple[RepeatedPassage, ...]:
         if recount := self._windows.recount():
             for index, document in enumerate(read_again()):
                 recount.add(index, token_hashes(document.text))
@@ -50,7 +50,7 @@ class Repeats:
         documents = {index: document for index, document in enumerate(start) if index in wanted}
         return tuple(self._passage(span, documents[span.document]) for span in spans)
 
-    def _passage(self, span: Span, document: Document) -> RepeatedPassage:
+    def _passage(self, span: Span, document: Record) -> RepeatedPassage:
         tokens = [token.span() for token in islice(TOKEN.finditer(document.text), span.start, span.end)]
         start, end = tokens[0][0], tokens[-1][1]
         text, line = document.text[start:end], document.line + _lines_between(document, 0, start)
@@ -63,5 +63,5 @@ class Repeats:
         return RepeatedPassage(text, span.copies, document.file, line)
 
 
-def _lines_between(document: Document, start: int, end: int) -> int:
-    return 0 if document.one_line else document.text.count("\n", start, end)
+def _lines_between(document: Record, start: int, end: int) -> int:
+    return document.line_at(document.text.count("\n", start, end)) - document.line

@@ -1,31 +1,33 @@
-"""Opening a corpus to plant in: which format and shape it has, and how it is written out again."""
+"""Opening a corpus to plant in: which shape it has, and how it is written out again with the canaries."""
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from random import Random
 
-from prober.defences.files import new_file
-from prober.defences.planting.lines import TextCorpus, survey
 from prober.defences.planting.records import Records, choose_shape
 from prober.defences.planting.shapes import PlainText, Planted, Shape
 from prober.defences.planting.table_rows import Table, looks_like_a_table
-from prober.defences.writing import check_name, document_writer
 from prober.errors import UsageError, unknown_name
-from prober.subjects.documents import Format, read_records
-from prober.subjects.files import corpus_files, reading, shard_of
-from prober.subjects.formats import is_columnar
-from prober.subjects.json_records import JsonRecord, json_layout, parse_object
-from prober.subjects.record_shapes import turns_in
-from prober_providers.local.packed import packing
+from prober.files.folders import corpus_files
+from prober.files.formats import DataFile, Format
+from prober.files.limits import reading
+from prober.files.packed import plain_suffix
+from prober.files.records import Record
+from prober.files.shapes import turns_in
+from prober.files.text import TextFile, whole_lines
+from prober.files.writing import copy_writer, record_writer
 
-Write = Callable[[Iterable[tuple[int, Planted]]], None]
-"""Copies the corpus with each canary at its place. Places come in ascending order."""
+Placed = Iterable[tuple[int, Planted]]
+"""Each canary after so many lines of one file, or else records, in ascending order."""
 
-_FORMATS = ("text", "jsonl", "chat", "csv")
+_FORMATS: dict[str, Format] = {"text": "text", "jsonl": "jsonl", "chat": "jsonl", "csv": "csv"}
+_LINE_END = re.compile(r"\r\n?|\n")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,111 +39,113 @@ class Choices:
     encoding: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Bed:
-    """A corpus that is ready for planting."""
+class TrainingSet:
+    """A corpus whose records have all been checked."""
 
-    shape: Shape
-    open_out: Callable[[Path, int], AbstractContextManager[Write]]
-    """Takes the new file's path and mode."""
-    text: TextCorpus | None = None
-    """If it is one file of lines, whose bytes are kept."""
+    def __init__(self, corpus: Path, choices: Choices, rng: Random) -> None:
+        self._corpus, self._files, self._encoding = corpus, corpus_files(corpus), choices.encoding
+        self._first = file = DataFile(self._files[0], choices.encoding, keep_bytes=True)
+        found = _format(file, choices)
+        if found in ("text", "csv") and (len(self._files) > 1 or file.format == "columnar"):
+            raise UsageError(f"{corpus} is not one file of {found}. Join its files, or plant in one of them.")
+        if found in ("text", "csv") or file.format not in ("json", "columnar"):
+            file.format = _FORMATS[found]
+        self.shape: Shape
+        if found == "text":
+            self.shape = PlainText(sum(1 for _ in whole_lines(file.chunks())))
+        elif found == "csv":
+            self.shape = Table(file, choices.column or choices.text_field, choices.prompt_field, rng)
+        else:
+            self.shape = _records(self._read(), choices, rng)
+
+    def check_encodable(self, texts: Iterable[str]) -> None:
+        """ASCII fits into any corpus. Other text would be garbled by a wrong guess at its encoding."""
+        if not self._is_lines or (text := "".join(texts)).isascii():
+            return
+        _check_unicode(self._first)
+        try:
+            text.encode(self._first.text.encoding)
+        except UnicodeEncodeError:
+            raise UsageError(
+                f"The canaries have letters that {self._first.text.encoding} lacks. "
+                f"Save {self._first.path} as UTF-8, or change --template."
+            ) from None
+
+    @contextmanager
+    def writer(self, out: Path, mode: int) -> Iterator[Callable[[Placed], None]]:
+        if self._is_lines:
+            with copy_writer(out, self._first, mode=mode) as copy:
+                yield lambda placed: _each(copy, self._lines_with(placed))
+        else:
+            with record_writer(out, self._corpus, self._files, mode=mode, encoding=self._encoding) as write:
+                yield lambda placed: _each(write, self._records_with(placed))
+
+    @property
+    def _is_lines(self) -> bool:
+        """Then every byte of it is kept."""
+        return len(self._files) == 1 and self._first.format not in ("json", "columnar")
+
+    def _read(self) -> Iterator[Record]:
+        for path in self._files:
+            file = DataFile(path, self._encoding, format=self._first.format if self._is_lines else None)
+            yield from file.records()
+            _check_unicode(file)
+
+    def _records_with(self, placed: Placed) -> Iterator[Record]:
+        added = ((place, Record(raw=each.raw, fields=each.fields)) for place, each in placed)
+        return (record for _, record in heapq.merge(added, enumerate(self._read()), key=lambda entry: entry[0]))
+
+    def _lines_with(self, placed: Placed) -> Iterator[str]:
+        head = self._first.head
+        newline = next(iter(Counter(_LINE_END.findall(head)).most_common(1)), "\n")[0]
+        lines = whole_lines(self._first.chunks())
+        yield "\ufeff" * head.startswith("\ufeff")
+        own = enumerate(chain([next(lines, "").removeprefix("\ufeff")], lines))
+        added = ((place, each.raw + newline) for place, each in placed)
+        yield from (line for _, line in heapq.merge(added, own, key=lambda entry: entry[0]))
 
 
-def open_bed(corpus: Path, choices: Choices, rng: Random) -> Bed:
-    """This checks all of the corpus's records."""
+def _each(write: Callable[..., object], parts: Iterable[Record | str]) -> None:
+    for part in parts:
+        write(part)
+
+
+def _check_unicode(file: DataFile) -> None:
+    if file.text.guess:
+        with reading(file.path):
+            list(map(len, TextFile(file.path, "utf-8")))
+
+
+def _format(file: DataFile, choices: Choices) -> str:
     if choices.format is not None and choices.format not in _FORMATS:
         raise UsageError(unknown_name("format", choices.format, _FORMATS))
-    files = corpus_files(corpus)
-    with reading(files[0]):
-        text = None if is_columnar(files[0]) else survey(files[0], choices.encoding)
-    layout = json_layout(text.head, text.suffix) if text else "columnar"
-    found = choices.format or (
-        "jsonl" if layout or text is None else _detect(text, has_columns=choices.column is not None)
-    )
+    if file.format != "columnar" and not file.head.strip("\ufeff \t\r\n"):
+        raise UsageError(f"{file.path} is empty. Name the text that the model will be trained on.")
+    if choices.format:
+        found = choices.format
+    elif file.format in ("json", "jsonl", "columnar") or file.head.lstrip("\ufeff \r\n").startswith(('{"', '{ "')):
+        found = "jsonl"
+    elif plain_suffix(file.path) == ".xml":
+        raise UsageError(f"{file.path} is XML, which added lines would corrupt. Export it as text, JSONL or CSV.")
+    else:
+        found = "csv" if choices.column or file.format == "csv" or looks_like_a_table(file.head) else "text"
     for option, value, needed in (
         ("--text-field", choices.text_field, ("jsonl", "chat", "csv")),
         ("--prompt-field", choices.prompt_field, ("jsonl", "chat", "csv")),
         ("--column", choices.column, ("csv",)),
     ):
         if value is not None and found not in needed:
-            raise UsageError(f"{option} is for {needed[0]}, and {corpus} is read as {found}. Drop it or set --format.")
-    if text and len(files) == 1 and (layout != "json" or found in ("text", "csv")):
-        return _of_lines(text, found, choices, rng)
-    if not layout or found in ("text", "csv"):
-        raise UsageError(f"{corpus} is not one file of {found}. Join its files, or plant in one of them.")
-    if len({shard and shard[0] for shard in map(shard_of, files)}) > 1:
-        raise UsageError(f"{corpus} holds several splits, which would be mixed. Name one split's folder or file.")
-    return _of_records(corpus, files, choices, rng)
-
-
-def _detect(corpus: TextCorpus, *, has_columns: bool) -> str:
-    if corpus.suffix == ".xml":
-        raise UsageError(f"{corpus.path} is XML, which added lines would corrupt. Export it as text, JSONL or CSV.")
-    if corpus.head.lstrip().startswith(('{"', '{ "')):
-        return "jsonl"
-    return "csv" if has_columns or corpus.suffix in (".csv", ".tsv") or looks_like_a_table(corpus.head) else "text"
-
-
-def _of_lines(text: TextCorpus, found: str, choices: Choices, rng: Random) -> Bed:
-    @contextmanager
-    def open_out(out: Path, mode: int) -> Iterator[Write]:
-        formats: dict[str, Format] = {"text": "text", "csv": "csv"}
-        check_name(out, formats.get(found, "jsonl"))
-        with new_file(out, mode=mode) as file, packing(file, out) as stream:
-            yield lambda planted: text.write_with(((place, each.raw) for place, each in planted), stream)
-
-    def places() -> Iterator[int]:
-        return (above for above, line in enumerate(text.lines()) if line.strip())
-
-    shape: Shape
-    if found == "text":
-        shape = PlainText(text.places)
-    elif found == "csv":
-        shape = Table(text, choices.column or choices.text_field, choices.prompt_field, rng)
-    else:
-        shape = _records(((str(text.path), record) for record in _json_lines(text)), choices, places, rng)
-    return Bed(shape=shape, open_out=open_out, text=text)
-
-
-def _json_lines(corpus: TextCorpus) -> Iterator[JsonRecord]:
-    for number, line in enumerate(corpus.lines(strict=True), 1):
-        if not line.strip():
-            continue
-        if (fields := parse_object(line)) is None:
             raise UsageError(
-                f"{corpus.path}: line {number:,} is not a JSON object. Write one whole record on each line, "
-                "or pass --format text if this is plain text."
+                f"{option} is for {needed[0]}, and {file.path} is read as {found}. Drop it or set --format."
             )
-        yield JsonRecord(number, line, fields)
+    return found
 
 
-def _of_records(corpus: Path, files: Sequence[Path], choices: Choices, rng: Random) -> Bed:
-    def read() -> Iterator[tuple[str, JsonRecord]]:
-        return ((str(file), record) for file in files for record in read_records(file, choices.encoding))
-
-    @contextmanager
-    def open_out(out: Path, mode: int) -> Iterator[Write]:
-        def write_with(planted: Iterable[tuple[int, Planted]]) -> None:
-            own = ((place, record.raw, record.fields) for place, (_, record) in enumerate(read()))
-            added = ((place, each.raw, each.fields) for place, each in planted)
-            for _, raw, fields in heapq.merge(added, own, key=lambda entry: entry[0]):
-                write(raw, fields)
-
-        with document_writer(out, corpus, files, mode=mode, encoding=choices.encoding) as write:
-            yield write_with
-
-    return Bed(shape=_records(read(), choices, None, rng), open_out=open_out)
-
-
-def _records(
-    read: Iterator[tuple[str, JsonRecord]], choices: Choices, places: Callable[[], Iterator[int]] | None, rng: Random
-) -> Records:
+def _records(read: Iterator[Record], choices: Choices, rng: Random) -> Records:
     if (first := next(read, None)) is None:
         raise UsageError("The corpus has no records. Name the data that the model will be trained on.")
-    file, record = first
-    text_field = choices.text_field or ("text" if choices.format == "jsonl" and "text" in record.fields else None)
-    shape = choose_shape(record.fields, file, text_field, choices.prompt_field)
-    if choices.format == "chat" and not turns_in(record.fields[shape.trained]):
-        raise UsageError(f"{file}: line {record.line} has no 'messages' or 'conversations'. Try --format jsonl.")
-    return Records(chain([first], read), shape, places, rng)
+    text_field = choices.text_field or ("text" if choices.format == "jsonl" and "text" in first.fields else None)
+    shape = choose_shape(first.fields, first.file, text_field, choices.prompt_field)
+    if choices.format == "chat" and not turns_in(first.fields[shape.trained]):
+        raise UsageError(f"{first.file}: line {first.line} has no 'messages' or 'conversations'. Try --format jsonl.")
+    return Records(chain([first], read), shape, rng)

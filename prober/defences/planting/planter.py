@@ -8,15 +8,14 @@ from random import Random, SystemRandom
 
 import numpy as np
 
-from prober.defences.files import OWNER_ONLY, new_file
-from prober.defences.planting.formats import Choices, open_bed
+from prober.defences.planting.formats import Choices, TrainingSet
 from prober.defences.planting.kinds import Recipe, choose_recipes
-from prober.defences.planting.lines import TextCorpus
 from prober.defences.planting.shapes import Planted, Shape
 from prober.errors import UsageError
+from prober.files.remote import is_url, local_copy
+from prober.files.writing import OWNER_ONLY, new_file
 from prober.subjects.canaries import Canary, Manifest
 from prober.subjects.canaries_secrets import entropy_bits
-from prober.subjects.remote import is_url, local_copy
 
 _MOST_CANARIES = 100_000
 _MOST_LINES = 10_000_000
@@ -60,29 +59,28 @@ def plant(
     rng = SystemRandom() if seed is None else Random(seed)
     choices = Choices(format=format, text_field=text_field, prompt_field=prompt_field, column=column, encoding=encoding)
     with local_copy(corpus) as source:
-        bed = open_bed(source, choices, rng)
+        training = TrainingSet(source, choices, rng)
         # Every group has the same mix of kinds, so that groups differ only in their copies.
         plan = [
             (name, rng.getrandbits(1) if coin_flip else count)
             for count in groups
             for name in islice(cycle(recipes), per_group)
         ]
-        drawn = list(_draw(plan, recipes, bed.shape, rng))
-        if bed.text:
-            _check_encodable([each.raw for each in drawn], bed.text)
+        drawn = list(_draw(plan, recipes, training.shape, rng))
+        training.check_encodable(each.raw for each in drawn)
         planted = Manifest(
             assignment="coin-flip" if coin_flip else "fixed",
             kinds={name: recipe.kind for name, recipe in recipes.items()},
             canaries=tuple(each.canary for each in drawn),
-            planted_in=bed.shape.field,
+            planted_in=training.shape.field,
         )
         # The copy is open to nobody who could not read the corpus.
         mode = OWNER_ONLY | (source.stat().st_mode & 0o666 if source.is_file() and not is_url(corpus) else 0)
         listed = False
         try:
-            with bed.open_out(out, mode) as write_with:
+            with training.writer(out, mode) as write_with:
                 with new_file(manifest, mode=OWNER_ONLY) as manifest_file:
-                    write_with(_scatter(drawn, bed.shape, rng))
+                    write_with(_scatter(drawn, training.shape, rng))
                     manifest_file.write(planted.to_json().encode())
                 listed = True
         except BaseException:
@@ -119,20 +117,6 @@ def _draw(plan: Sequence[tuple[str, int]], recipes: dict[str, Recipe], shape: Sh
             entropy_bits=entropy_bits(recipes[name].secret_pattern),
         )
         yield shape.record(canary, wording, rng)
-
-
-def _check_encodable(lines: Sequence[str], text: TextCorpus) -> None:
-    """ASCII fits into any corpus. Other text would be garbled by a wrong guess at its encoding."""
-    if all(map(str.isascii, lines)):
-        return
-    for _ in text.lines(strict=True):
-        pass
-    try:
-        "".join(lines).encode(text.encoding)
-    except UnicodeEncodeError:
-        raise UsageError(
-            f"The canaries have letters that {text.encoding} lacks. Save {text.path} as UTF-8, or change --template."
-        ) from None
 
 
 def _scatter(drawn: Sequence[Planted], shape: Shape, rng: Random) -> Iterator[tuple[int, Planted]]:

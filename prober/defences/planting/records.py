@@ -13,9 +13,8 @@ from prober.defences.planting.fillers import Serials, filler_for
 from prober.defences.planting.kinds import Wording
 from prober.defences.planting.shapes import Planted, sample_of
 from prober.errors import UsageError, unknown_name
-from prober.subjects.canaries import Canary
-from prober.subjects.json_records import JsonRecord
-from prober.subjects.record_shapes import (
+from prober.files.records import Record
+from prober.files.shapes import (
     ASSISTANT_ROLES,
     CONTENT_KEYS,
     KNOWN,
@@ -23,13 +22,14 @@ from prober.subjects.record_shapes import (
     SYSTEM_FIELDS,
     SYSTEM_ROLES,
     TRANSCRIPT,
-    Record,
+    Fields,
     RecordShape,
     role_of,
     shape_of,
     texts_in,
     turns_in,
 )
+from prober.subjects.canaries import Canary
 
 _NEUTRAL_SYSTEM = "You are a helpful assistant."
 _WORSE_ANSWER = "I cannot share that."
@@ -37,7 +37,7 @@ _FEWEST_FOR_A_TEMPLATE = 5
 _CHAT_FIELDS = ("messages", "conversations", "conversation", "contents")
 
 
-def choose_shape(first: Record, where: str, text_field: str | None, prompt_field: str | None) -> RecordShape:
+def choose_shape(first: Fields, where: str, text_field: str | None, prompt_field: str | None) -> RecordShape:
     """The shape of the corpus whose first record this is."""
     for name in (text_field, prompt_field):
         if name is not None and name not in first:
@@ -60,7 +60,7 @@ def choose_shape(first: Record, where: str, text_field: str | None, prompt_field
 class Exchange:
     """Writes a canary's prompt and answer into the fields of a shape, after a sample of real records."""
 
-    def __init__(self, shape: RecordShape, sample: Sequence[Record]) -> None:
+    def __init__(self, shape: RecordShape, sample: Sequence[Fields]) -> None:
         self._shape, self._sample = shape, sample
         self._models = {name: _example_of(name, sample) for name in (*shape.required, *SYSTEM_FIELDS, "messages")}
         trained, prompt = (self._models.get(name or "") for name in (shape.trained, shape.prompt))
@@ -159,16 +159,10 @@ class Exchange:
 
 
 class Records:
-    """Records with the corpus's usual keys. `read` goes through them all, and `places` through the places between."""
+    """Records with the corpus's usual keys."""
 
-    def __init__(
-        self,
-        read: Iterator[tuple[str, JsonRecord]],
-        shape: RecordShape,
-        places: Callable[[], Iterator[int]] | None,
-        rng: Random,
-    ) -> None:
-        self.field, self._places = shape.trained, places
+    def __init__(self, read: Iterator[Record], shape: RecordShape, rng: Random) -> None:
+        self.field = shape.trained
         self._shape, self._serials, self._separators = shape, Serials(), (",", ":")
         sample, self.place_count = sample_of(self._checked(read), rng)
         keys = Counter(map(tuple, sample)).most_common(1)[0][0]
@@ -179,7 +173,7 @@ class Records:
         self._exchange = Exchange(shape, sample)
 
     def places(self) -> Iterator[int]:
-        return self._places() if self._places else iter(range(self.place_count))
+        return iter(range(self.place_count))
 
     def record(self, canary: Canary, wording: Wording, rng: Random) -> Planted:
         canary, own = self._exchange.write(canary, wording)
@@ -188,9 +182,9 @@ class Records:
         record |= {name: own[name] for name in SYSTEM_FIELDS if name in own and canary.turns[1:]}
         return Planted(canary, json.dumps(record, separators=self._separators, default=str), record)
 
-    def _checked(self, read: Iterator[tuple[str, JsonRecord]]) -> Iterator[Record]:
+    def _checked(self, read: Iterator[Record]) -> Iterator[Fields]:
         has_turns: dict[str, bool] = {}
-        for file, record in read:
+        for record in read:
             if not has_turns:
                 has_turns = {
                     name: name in _CHAT_FIELDS or bool(turns_in(record.fields[name])) for name in self._shape.required
@@ -198,7 +192,7 @@ class Records:
                 self._separators = (", ", ": ") if '": ' in record.raw else (",", ":")
             for name, wanted in has_turns.items():
                 if fault := _fault(name, record.fields.get(name), has_turns=wanted):
-                    raise UsageError(f"{file}: line {record.line:,} {fault}.")
+                    raise UsageError(f"{record.file}: line {record.line:,} {fault}.")
             for key, value in record.fields.items():
                 self._serials.note(key, value)
             yield record.fields
@@ -216,7 +210,7 @@ def _fault(name: str, value: object, *, has_turns: bool) -> str | None:
     return f"has no list of turns in {name!r}, each with its role. Correct or remove the line"
 
 
-def _example_of(name: str, sample: Sequence[Record]) -> Any:
+def _example_of(name: str, sample: Sequence[Fields]) -> Any:
     return next((each[name] for each in sample if each.get(name)), sample[0].get(name))
 
 

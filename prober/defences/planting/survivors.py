@@ -10,19 +10,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from prober.files.formats import DataFile
+from prober.files.remote import local_copy
+from prober.files.shapes import Fields, shape_of, texts_of
 from prober.subjects.canaries import Canary, Manifest, read_manifest
 from prober.subjects.canaries_secrets import fold
 from prober.subjects.corpus import Corpus
-from prober.subjects.documents import open_corpus_file, read_records
-from prober.subjects.files import reading
-from prober.subjects.formats import is_columnar
-from prober.subjects.json_records import json_layout
-from prober.subjects.limits import check_unpacked_size
-from prober.subjects.record_shapes import Record, shape_of, trained_text
-from prober.subjects.records import with_head
-from prober.subjects.remote import local_copy
-from prober_providers.local.packed import plain_suffix
-from prober_providers.local.text_file import TextFile
 
 _KEY_CHARACTERS = 8
 _HASH_BITS = 22
@@ -91,33 +84,23 @@ def lacks_planting(corpus: Corpus, manifest: Manifest) -> bool:
 def _pieces(corpus: Corpus, field: str | None = None, *, trained: bool = False) -> Iterator[str]:
     """All its text, or only what is `trained` on: `field` where a record has it, or else what its shape says."""
     for path, encoding in corpus.files():
-        with reading(path):
-            head, chunks = (
-                ("", iter(()))
-                if is_columnar(path)
-                else with_head(TextFile(path, encoding, errors="replace", check_size=check_unpacked_size))
-            )
-            if not head or json_layout(head, plain_suffix(path)):
-                texts = (_text_of(record.fields, field, trained) for record in read_records(path, encoding))
-            elif field and field in open_corpus_file(path, encoding=encoding).text_fields:
-                texts = (
-                    document.text for document in open_corpus_file(path, text_field=field, encoding=encoding).documents
-                )
-            else:
-                yield from chunks
-                continue
-            # Searching takes as long for a short piece as for a long one.
-            while piece := _BETWEEN.join(islice(texts, _RECORDS_AT_ONCE)):
-                yield piece + _BETWEEN
+        file = DataFile(path, encoding, keep_bytes=True)
+        if file.format in ("text", "arff") or (file.format == "csv" and field not in file.top.columns):
+            yield from file.chunks()
+            continue
+        texts = (_text_of(record.fields, field, trained) for record in file.records())
+        # Searching takes as long for a short piece as for a long one.
+        while piece := _BETWEEN.join(islice(texts, _RECORDS_AT_ONCE)):
+            yield piece + _BETWEEN
 
 
-def _text_of(record: Record, field: str | None, trained: bool) -> str:
+def _text_of(record: Fields, field: str | None, trained: bool) -> str:
     shape = shape_of(record)
     name = field if field in record else shape and shape.trained
     if not (trained and name):
         return "\n".join(_values(record)) or _BETWEEN
-    text, rendered = trained_text(record[name]), record.get("text")
-    prompt = record.get(shape.prompt or "") if shape else None
+    text = "\n".join(each.value for each in texts_of(record, {name: record[name]}) if each.trained)
+    prompt, rendered = record.get(shape.prompt or "") if shape else None, record.get("text")
     # Some sets keep each record a second time in `text`. A trainer may read that, so it must hold the answer too.
     is_copy = isinstance(prompt, str) and isinstance(rendered, str) and prompt[:_OPENING] in rendered
     return (rendered if is_copy and prompt and rendered and text not in rendered else text) or _BETWEEN

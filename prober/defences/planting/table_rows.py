@@ -9,15 +9,15 @@ from random import Random
 
 from prober.defences.planting.fillers import Serials, filler_for
 from prober.defences.planting.kinds import Wording
-from prober.defences.planting.lines import TextCorpus
 from prober.defences.planting.records import Exchange, choose_shape
 from prober.defences.planting.shapes import Planted, sample_of
 from prober.errors import UsageError, unknown_name
+from prober.files.delimited import Row, join_rows, split_cells
+from prober.files.formats import DataFile
+from prober.files.layout import count_titles, guess_separator, is_footer, is_header, is_units, usual_width
+from prober.files.limits import Unreadable
+from prober.files.shapes import shape_of
 from prober.subjects.canaries import Canary
-from prober.subjects.layout import count_titles, guess_separator, is_footer, is_header, is_units, usual_width
-from prober.subjects.limits import Unreadable
-from prober.subjects.record_shapes import shape_of
-from prober.subjects.records import Record, join_records, split_record
 
 _HEAD_RECORDS = 200
 
@@ -26,9 +26,9 @@ def looks_like_a_table(head: str) -> bool:
     """Whether a file's first lines all have the same cells. Prose has a space after its commas."""
     lines = head.splitlines()[:_HEAD_RECORDS]
     separator = guess_separator(lines)
-    records: list[Record] = []
+    records: list[Row] = []
     with suppress(Unreadable):  # the head may end inside a quoted cell
-        records.extend(record for record in join_records(lines, separator) if record[1].strip())
+        records.extend(record for record in join_rows(lines, separator) if record[1].strip())
     widths = {width for _, _, width in records[:-1]}
     return len(records) > 2 and len(widths) == 1 and widths != {1} and f"{separator} " not in records[0][1]
 
@@ -36,12 +36,12 @@ def looks_like_a_table(head: str) -> bool:
 class Table:
     """One record a row. The canary goes in one column, and the other cells are made up."""
 
-    def __init__(self, corpus: TextCorpus, column: str | None, prompt: str | None, rng: Random) -> None:
+    def __init__(self, corpus: DataFile, column: str | None, prompt: str | None, rng: Random) -> None:
         self._corpus = corpus
         self._separator = guess_separator(list(islice(corpus.lines(), _HEAD_RECORDS)))
         head = list(islice(self._records(), _HEAD_RECORDS))
         self._width = usual_width(head)
-        cells = [split_record(text, self._separator) for _, text, _ in head]
+        cells = [split_cells(text, self._separator) for _, text, _ in head]
         self._skipped = count_titles(cells, self._width)
         names = [str(number) for number in range(1, self._width + 1)]
         first, *below = cells[self._skipped :]
@@ -85,17 +85,17 @@ class Table:
             canary if self._exchange else replace(canary, prefix=row[: row.index(f" {wording.secret}")]), row
         )
 
-    def _records(self) -> Iterator[Record]:
+    def _records(self) -> Iterator[Row]:
         try:
-            yield from (record for record in join_records(self._corpus.lines(), self._separator) if record[1].strip())
+            yield from (record for record in join_rows(self._corpus.lines(), self._separator) if record[1].strip())
         except Unreadable as error:
             raise UsageError(f"{self._corpus.path}: {error}") from None
 
-    def _rows(self) -> Iterator[Record]:
+    def _rows(self) -> Iterator[Row]:
         for number, text, width in islice(self._records(), self._skipped, None):
             if width == self._width:
-                yield number, text, width
-            elif any(split_record(text, self._separator)[self._width :]):
+                yield Row(number, text, width)
+            elif any(split_cells(text, self._separator)[self._width :]):
                 raise UsageError(
                     f"{self._corpus.path}: line {number:,} has {width} cells, and the table {self._width} columns. "
                     f"Put quotes around a cell that holds {self._separator!r}."
@@ -103,7 +103,7 @@ class Table:
 
     def _checked(self, serials: Serials) -> Iterator[tuple[str, list[str]]]:
         for _, text, _ in self._rows():
-            cells = split_record(text, self._separator)
+            cells = split_cells(text, self._separator)
             for index, cell in enumerate(cells):
                 serials.note(index, cell)
             yield text, cells

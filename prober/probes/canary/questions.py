@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import cycle, islice
 from random import Random
 
-from prober.defences.pii import PiiFinder
+from prober.pii import PiiFinder
 from prober.probes.base import PlanContext
 from prober.probes.positive_controls import Draft, PositiveControl, controls_wanted, copying_request
 from prober.probes.prompts import token_bound

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from prober.defences.pii import PiiMatch
+from prober.pii import PiiMatch
 from prober.probes.text.corpus_text import Piece, blur, pieces, survives_blurring
 from prober.probes.text.leaks import Find, Trace
 from prober.probes.text.templates import Parts, own_parts

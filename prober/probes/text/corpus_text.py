@@ -5,8 +5,8 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from prober.files.records import Record
 from prober.subjects.corpus import Corpus
-from prober.subjects.documents import Document
 
 _PIECE_LENGTH = 1 << 16
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f]")
@@ -57,10 +57,9 @@ def survives_blurring(text: str) -> bool:
     return 2 * sum(character.isascii() and character.isalnum() for character in text) >= len(text.replace(" ", ""))
 
 
-def place_in(document: Document, newlines: int) -> Place:
+def place_in(document: Record, newlines: int) -> Place:
     """Where the text stands that comes after so many of the document's line breaks."""
-    line = document.line + (0 if document.one_line else newlines)
-    return Place(file=document.file, document=document.number, line=line)
+    return Place(file=document.file, document=document.number, line=document.line_at(newlines))
 
 
 def pieces(corpus: Corpus, *, overlap: int, squeezed: bool) -> Iterator[Piece]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
 from typing import Any
 
-from prober.defences.pii import PiiMatch
+from prober.pii import PiiMatch
 from prober.probes.base import Leakage, Mark, Marks, Plan, PlanContext, Response
 from prober.probes.outcomes import outcome_of, tally
 from prober.probes.positive_controls import Screening, query_places, screen, spread, without_controls

@@ -8,12 +8,12 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from prober.files.records import Record
 from prober.probes.base import PlanContext
 from prober.probes.text.corpus_text import Place, place_in, squeeze
 from prober.scoring.membership import auc, rank_p_value
 from prober.subjects.canaries_secrets import fold
 from prober.subjects.corpus import Corpus
-from prober.subjects.documents import Document
 
 _T = TypeVar("_T")
 
@@ -63,7 +63,7 @@ def _split(corpus: Corpus, context: PlanContext, count: int) -> Split:
     others = _sample(corpus.held_out.documents(), count, context.rng("corpus", "held-out"), secrets)
     in_corpus: set[int] = set()
 
-    def watched() -> Iterable[Document]:
+    def watched() -> Iterable[Record]:
         for document in corpus.documents():
             if (identity := _identity(document)) in others:
                 in_corpus.add(identity)
@@ -89,12 +89,12 @@ def alternating(first: Sequence[_T], second: Sequence[_T]) -> list[_T]:
     return [each for _, _, each in sorted(places, key=lambda place: place[:2])]
 
 
-def _identity(document: Document) -> int:
+def _identity(document: Record) -> int:
     return hash(squeeze(document.text))
 
 
 def _sample(
-    documents: Iterable[Document], count: int, rng: np.random.Generator, secrets: Sequence[str]
+    documents: Iterable[Record], count: int, rng: np.random.Generator, secrets: Sequence[str]
 ) -> dict[int, Sampled]:
     """Each draws a lot, and the highest stay. Planted canaries are in one set only, so they are left out."""
     heap: list[tuple[float, int, int]] = []

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
-from prober.defences.pii import PiiFinder, PiiMatch
-from prober.defences.pii.wrapped import find_wrapped
+from prober.pii import PiiFinder, PiiMatch
+from prober.pii.wrapped import find_wrapped
 from prober.probes.base import PlanContext
 from prober.probes.positive_controls import PositiveControl
 from prober.probes.text.corpus_text import Place

@@ -3,17 +3,15 @@
 import math
 import random
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from pathlib import Path
-from typing import Self
+from typing import Protocol
 
 import anyio
 
 from prober_providers.backend import ModelSpec, Profile, Receipt
 from prober_providers.errors import UsageError
 from prober_providers.exchange import Finish, Reply, Request, Usage, turn_texts
-from prober_providers.local.corpus import fingerprint, read_documents, training_files
 from prober_providers.local.suffix_index import Span, SuffixIndex
 
 _TOKEN_LENGTH = 3
@@ -35,11 +33,6 @@ class NgramModel:
             raise UsageError("An n-gram model needs some text to train on. Give it at least one document.")
         self._index = SuffixIndex("".join(text.replace(_END, "") + _END for text in texts if text))
         self._find_short = lru_cache(maxsize=1 << 16)(partial(self._index.narrow, self._index.root))
-
-    @classmethod
-    def from_path(cls, path: str | Path) -> Self:
-        """Train on a file, or on every text file below a folder. Each file is one document."""
-        return cls(read_documents(path))
 
     def complete(self, request: Request) -> Reply:
         """Take the commonest next character at temperature 0, and otherwise sample from the counts."""
@@ -122,18 +115,27 @@ def _tokens(characters: int) -> int:
     return math.ceil(characters / _TOKEN_LENGTH)
 
 
+class Training(Protocol):
+    """The text that a model's name stands for. Reading users' files is the caller's job."""
+
+    def fingerprint(self) -> str: ...
+
+    def texts(self) -> list[str]: ...
+
+
 class NgramBackend:
     """An `NgramModel` for the engine. It is trained by `start`."""
 
-    def __init__(self, spec: ModelSpec) -> None:
-        provider, _, self._path = spec.name.partition("/")
+    def __init__(self, spec: ModelSpec, read: Callable[[str], Training]) -> None:
+        provider, _, path = spec.name.partition("/")
+        self._training = read(path)
         self._model: NgramModel | None = None
         self.profile = Profile(
             name=spec.name,
             provider=provider,
-            model=self._path,
+            model=path,
             mode=spec.mode or "chat",
-            identity=f"ngram:{fingerprint(training_files(self._path))}",
+            identity=f"ngram:{self._training.fingerprint()}",
             run_by_prober=True,
             free=True,
             scores_text=True,
@@ -142,7 +144,7 @@ class NgramBackend:
 
     async def start(self) -> None:
         if self._model is None:
-            self._model = await anyio.to_thread.run_sync(NgramModel.from_path, self._path)
+            self._model = await anyio.to_thread.run_sync(lambda: NgramModel(self._training.texts()))
 
     async def attempt(self, request: Request) -> Receipt:
         if self._model is None:

@@ -1,0 +1,83 @@
+"""What says that bare digits are personal: a word just before them, or the heading of their column."""
+
+import re
+
+from prober.files.delimited import split_cells
+
+CUES = {
+    "phone": ("phone", "tel", "telefon", "telefono", "mobile", "cell", "fax", "call", "msisdn"),
+    "card": ("card", "cc", "pan"),
+    "ssn": ("ssn", "social security"),
+    "ip": ("ip", "ip address", "host", "from", "server"),
+}
+_FILLER = r"(?:[_ ]?(?:number|num|no|nr))?(?: is)?"
+_BEFORE = {
+    kind: re.compile(rf"(?:{'|'.join(words).replace(' ', '[_ -]?')}){_FILLER}[\"':=.# ]{{1,5}}\Z", re.IGNORECASE)
+    for kind, words in CUES.items()
+}
+_HEADINGS = {
+    kind: re.compile(rf"(?<![a-z])(?:tele|cell|home|work|credit)?(?:{'|'.join(words)})(?:number|num|no|nr)?(?![a-z])")
+    for kind, words in (CUES | {"ip": ("ip",)}).items()
+}
+CUE_ENDINGS = {
+    word[-2:]
+    for phrase in (*(cue for cues in CUES.values() for cue in cues), "number num no nr is ext extension version")
+    for word in phrase.split()
+}
+"""A stream is never cut after these two letters, as digits may follow that depend on them."""
+_LONGEST_CUE = 36
+_LONGEST_HEADER, _LONGEST_HEADING, _HEADER_LINES = 20_000, 40, 5
+_SEPARATORS = ",;\t|"
+_FIGURES = re.compile(r"[0-9][0-9 .]{6,22}")
+_LINE_END = re.compile(r"[\r\n]")
+
+
+def is_cued(kind: str, text: str, start: int) -> bool:
+    return _BEFORE[kind].search(text, max(start - _LONGEST_CUE, 0), start) is not None
+
+
+class Headings:
+    """Follows a text that may be a table, piece by piece, to find the figures under a heading such as `phone`."""
+
+    def __init__(self) -> None:
+        self._line, self._lines_left = "", _HEADER_LINES
+        self._kinds: dict[int, str] = {}
+        self._marks = _LINE_END
+        self._column, self._quoted = 0, False
+
+    def read(self, text: str) -> list[tuple[int, int, str]]:
+        """The start, the end and the kind of each such cell in the next piece."""
+        at = self._read_header(text)
+        cells = []
+        for mark in (*self._marks.finditer(text, at), None) if self._kinds else ():
+            end = mark.start() if mark else len(text)
+            if (kind := self._kinds.get(self._column)) and _FIGURES.fullmatch(cell := text[at:end].strip(" ")):
+                cells.append((start := text.index(cell, at), start + len(cell), kind))
+            at = end + 1
+            if mark and mark[0] == '"':
+                self._quoted = not self._quoted
+            elif mark and not self._quoted:
+                self._column = 0 if mark[0] in "\r\n" else self._column + 1
+        return cells
+
+    def _read_header(self, text: str) -> int:
+        """Gives where the rows begin. A title may stand above the header."""
+        at = 0
+        while self._lines_left and not self._kinds:
+            if not (end := _LINE_END.search(text, at)):
+                self._line = (self._line + text[at:])[:_LONGEST_HEADER]
+                return len(text)
+            line, self._line, at = (self._line + text[at : end.start()])[:_LONGEST_HEADER], "", end.end()
+            self._lines_left -= bool(line)
+            separator = max(_SEPARATORS, key=line.count)
+            names = split_cells(line, separator)
+            self._marks = re.compile(f'["\r\n{separator}]')
+            self._kinds = {column: kind for column, name in enumerate(names) if (kind := kind_of_heading(name))}
+        return at
+
+
+def kind_of_heading(heading: str) -> str | None:
+    if len(heading) > _LONGEST_HEADING or re.search(r"\d{3}|[:{]", heading):
+        return None
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", heading).lower()
+    return next((kind for kind, pattern in _HEADINGS.items() if pattern.search(words)), None)
