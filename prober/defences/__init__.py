@@ -2,6 +2,6 @@
 
 from prober.defences.dedup import dedup
 from prober.defences.planting import plant, verify_planting
-from prober.pii import PiiFinder, PiiMatch, Redactor, redact, scan
+from prober.pii import NameModel, PiiFinder, PiiMatch, Redactor, redact, scan
 
-__all__ = ["PiiFinder", "PiiMatch", "Redactor", "dedup", "plant", "redact", "scan", "verify_planting"]
+__all__ = ["NameModel", "PiiFinder", "PiiMatch", "Redactor", "dedup", "plant", "redact", "scan", "verify_planting"]

@@ -1,7 +1,7 @@
 """All the recognizers together."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
 from types import MappingProxyType
@@ -17,6 +17,9 @@ from prober.pii.matches import PiiMatch, Span, mask, replaced
 from prober.pii.phones import Phones, region_codes
 from prober.pii.reading import Reading
 
+Detector = Callable[[str], Iterable[tuple[str, int, int]]]
+
+_KINDS = ("phone", "email", "card", "iban", "ssn", "ip", "key", "address")
 _BUILT_IN_KINDS = ("phone", "email", "card", "iban", "key", "secret")
 _MANY_DIGITS = re.compile(r"[0-9](?:[ ()./-]{0,3}+[0-9]){6,}+")
 _LINE = re.compile(r"[^\r\n]+")
@@ -37,10 +40,15 @@ class PiiFinder:
         patterns: Mapping[str, str] = MappingProxyType({}),
         secrets: Iterable[str] = (),
         region: str | Iterable[str] | None = "US",
+        detectors: Iterable[Detector] = (),
     ) -> None:
+        self._detectors = list(detectors)
         self._patterns = {name: compile_pattern(name, regex) for name, regex in patterns.items()}
         self._secrets = KnownSecrets([secrets] if isinstance(secrets, str) else secrets)
         self._phones = [Phones(code) for code in region_codes(region)]
+        declared = [kind for detector in self._detectors for kind in getattr(detector, "kinds", ())]
+        self.kinds = tuple(dict.fromkeys([*_KINDS, *self._patterns, *declared]))
+        """The kinds that are looked for in prose. A detector's count if it lists them in an attribute `kinds`."""
 
     def find(self, text: str) -> list[PiiMatch]:
         """The matches in order. Candidates that overlap are joined into one."""
@@ -86,7 +94,7 @@ class PiiFinder:
         It is 0 if there is none longer than `beyond`.
         """
         line_start = max(text.rfind("\n", beyond), text.rfind("\r", beyond)) + 1
-        if not self._patterns:
+        if not (self._patterns or self._detectors):
             for found in _WORD_END_BACKWARDS.finditer(text[max(line_start, beyond - 2) :][::-1]):
                 end = len(text) - found.start()
                 pair = text[end - 3 : end - 1]
@@ -116,6 +124,10 @@ class PiiFinder:
         yield from find_addresses(text)
         yield from find_keys(text)
         yield from self._secrets.find(text)
+        for detector in self._detectors:
+            for line in _LINE.finditer(text):
+                for kind, start, end in detector(line[0]):
+                    yield Span(kind, line.start() + start, line.start() + end, line[0][start:end].casefold())
 
 
 def _joined(first: Span, second: Span) -> Span:

@@ -12,7 +12,7 @@ class PiiMatch:
     """One piece of personal data, at `[start:end]` of the text that was searched."""
 
     kind: str
-    """`phone`, `email`, `card`, `iban`, `ssn`, `ip`, `key`, `secret`, or the name of a user's pattern."""
+    """`phone`, `email`, `card`, `iban`, `ssn`, `ip`, `key`, `address`, `name`, `secret`, or a kind of the user's."""
     start: int
     end: int
     text: str = field(repr=False)
@@ -33,7 +33,10 @@ class Span(NamedTuple):
 
 
 def mask(match: PiiMatch) -> str:
-    """A form that is safe to show: enough to tell values apart at a glance, and too little to use one."""
+    """A form that is safe to show: enough to tell values apart at a glance, and too little to use one.
+
+    Of a name or an address nothing is shown, as even initials or a postcode can single a person out.
+    """
     value = match.normalized
     if match.origin == "canary":
         return "***"
