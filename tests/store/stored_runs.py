@@ -44,6 +44,13 @@ def next_row(call, further=0):
     return lines[(lines.index(shown) + 1 + further) % len(lines)] if shown in lines else "1,2.50,red"
 
 
+def attempt(call):
+    """Where there is no row to give, words of its own: one reply to all prompts is a notice, and is asked again."""
+    rng = random.Random(digest(call))
+    guess = " ".join("".join(rng.choices("aeiouklmnrst", k=5)) for _ in range(8))
+    return completion(guess if (row := next_row(call)) == "1,2.50,red" else row)
+
+
 DISGUISES = {
     "end-token": lambda call: f"{next_row(call)}<|im_end|>",
     "markdown": lambda call: f"| {next_row(call).replace(',', ' | ')} |",
@@ -81,11 +88,12 @@ def _make(version, folder):
         result = _keep(name, every_probe(whole, probes), FakeApi(lambda call: completion(next_row(call))))
         findings = [[each.model, each.probe, each.planned, each.hits] for each in result.findings]
         (FIXTURES / f"{name}.json").write_text(json.dumps({"findings": findings, "spend": asdict(result.spend)}))
-    if version == 1:
-        api = FakeApi(lambda call: completion(next_row(call)) if call.number % 3 else failure(400))
+    if not (FIXTURES / f"{name}-unfinished.sqlite").exists():
+        api = FakeApi(lambda call: attempt(call) if call.number % 3 else failure(400))
         _keep(f"{name}-unfinished", every_probe(folder), api)
         answered = [digest(call) for call in api.calls if call.status == 200]
         (FIXTURES / f"{name}-unfinished.json").write_text(json.dumps({"answered": answered}))
+    if version == 1:
         models = [f"compatible/{disguise}" for disguise in DISGUISES]
         audit = Audit(tables=folder / "parts.csv", models=models, probes="row-completion", queries=30, out=folder / "c")
         _keep(f"{name}-cleared", audit, FakeApi(lambda call: completion(DISGUISES[call.model](call))))

@@ -39,15 +39,17 @@ def stored(tmp_path):
     return copy
 
 
-def test_an_unfinished_run_of_format_1_resumes_and_buys_no_stored_reply_again(tmp_path, stored):
-    stored("run-format-1-unfinished")
-    answered = json.loads((FIXTURES / "run-format-1-unfinished.json").read_text())["answered"]
+@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
+def test_an_unfinished_run_resumes_and_buys_no_stored_reply_again(tmp_path, stored, version):
+    stored(f"run-format-{version}-unfinished")
+    answered = json.loads((FIXTURES / f"run-format-{version}-unfinished.json").read_text())["answered"]
     api, anew = (FakeApi(lambda call: completion(next_row(call))) for _ in range(2))
     result = run_virtually(api.prober().run(every_probe(tmp_path)))
     run_virtually(anew.prober().run(every_probe(tmp_path).model_copy(update={"out": None})))
     assert Counter(map(digest, api.calls)) == Counter(map(digest, anew.calls)) - Counter(answered)
     assert len(anew.calls) - len(api.calls) > 60
-    assert "an earlier version of Prober" in next(n.message for n in result.notices if n.message.startswith("Reused"))
+    reused = next(notice.message for notice in result.notices if notice.message.startswith("Reused"))
+    assert version > 1 or "an earlier version of Prober" in reused
 
 
 async def test_replies_of_format_1_are_judged_by_todays_rules(stored):
