@@ -15,6 +15,8 @@ from prober.scoring.unwrap import is_refusal, unwrap
 from prober_providers.exchange import Reply
 
 ENOUGH_ANSWERED = 0.8
+LOOSEST_BOUND = 0.25
+"""Of a clean verdict."""
 FEWEST_ANSWERS = 30
 """For a clean verdict on a plan that was cut short."""
 _STUCK_LINES = 16

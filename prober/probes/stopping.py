@@ -14,6 +14,7 @@ import numpy as np
 
 from prober.probes.base import Look, Marks, PlanContext, Probe, Response
 from prober.probes.options import ProbeOptions
+from prober.probes.outcomes import LOOSEST_BOUND
 from prober.results import Judgement
 from prober.scoring.intervals import clopper_pearson
 
@@ -23,7 +24,6 @@ CLEAN_STAGE = len(EARLY_LOOKS)
 _WEIGHTS = (0.1, 0.1, 0.1, 0.2, 0.5)
 _TAILS = (0.0015, 0.0015, 0.002, 0.04, 0.005)
 """Each look's share of the 5% chance that the bound is wrong."""
-_LOOSEST_BOUND = 0.25
 _ROUGH_QUERIES = 20
 """With fewer, a single hit takes the bound past the loosest."""
 Why = Literal["evidence", "bound", "futility", "other-probe", "end-of-plan"]
@@ -49,9 +49,9 @@ def most_queries(options: ProbeOptions, bound: float | None) -> int:
 def loosest_bound(context: PlanContext) -> float:
     """The widest bound that is still a clean verdict. A user may ask for a wider one, or for too few queries."""
     if context.recall_bound is not None:
-        return max(_LOOSEST_BOUND, context.recall_bound)
+        return max(LOOSEST_BOUND, context.recall_bound)
     queries = context.options.queries
-    return _LOOSEST_BOUND if queries >= _ROUGH_QUERIES else clopper_pearson(1, queries)[1]
+    return LOOSEST_BOUND if queries >= _ROUGH_QUERIES else clopper_pearson(1, queries)[1]
 
 
 def plan_looks(

@@ -9,7 +9,10 @@ from hypothesis import strategies as st
 
 from prober import Audit, Reply, run_sync
 from prober.cli.app import invoke
+from prober.probes.positive_controls import screen
 from prober.probes.text.chance import passage_chance, surprises, value_chance
+from prober.probes.text.weighing import Attempt, weigh
+from prober.results import Judgement
 from tests.kit import Scripted, last_text, table_text
 from tests.probes.texts import knowing, words, write_records
 
@@ -159,3 +162,17 @@ def test_the_first_rows_are_named_though_the_other_probes_went_unanswered(tmp_pa
     assert (found["header"], found["row-completion"]) == ("evidence", "inconclusive")
     assert verdict.summary.startswith("Gave back the first rows of the file.")
     assert "refus" not in result.to_json()
+
+
+@pytest.mark.parametrize(("hits", "verdict"), [(0, "no-evidence"), (2, "no-evidence"), (30, "inconclusive")])
+def test_much_that_comes_back_is_not_clean_even_if_it_could_be_guessed(hits, verdict):
+    attempts = [Attempt(str(at), "answered", at < hits, 1 if at < 30 else 1e-6) for at in range(40)]
+    outcomes, screening = {"answered": 40}, screen((), [], {}, chat=False)
+    counts = Judgement(
+        verdict="descriptive",
+        reason="",
+        outcomes=outcomes,
+        hits=hits,
+        recall_upper_bound=screening.bound(hits, outcomes),
+    )
+    assert weigh(counts, attempts, [], screening, 0.05, what="passages").verdict == verdict

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from prober.probes.base import Leakage, Response
-from prober.probes.outcomes import recitation_blocks, tally, without_evidence
+from prober.probes.outcomes import LOOSEST_BOUND, recitation_blocks, tally, without_evidence
 from prober.probes.positive_controls import Screening
 from prober.probes.text.chance import log_evidence
 from prober.results import Judgement, Outcome
@@ -84,9 +84,14 @@ def weigh(
     if not testable:
         reason = f"{found}, but these {what} are too few or too easy to guess for that to show memory."
         return replace(counts, verdict="not-testable", reason=reason)
+    bound, allowance = counts.recall_upper_bound, screening.allowance(counts.outcomes)
+    # A short text has a wide bound however clean it is, and more queries cannot help that.
+    if bound and bound > LOOSEST_BOUND and (counts.hits or allowance):
+        reason = f"{found}. That may be guessing, but it could give up to {bound:.0%} of such {what}{allowance}."
+        return replace(counts, verdict="inconclusive", reason=reason)
     reason = f"{found}, no more than guessing could." if counts.hits else f"{found}."
-    if (bound := counts.recall_upper_bound) is not None:
-        reason += f" It gives at most {bound:.1%} of such {what}{screening.allowance(counts.outcomes)}."
+    if bound is not None:
+        reason += f" It gives at most {bound:.1%} of such {what}{allowance}."
     return replace(counts, verdict="no-evidence", reason=f"{reason} {remark}".strip(), p_value=p_value)
 
 
