@@ -35,3 +35,8 @@ def _is_key(token: str, neighbours: str) -> bool:
     if not 32 <= len(token) <= 128 or token.islower() or token.isupper() or "/" in neighbours or "+" in neighbours:
         return False
     return any(map(str.isdigit, token)) and len(_CLASS_RUN.findall(token)) > len(token) / 3
+
+
+def has_known_prefix(key: str) -> bool:
+    """Whether more than its randomness says that it is a key."""
+    return bool(_ISSUED.match(key) or _PREFIXED.match(key)) or key.startswith("-----")

@@ -21,7 +21,7 @@ def scan(text: str, finder: PiiFinder | None = None) -> list[PiiMatch]:
 
 def locate(chunks: Iterable[str], finder: PiiFinder) -> Iterator[list[Located]]:
     """The matches of a stream, a batch at a time. Lines and columns count from 1, and columns are characters."""
-    cursor = _Cursor()
+    cursor = Cursor()
     for text, matches in pieces(chunks, finder):
         batch, done = [], 0
         for match in matches:
@@ -33,7 +33,7 @@ def locate(chunks: Iterable[str], finder: PiiFinder) -> Iterator[list[Located]]:
             yield batch
 
 
-class _Cursor:
+class Cursor:
     def __init__(self) -> None:
         self.line = self.column = 1
         self._after_return = False
