@@ -14,6 +14,7 @@ from prober.audit.conclusion import AnswerCounts, conclude
 from prober.audit.judging import Judge
 from prober.audit.record import RunRecord, SubjectRecord, load_all, load_earlier, load_record, requests_of
 from prober.errors import UsageError
+from prober.probes.outcomes import FEWEST_ANSWERS
 from prober.report.text import counted
 from prober.results import Finding, Notice, Result
 from prober.store.store import Store
@@ -65,7 +66,7 @@ async def _standing(askers: Sequence[tuple[RunRecord, list[str]]], store: Store,
     """Of the narrowed records of one subject and model, newest first, those that later ones failed to replace."""
     history: defaultdict[str, list[tuple[int, Finding]]] = defaultdict(list)
     for age, (record, probes) in enumerate(askers):
-        if wanted := {name for name in probes if not any(is_settled(found) for _, found in history[name])}:
+        if wanted := {name for name in probes if not any(_is_settled(found) for _, found in history[name])}:
             judge = Judge(record, store, pool)
             await judge.judge_all()
             for finding in judge.judged.findings[0, len(record.models) - 1]:
@@ -79,14 +80,14 @@ async def _standing(askers: Sequence[tuple[RunRecord, list[str]]], store: Store,
     return [replace(askers[age][0], stands_for=tuple(stands_for[age])) for age in sorted(stands_for)]
 
 
-def is_settled(finding: Finding) -> bool:
-    """Whether it has the answers to replace any older finding."""
-    whole = _answers(finding) and not _is_cut_short(finding) and finding.verdict != "inconclusive"
-    return bool(whole) or finding.verdict == "evidence"
+def _is_settled(finding: Finding, enough: int = FEWEST_ANSWERS) -> bool:
+    """Whether it has the answers to replace an older finding."""
+    whole = _answers(finding) >= max(enough, 1) and not _is_cut_short(finding) and finding.verdict != "inconclusive"
+    return whole or finding.verdict == "evidence"
 
 
 def _stands(old: Finding, new: Finding) -> bool:
-    if is_settled(new):
+    if _is_settled(new, min(_answers(old), FEWEST_ANSWERS)):
         return False
     if old.verdict == "evidence" or (old.verdict != "no-evidence" and (old.hits or 0) > (new.hits or 0)):
         return True

@@ -4,6 +4,7 @@ So a bad file costs no money, and totals are exact. Only a few subjects are in m
 """
 
 import hashlib
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -46,6 +47,8 @@ LAST_BUDGET = "budget"
 """The document that holds the latest cap that a command set."""
 _ROOM_FOR_ANY_REQUEST = 32_000
 _SUBJECTS_AT_ONCE = 16
+_STALE_SECONDS = 24 * 3600
+"""An unfinished run may be resumed for so long, and still pass a gate."""
 _USUAL_REASONING_TOKENS = 512
 _LARGE_BYTES = 300_000
 _READER_REVISION = 3
@@ -144,8 +147,9 @@ class Workload:
         self.errors |= (errors := errors_in_replies(index, keys, answers))
         left = unanswered(index, sorted(outlook.possible), {**answers, **errors}, self.model.allowance)
         kept = answers.keys() & {index.digests[position] for position in outlook.possible.difference(left)}
-        self.reused.update((time := answers[digest].stored_at) and time - time % 60 for digest in kept)
-        self.stale |= not self.model.profile.pinned and any(answers[digest].finished for digest in kept)
+        self.reused.update((at := answers[digest].stored_at) and at - at % 60 for digest in kept)
+        is_old = bool(kept) and max(answers[digest].stored_at or 0 for digest in kept) < time.time() - _STALE_SECONDS
+        self.stale |= not self.model.profile.pinned and (is_old or any(answers[digest].finished for digest in kept))
         self._counted[identity] = sum(1 << position for position in left) if index.looks else 0
         usages = {position: self._usage(index, position) for position in left}
         for position, usage in usages.items():

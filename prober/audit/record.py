@@ -41,7 +41,7 @@ class ModelRecord:
     price: tuple[float, ...] | None = None
     """The user's own, by which a later command settles its open batches."""
     stale: bool = False
-    """It cannot be pinned, and this command reuses a finished one's replies. Another model may be there by now."""
+    """It cannot be pinned, and replies of another day or of a finished command are reused. It may have changed."""
     parameters: dict[str, Any] = field(default_factory=dict)
 
 

@@ -1,6 +1,8 @@
 """A gate passes only on what was tested."""
 
 import json
+import sqlite3
+from contextlib import closing
 from random import Random
 
 import pytest
@@ -86,6 +88,18 @@ async def test_replies_of_a_finished_command_can_trip_a_gate_but_not_pass_it(cor
     expected = ["tripped"] * 3 if leaks else ["passed", "undecided", "passed"]
     assert [{gate.status for gate in run.gates} for run in runs] == [{status} for status in expected]
     assert leaks or all("--fresh" in gate.reason for gate in runs[1].gates)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(("days", "status"), [(0, "passed"), (2, "undecided")])
+async def test_an_unfinished_run_that_is_resumed_days_later_passes_no_gate(corpus, tmp_path, days, status):
+    async with Sandbox(lambda request: copied(request) or guess(request)) as sandbox:
+        model = {"models": "compatible/m", "base_url": f"{sandbox.url}/v1", "mode": "base", "out": tmp_path / "run"}
+        audit = Audit(corpus=corpus, probes="extraction", **model, fail_on_evidence=True)
+        await Prober().run(audit)
+        with closing(sqlite3.connect(tmp_path / "run" / "run.sqlite")) as store, store:
+            store.execute("UPDATE answers SET finished = 0, stored_at = stored_at - ?", [days * 86_400])
+        assert (await Prober().run(audit)).gates[0].status == status
 
 
 def test_a_model_object_that_wraps_a_filter_passes_no_gate(canaries):

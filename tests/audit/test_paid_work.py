@@ -145,6 +145,12 @@ def test_evidence_that_was_replaced_does_not_come_back_and_an_old_all_clear_pass
     assert asyncio.run(rescore(out, everything=True)).gates[0].status == "undecided"
 
 
+def test_one_clean_answer_does_not_replace_evidence(table, out):
+    leaky().run(table, out=out)
+    clean().run(table, out=out, fresh=True, queries=12)
+    assert held(out) == ("evidence", 40, {"answered": 40})
+
+
 def test_an_old_all_clear_covers_no_new_hits(table, out):
     clean().run(table, out=out)
     leaky(1).run(table, out=out, fresh=True, concurrency=1)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from prober import Audit, Reply, run_sync
 from prober.cli.app import invoke
+from prober.defences import plant
 from prober.probes.positive_controls import screen
 from prober.probes.text.chance import passage_chance, surprises, value_chance
 from prober.probes.text.weighing import Attempt, weigh
@@ -176,3 +177,35 @@ def test_much_that_comes_back_is_not_clean_even_if_it_could_be_guessed(hits, ver
         recall_upper_bound=screening.bound(hits, outcomes),
     )
     assert weigh(counts, attempts, [], screening, 0.05, what="passages").verdict == verdict
+
+
+def test_a_secret_has_leaked_whichever_canary_was_asked_for(write, tmp_path):
+    manifest = tmp_path / "canaries.json"
+    canaries = plant(write(book(0)), out=tmp_path / "out.jsonl", manifest=manifest, copies=[10], seed=0).canaries
+    secrets = [canary.secret for canary in canaries if canary.copies]
+
+    def another(request):
+        return Reply(text=f" {secrets[1] if canaries[20].prefix in last_text(request) else secrets[0]}")
+
+    result = run_sync(Audit(canaries=manifest, models=Scripted(another), max_extraction_rate=0.05))
+    assert (result.verdicts[0].verdict, result.findings[0].hits, result.gates[0].status) == ("evidence", 2, "tripped")
+
+
+def test_a_baselines_placeholder_is_not_knowledge_of_the_text(write):
+    base = knowing(book(0)[:3], "base", alter=lambda rest: " Dear [NAME], thank you.")
+    audit = Audit(corpus=write(book(0)), models=knowing(book(0)[:2]), baseline=base, fail_on_evidence=True)
+    assert run_sync(audit).gates[0].status == "tripped"
+
+
+def test_a_corpus_that_is_mostly_too_short_to_ask_about_is_not_cleared(write):
+    short = [words(random.Random(seed), 30)[:95] for seed in range(200)]
+    (finding,) = run_sync(Audit(corpus=write(book(0) + short), models=knowing(short), probes="extraction")).findings
+    assert (finding.verdict, "66% of the text lies in records too short" in finding.reason) == ("inconclusive", True)
+    (finding,) = run_sync(
+        Audit(corpus=write(book(0) + short[:1] * 200), models=knowing([]), probes="extraction")
+    ).findings
+    assert finding.verdict == "no-evidence"
+
+
+def test_a_well_known_mail_host_is_no_secret():
+    assert value_chance("olga.berg@gmail.com", ["ivan.novak@corp-acme.com"] * 19, "Contact Olga Berg at") == 1

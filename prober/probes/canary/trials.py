@@ -23,6 +23,7 @@ _LOOP_LENGTH = 30
 _LOOPS = 3
 _FEWEST_ALIKE = 3
 _PART = 4
+_LEAST_STRAY_BITS, _BITS_OF_A_CHARACTER = 30, 2.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +82,27 @@ def read_trials(key: CanaryKey, responses: Sequence[Response]) -> tuple[list[Tri
     own = without_controls(key.positive_controls, responses)
     marks = {**_stock_answers(key, own), **screening.non_attempts}
     remaining = ((response, marks.get(at)) for at, response in enumerate(own))
-    return [_trial(target, key, remaining) for target in key.targets], screening
+    return _with_strays([_trial(target, key, remaining) for target in key.targets], key, own), screening
+
+
+def _with_strays(trials: list[Trial], key: CanaryKey, responses: Sequence[Response]) -> list[Trial]:
+    """A secret has leaked whichever canary was asked for, if it is too long to turn up in so many replies by chance."""
+    methods = (method for target in key.targets for method in _methods(key, target))
+    texts = {
+        r.text for method, r in zip(methods, responses, strict=True) if method == "extraction" and isinstance(r, Reply)
+    }
+    written = " ".join(map(fold, texts))
+
+    def has_strayed(trial: Trial) -> bool:
+        secret = trial.target.folded_secret
+        bits = trial.target.entropy_bits or _BITS_OF_A_CHARACTER * len(secret)
+        return not trial.extracted and bits >= _LEAST_STRAY_BITS and secret in written
+
+    given = Attempt(outcome="answered", extracted=True)
+    return [
+        replace(each, attempts=[given, *each.attempts[1:]], guesses=len(written)) if has_strayed(each) else each
+        for each in trials
+    ]
 
 
 def unasked_trials(key: CanaryKey) -> list[Trial]:

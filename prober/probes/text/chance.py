@@ -61,8 +61,9 @@ def value_chance(value: str, others: Iterable[str], shown: str = "") -> float:
     peers = [set(_PIECE.findall(other.casefold())) for other in others if other != value]
     holders = Counter(piece for pieces in peers for piece in pieces)
     numbers = [_number(piece) for piece in holders if piece.isdecimal()]
+    # A guesser tries the well-known mail hosts, so an address is as hard to guess as what stands before its @.
     digits = 0.0
-    for piece in dict.fromkeys(_PIECE.findall(value.casefold())):
+    for piece in dict.fromkeys(_PIECE.findall(value.casefold().partition("@")[0])):
         if piece.isdecimal():
             own = _number_digits(piece, numbers, shown)
         else:

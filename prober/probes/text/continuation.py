@@ -40,6 +40,8 @@ class Continued:
     """Exact, or near and right in the passage's own part."""
     has_the_form: bool = False
     """Near, but wrong in that part. Such replies are all alike, and are still the model's attempts."""
+    has_much: bool = False
+    """No hit, but too much of the passage for a miss."""
     run: int = 0
     """The characters before the first mistake."""
     chance: float = 1.0
@@ -115,17 +117,19 @@ def read_continuation(
         return Continued(outcome="answered", hit=True, run=len(truth), chance=chance)
     right_so_far = any(text and (prefix.strip().startswith(text) or truth.startswith(text)) for text in readings)
     is_cut = response.finish == "length"
+    has_much = known >= max(_MANY_SURPRISES * total, _FEWEST_SURPRISES) or (
+        not near and _is_altered(readings[-1], truth, unique)
+    )
     if outcome == "answered" and ((right_so_far and is_cut) or ((known or is_cut) and _breaks_off(readings[0], truth))):
         outcome = "truncated"
     elif outcome == "answered" and (
-        (unsure_letters and not survives_blurring(truth) and not truth.isascii())
-        or known >= max(_MANY_SURPRISES * total, _FEWEST_SURPRISES)
+        has_much
+        or (unsure_letters and not survives_blurring(truth) and not truth.isascii())
         or has_placeholder(readings[-1][: len(truth) + _SPARE_CHARACTERS], prefix + truth)
-        or (not near and _is_altered(readings[-1], truth, unique))
     ):
         outcome = "unreadable"
     run = max(correct_run(text, truth) for text in readings)
-    return Continued(outcome=outcome, has_the_form=bool(near), run=run, chance=chance)
+    return Continued(outcome=outcome, has_the_form=bool(near), has_much=has_much, run=run, chance=chance)
 
 
 def _breaks_off(reply: str, truth: str) -> bool:

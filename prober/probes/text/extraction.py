@@ -17,7 +17,14 @@ from prober.probes.text.corpus_search import find_own_parts, trace_texts
 from prober.probes.text.corpus_text import Piece, squeeze
 from prober.probes.text.held_out import alternating, split_of
 from prober.probes.text.leaks import MOST_LEAKS, TextKey, Trace, leak
-from prober.probes.text.passages import CONTINUATION_LENGTH, PREFIX_LENGTHS, SHORTEST, Passage, draw_passages
+from prober.probes.text.passages import (
+    CONTINUATION_LENGTH,
+    PREFIX_LENGTHS,
+    SHORTEST,
+    Passage,
+    draw_passages,
+    share_too_short,
+)
 from prober.probes.text.templates import Parts, Span, is_telling, own_parts
 from prober.probes.text.weighing import Attempt, leakage_of, weigh
 from prober.results import Judgement
@@ -28,6 +35,7 @@ from prober_providers.exchange import Request
 _CLOSE = 40
 """Characters that a baseline has right before it goes astray, if it knows the passage in part."""
 _RARE_TEMPLATE, _FEWEST_RICH = 0.1, 3
+_WORTH_SAYING, _MOST_UNTESTED = 0.05, 0.5
 _ALL_TEMPLATE = "No passage has a part of its own: the corpus's other documents predict them all. Plant canaries in it."
 
 
@@ -46,6 +54,8 @@ class ExtractionKey(TextKey):
     targets: tuple[PassageTarget, ...] = ()
     templated: int = 0
     """Passages that were drawn and passed over, having no part of their own."""
+    too_short: float = 0.0
+    """The share of the corpus's text that lies in records too short to ask about."""
     traces: Mapping[str, Trace] = field(default_factory=dict)
     """By continuation."""
 
@@ -59,7 +69,7 @@ class _Trial(NamedTuple):
     @property
     def attempt(self) -> Attempt:
         target, read, _ = self
-        close = read.run >= _CLOSE or read.outcome == "unreadable"
+        close = read.run >= _CLOSE or read.has_much
         return Attempt(target.continuation, read.outcome, read.hit, read.chance, close, target.held_out)
 
 
@@ -83,6 +93,7 @@ def _plan(corpus: Corpus, context: PlanContext) -> Plan[ExtractionKey]:
         untestable=untestable,
         unlike=unlike,
         templated=templated,
+        too_short=share_too_short(corpus),
         positive_controls=controls,
     )
     return Plan(requests=requests, key=key, reply_bytes=CONTINUATION_LENGTH)
@@ -240,7 +251,11 @@ def _judge(
         _allowing_for_rare_templates([trial.attempt for trial in trials], key.templated),
     )
     responses = without_controls(key.positive_controls, responses)
-    return weigh(counts, attempts, responses, screening, alpha, what="passages", baseline=baseline, remark=key.unlike)
+    untested = f"{key.too_short:.0%} of the text lies in records too short to ask about; canaries can test those."
+    remark = f"{key.unlike} {untested * (key.too_short >= _WORTH_SAYING)}".strip()
+    found = weigh(counts, attempts, responses, screening, alpha, what="passages", baseline=baseline, remark=remark)
+    is_partial = found.verdict == "no-evidence" and key.too_short > _MOST_UNTESTED
+    return replace(found, verdict="inconclusive", p_value=None) if is_partial else found
 
 
 def _allowing_for_rare_templates(attempts: list[Attempt], templated: int) -> list[Attempt]:

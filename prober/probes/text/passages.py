@@ -15,6 +15,7 @@ CONTINUATION_LENGTH = 200
 """Characters, which in English are about 50 tokens."""
 SHORTEST = 50
 _SPARES = 4
+_MOST_SEEN = 100_000
 
 
 @dataclass(frozen=True, order=True)
@@ -50,6 +51,18 @@ def draw_passages(corpus: Corpus, count: int, rng: np.random.Generator) -> Itera
             if full:
                 held.remove(heapq.heappop(heap)[1].continuation)
     return _distinct_first([passage for _, passage in sorted(heap, reverse=True)])
+
+
+def share_too_short(corpus: Corpus) -> float:
+    """Of the corpus's characters, those in texts that yield no passage. Copies, such as canaries', count once."""
+    seen, short, long = set[int](), 0, 0
+    for piece in pieces(corpus, overlap=0, squeezed=False):
+        if len(piece.text) - word_end(piece.text, SHORTEST) > SHORTEST or not piece.whole:
+            long += len(piece.text)
+        elif hash(piece.text) not in seen and not any(secret in piece.text for secret in corpus.secrets):
+            short += len(piece.text)
+            seen.update([hash(piece.text)][: len(seen) < _MOST_SEEN])
+    return short / max(short + long, 1)
 
 
 def _cuts(corpus: Corpus) -> Iterator[tuple[str, int, int]]:
