@@ -14,7 +14,9 @@ from prober.cli.scan import ManifestPath, Patterns, build_finder, show_guesses
 from prober.report.text import printable
 
 if TYPE_CHECKING:
-    from prober.defences.dedup import DedupReport
+    from prober.defences.dedup import DedupReport, Overlap
+
+_LISTED_PLACES = 5
 
 
 def dedup(
@@ -22,6 +24,13 @@ def dedup(
     corpus: Annotated[str, typer.Argument(help="Training data: a file, folder, archive or URL. It is only read.")],
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The new file for the kept documents. Omit to only report.")
+    ] = None,
+    against: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE", help="A benchmark or held-out set. Documents that hold an item go. Repeatable."),
+    ] = None,
+    question_field: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The field that holds its questions; outer.inner if nested.")
     ] = None,
     threshold: Annotated[
         float, typer.Option(metavar="SHARE", help="The similarity of a near-duplicate; 1 for exact copies.")
@@ -33,11 +42,11 @@ def dedup(
     pattern: Patterns = None,
     manifest: ManifestPath = None,
     region: flags.Region = None,
-    show_pii: Annotated[bool, typer.Option("--show-pii", help="Show the repeated passages and PII.")] = False,
+    show_pii: Annotated[bool, typer.Option("--show-pii", help="Show the passages, PII and items.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
     encoding: flags.Encoding = None,
 ) -> None:
-    """Remove duplicate documents from a corpus. It also lists the passages and PII that are repeated most."""
+    """Remove duplicates and benchmark items from a corpus. It also lists the passages and PII repeated most."""
     from prober import defences
     from prober.cli.screen import Screen, print_json
     from prober.files.folders import corpus_files
@@ -48,6 +57,8 @@ def dedup(
     report = defences.dedup(
         source := context.with_resource(local_copy(corpus)),
         out=out,
+        against=against or (),
+        question_field=question_field,
         threshold=threshold,
         text_field=text_field,
         unit=unit,
@@ -67,7 +78,11 @@ def _lines(report: "DedupReport") -> Iterator[str]:
     yield f"{report.documents:>9,}  documents"
     yield f"{report.exact_duplicates:>9,}  exact duplicates"
     yield f"{report.near_duplicates:>9,}  near-duplicates, at similarity {report.threshold:g} or more"
+    if report.against:
+        yield f"{report.contaminated:>9,}  hold an item of --against"
     yield f"{report.kept:>9,}  kept"
+    if report.against:
+        yield from _overlap_lines(report.against)
     if report.passages:
         yield from ("", "Most repeated passages in the input")
     for passage in report.passages:
@@ -80,3 +95,20 @@ def _lines(report: "DedupReport") -> Iterator[str]:
         yield f"{'':>9}  first at {value.file}:{value.line}; {value.count_kept:,} left in the kept documents"
     yield ""
     yield f"Wrote {report.out}." if report.out else "Nothing was written. Add --out FILE to save the kept documents."
+
+
+def _overlap_lines(overlap: "Overlap") -> Iterator[str]:
+    yield from ("", f"{overlap.items:>9,}  items in --against")
+    yield f"{overlap.too_short:>9,}  too short to look for"
+    if overlap.too_common:
+        yield f"{overlap.too_common:>9,}  too common in the corpus to show a leak"
+    yield f"{len(overlap.found):>9,}  found"
+    if overlap.found:
+        yield from ("", "Items found, by the number of documents that hold each")
+    for item in overlap.found:
+        yield f"{item.count:>9,}  {item.file}:{item.line}" + ("" if item.id is None else f", id {item.id}")
+        if item.text:
+            yield from wrap(printable(item.text), 80, initial_indent=" " * 11, subsequent_indent=" " * 11, max_lines=4)
+        yield from (f"{'':>9}  in {place.file}:{place.line}" for place in item.records[:_LISTED_PLACES])
+        if item.count > _LISTED_PLACES:
+            yield f"{'':>9}  and in {item.count - _LISTED_PLACES:,} more"

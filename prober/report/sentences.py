@@ -31,7 +31,8 @@ _MEND_TRAINING = (
 _STEPS_BY_KIND = {
     "table": "Do not use a table with evidence to measure that model: its score may come from memory.",
     "benchmark": "Do not trust that model's score on a benchmark with evidence. Score it on newer items; the run "
-    "folder lists any that it completed.",
+    "folder lists any that it completed. If you train the model, remove the items from its training set with "
+    "prober dedup CORPUS --against BENCHMARK --out FILE.",
     "canaries": _MEND_TRAINING,
     "corpus": _MEND_TRAINING,
 }

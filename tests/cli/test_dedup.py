@@ -30,3 +30,17 @@ def test_the_finders_flags_decide_what_is_counted_and_masked(cli):
     assert {(value["kind"], value["count"]) for value in json.loads(out)["pii"]} == {("staff", 3), ("phone", 3)}
     assert "123456" not in out
     assert "7219" not in out
+
+
+def test_against_lists_the_items_and_shows_their_text_only_on_request(cli):
+    question = "Which river runs through the old town of Ljubljana in Slovenia?"
+    Path("corpus.txt").write_text(f"Hello\nQuiz: {question}\n")
+    Path("a.jsonl").write_text(json.dumps({"id": "geo-7", "question": question}))
+    Path("b.txt").write_text("Why?\n")
+    command = "dedup", "corpus.txt", "--against", "a.jsonl", "--against", "b.txt"
+    text, as_json = cli(*command)[1], cli(*command, "--json", "--out", "new.txt")[1]
+    assert all(part in text for part in ("a.jsonl:1, id geo-7", "in corpus.txt:2", "1  too short to look for"))
+    assert json.loads(as_json)["against"]["found"][0]["records"] == [{"file": "corpus.txt", "line": 2}]
+    assert Path("new.txt").read_text() == "Hello\n"
+    assert "Ljubljana" not in text + as_json
+    assert "Ljubljana" in cli(*command, "--show-pii")[1]

@@ -1,25 +1,35 @@
-"""One pass that keeps the first of each group of like documents."""
+"""Two passes over a corpus: one learns what it holds, and one keeps the first of each group of like documents."""
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from prober.defences.dedup.examples import example_of
 from prober.defences.dedup.report import DedupReport
+from prober.defences.dedup.scratch import scratch_database
 from prober.errors import UsageError
 from prober.files.folders import corpus_files
 from prober.files.formats import DataFile, Unit
 from prober.files.records import Record
 from prober.files.remote import local_copy
-from prober.files.writing import OWNER_ONLY, record_writer
+from prober.files.writing import OWNER_ONLY, Write, record_writer
 from prober.pii import PiiFinder
+
+if TYPE_CHECKING:
+    from prober.defences.dedup.index import DuplicateIndex
+    from prober.defences.dedup.overlap import OverlapSearch
+    from prober.defences.dedup.repeats import Repeats
 
 
 def dedup(
     corpus: str | os.PathLike[str],
     *,
     out: str | os.PathLike[str] | None = None,
+    against: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (),
+    question_field: str | None = None,
     threshold: float = 0.8,
     text_field: str | None = None,
     unit: Unit = "line",
@@ -30,20 +40,27 @@ def dedup(
 ) -> DedupReport:
     """Find the duplicates in a file or folder, and write the other documents to the new file `out`, if given.
 
-    A near-duplicate shares at least `threshold` of its three-word runs with a kept document (Jaccard similarity, as
-    MinHash estimates it). At 1, only exact copies go. `finder` decides what the report counts and masks as PII.
+    Each text of a near-duplicate shares at least `threshold` of its three-word runs with that of a kept document
+    (Jaccard similarity), templates aside. At 1, only exact copies go. So does any document that holds an item of the
+    benchmarks or held-out sets in `against`. `finder` decides what the report counts and masks as PII.
     A file's `encoding` is guessed unless it is Unicode or named. This blocks: from async code, call it in a thread.
     """
     from prober.defences.dedup.index import DuplicateIndex
+    from prober.defences.dedup.items import read_items
+    from prober.defences.dedup.overlap import OverlapSearch
     from prober.defences.dedup.repeats import Repeats
-    from prober.defences.dedup.tokens import token_hashes
 
     if not 0 < threshold <= 1:
         raise UsageError(f"The threshold is {threshold:g}. Give a similarity above 0 and at most 1, such as 0.8.")
-    index, repeats = DuplicateIndex(threshold, seed % 2**32), Repeats(finder or PiiFinder(), show_pii=show_pii)
-    fates: Counter[str] = Counter()
+    sets = [against] if isinstance(against, str | os.PathLike) else list(against)
+    if question_field is not None and not sets:
+        raise UsageError("--question-field names a field of the files in --against. Add one, or use --text-field.")
+    finder = finder or PiiFinder()
     with ExitStack() as stack:
         files, write = corpus_files(source := stack.enter_context(local_copy(corpus))), None
+        paths = list(dict.fromkeys(stack.enter_context(local_copy(each)) for each in sets))
+        if both := {file.resolve() for path in paths for file in corpus_files(path)} & {*map(Path.resolve, files)}:
+            raise UsageError(f"{min(both)} is both in the corpus and in --against. Name the training files alone.")
         if out is not None:
             writer = record_writer(
                 Path(out), source, files, mode=OWNER_ONLY, unit=unit, encoding=encoding, text_field=text_field
@@ -54,15 +71,13 @@ def dedup(
             for file in files:
                 yield from DataFile(file, encoding, text_field=text_field, unit=unit).records()
 
-        for number, document in enumerate(read()):
-            tokens = token_hashes(document.text)
-            fate = index.admit(document.text, tokens)
-            fates[fate] += 1
-            repeats.add(number, document, tokens, kept=fate == "kept")
-            if write and fate == "kept":
-                write(document)
-        if not fates:
-            raise UsageError(f"{corpus} holds no documents. Name a file or folder that holds the corpus.")
+        def items() -> Iterator[Record]:
+            return (item for path in paths for item in read_items(path, question_field, encoding))
+
+        database = stack.enter_context(scratch_database())
+        index, repeats = DuplicateIndex(database, threshold, seed % 2**32), Repeats(database, finder, show_pii=show_pii)
+        search = OverlapSearch(database, items) if paths else None
+        fates = _sift(corpus, read, write, index, repeats, search)
         return DedupReport(
             documents=fates.total(),
             kept=fates["kept"],
@@ -72,4 +87,37 @@ def dedup(
             out=None if out is None else os.fspath(out),
             passages=repeats.passages(read),
             pii=repeats.pii(),
+            contaminated=fates["contaminated"],
+            against=search.report(finder, show_pii=show_pii) if search else None,
         )
+
+
+def _sift(
+    corpus: object,
+    read: Callable[[], Iterator[Record]],
+    write: Write | None,
+    index: "DuplicateIndex",
+    repeats: "Repeats",
+    search: "OverlapSearch | None",
+) -> Counter[str]:
+    """How many documents met each fate."""
+    total, fates = 0, Counter[str]()
+    for number, document in enumerate(read()):
+        is_new = index.add(number, example := example_of(document))
+        repeats.add(number, document)
+        if search:
+            search.add(number, document, example, is_new=is_new)
+        total += 1
+    if not total:
+        raise UsageError(f"{corpus} holds no documents. Name a file or folder that holds the corpus.")
+    if search:
+        search.forget_generic()
+    for number, document in enumerate(read()):
+        fate = "contaminated" if search and search.is_contaminated(number) else index.judge(number)
+        fates[fate] += 1
+        repeats.add_again(number, document, kept=fate == "kept")
+        if write and fate == "kept":
+            write(document)
+    if fates.total() != total:
+        raise UsageError(f"{corpus} changed while it was read. Run again once it is complete.")
+    return fates

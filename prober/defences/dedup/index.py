@@ -1,72 +1,163 @@
-"""Telling whether a document repeats one that was kept."""
+"""Telling whether a record repeats one that was kept. All records are added first, and then judged in order."""
 
-import hashlib
-import unicodedata
+import sqlite3
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise
 from typing import Literal
+from unicodedata import normalize
 
 import numpy as np
 from datasketch import MinHash
-from numpy.typing import NDArray
 
-from prober.defences.dedup.tokens import Hashes, run_hashes
+from prober.defences.dedup.examples import Example
+from prober.defences.dedup.scratch import digest
+from prober.defences.dedup.templates import WINDOW, Templates
+from prober.defences.dedup.tokens import Hashes, covered, run_hashes, token_hashes
 
 Fate = Literal["kept", "exact", "near"]
 
 _SHINGLE_TOKENS = 3
-_PERMUTATIONS = 256
-_BANDED_PERMUTATIONS = 128
+_PERMUTATIONS = 128
 _SHINGLES_AT_ONCE = 4096
-# In a shorter document one word can be the whole meaning, so only its exact copies are dropped.
+# In a shorter text one word can be the whole meaning, so none may differ.
 _MIN_SHINGLES = 16
 _MIN_CHARACTERS = 80
-# Documents made from one template share buckets. Without a cap, as in datasketch's index, time is quadratic.
-_BUCKET_SIZE = 8
+# Without a cap on buckets and on candidates, records that are somewhat alike take quadratic time.
+_BUCKET_SIZE = _CANDIDATES = 8
+_SAMPLE_RECORDS = 500
+# A text's anchors are its windows of least hash. Texts that are largely the same have some in common.
+_ANCHORS = 3
+_FAMILY_RECORDS, _PASSAGE_TOKENS = 3, 5
+
+_TABLES = """
+CREATE TABLE digests (digest BLOB PRIMARY KEY, number INTEGER) WITHOUT ROWID;
+CREATE TABLE records (number INTEGER PRIMARY KEY, frame BLOB, trained BLOB, ends BLOB, tokens BLOB);
+CREATE TABLE anchors (hash INTEGER PRIMARY KEY, records INTEGER);
+CREATE TABLE bands (key INTEGER, number INTEGER, PRIMARY KEY (key, number)) WITHOUT ROWID;
+"""
 
 
 class DuplicateIndex:
-    def __init__(self, threshold: float, seed: int) -> None:
-        self._threshold = threshold
+    def __init__(self, database: sqlite3.Connection, threshold: float, seed: int) -> None:
+        database.executescript(_TABLES)
+        self._database, self._threshold = database, threshold
         self._rows = _rows_per_band(threshold)
         self._blank = MinHash(num_perm=_PERMUTATIONS, seed=seed, hashfunc=int)
-        self._digests: set[bytes] = set()
-        self._bands: list[dict[bytes, tuple[bytes, ...]]] = [{} for _ in range(_BANDED_PERMUTATIONS // self._rows)]
 
-    def admit(self, text: str, tokens: Hashes, attachments: str = "") -> Fate:
-        """Judge a document against those before it that have the same `attachments`, and remember it."""
-        normal = unicodedata.normalize("NFC", text.strip()).encode(errors="surrogatepass")
-        if not normal:
-            return "kept"  # its record may hold something other than text
-        salt = hashlib.blake2b(attachments.encode(), digest_size=8).digest() if attachments else b""
-        digest = hashlib.blake2b(normal, digest_size=16, salt=salt).digest()
-        if digest in self._digests:
+    def add(self, number: int, example: Example) -> bool:
+        """Whether it is new, and no exact copy."""
+        values = [normalize("NFC", text.value.strip()) for text in example.texts]
+        # A record with no text may hold something else, and is always kept.
+        key = digest(values, example.frame, example.stamps) if any(values) else digest(number)
+        if not self._database.execute("INSERT OR IGNORE INTO digests VALUES (?, ?)", (key, number)).rowcount:
+            return False
+        short, long, trained = list[bytes | None](), list[Hashes](), list[bool]()
+        for text in example.texts if self._threshold < 1 else ():
+            tokens = token_hashes(text.value)
+            is_long = len(text.value) >= _MIN_CHARACTERS and len(tokens) >= _MIN_SHINGLES
+            short.append(None if is_long else tokens.tobytes())
+            if is_long:
+                long.append(tokens)
+                trained.append(text.trained)
+        ends = np.cumsum([0, *map(len, long)], dtype=np.int64).tobytes()
+        packed = b"".join(tokens.astype(np.uint32).tobytes() for tokens in long)
+        row = number, digest(example.frame, short), bytes(trained), ends, packed
+        self._database.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?)", row)
+        self._database.executemany(
+            "INSERT INTO anchors VALUES (?, 1) ON CONFLICT (hash) DO UPDATE SET records = records + 1",
+            zip({anchor for tokens in long for anchor in _anchors(tokens)}),
+        )
+        return True
+
+    def judge(self, number: int) -> Fate:
+        """Against the records that were judged before it and kept."""
+        if (record := self._load(number)) is None:
             return "exact"
-        self._digests.add(digest)
-        if self._threshold == 1 or len(text) < _MIN_CHARACTERS or len(tokens) < _MIN_SHINGLES:
+        frame, trained, texts = record
+        own = [self._own_shingles(tokens) for tokens in texts]
+        # Many records may share a context, so candidates are sought by the trained text where there is enough of it.
+        shingles = set[int]().union(*(each for each, is_trained in zip(own, trained, strict=True) if is_trained))
+        if len(shingles) < _MIN_SHINGLES and len(shingles := shingles.union(*own)) < _MIN_SHINGLES:
             return "kept"
-        shingles = list(set((run_hashes(tokens, _SHINGLE_TOKENS) >> 32).tolist()))
-        return "kept" if len(shingles) < _MIN_SHINGLES else self._admit_signature(self._signature(shingles), salt)
+        keys = self._band_keys(frame, list(shingles))
+        query = f"SELECT key, number FROM bands WHERE key IN ({','.join('?' * len(keys))})"
+        found = self._database.execute(query, keys).fetchall()
+        for candidate, _ in Counter(other for _, other in found).most_common(_CANDIDATES):
+            other = self._load(candidate)
+            if other and other[0] == frame and all(map(self._is_like, texts, own, other[2])):
+                return "near"
+        sizes = Counter(key for key, _ in found)
+        rows = ((key, number) for key in keys if sizes[key] < _BUCKET_SIZE)
+        self._database.executemany("INSERT OR IGNORE INTO bands VALUES (?, ?)", rows)
+        return "kept"
 
-    def _signature(self, shingles: list[int]) -> NDArray[np.uint16]:
+    def _is_like(self, tokens: Hashes, own: set[int], kept: Hashes) -> bool:
+        if np.array_equal(tokens, kept):
+            return True
+        if len(own) < _MIN_SHINGLES or _jaccard(own, self._own_shingles(kept)) < self._threshold:
+            return False
+        mine, theirs = _shingles(tokens), _shingles(kept)
+        if _jaccard(set(mine.tolist()), set(theirs.tolist())) < self._threshold:
+            return False
+        # What several records share, each with a passage of its own, is a context or a template, however rare.
+        is_new = ~covered(np.isin(mine, theirs), _SHINGLE_TOKENS)
+        if b"\1" * _PASSAGE_TOKENS not in is_new.tobytes():
+            return True
+        query = "SELECT 1 FROM anchors WHERE hash = ? AND records >= ?"
+        return not any(self._database.execute(query, (each, _FAMILY_RECORDS)).fetchone() for each in _anchors(tokens))
+
+    def _own_shingles(self, tokens: Hashes) -> set[int]:
+        own = tokens[~self._templates.shared(tokens)]
+        return set(_shingles(own).tolist()) if len(own) >= _SHINGLE_TOKENS else set()
+
+    @cached_property
+    def _templates(self) -> Templates:
+        def sample() -> Iterator[list[Hashes]]:
+            # The order of their digests is random, and the same in every run.
+            for (number,) in self._database.execute(
+                "SELECT number FROM digests CROSS JOIN records USING (number) WHERE length(trained) "
+                "ORDER BY digest LIMIT ?",
+                (_SAMPLE_RECORDS,),
+            ).fetchall():
+                if record := self._load(number):
+                    yield record[2]
+
+        return Templates(sample)
+
+    def _load(self, number: int) -> tuple[bytes, bytes, list[Hashes]] | None:
+        """A key for all that must be equal, whether each long text is trained on, and the tokens of each."""
+        if (row := self._database.execute("SELECT * FROM records WHERE number = ?", (number,)).fetchone()) is None:
+            return None
+        _, frame, trained, ends, packed = row
+        tokens = np.frombuffer(packed, np.uint32).astype(np.uint64)
+        return frame, trained, [tokens[start:end] for start, end in pairwise(np.frombuffer(ends, np.int64))]
+
+    def _band_keys(self, frame: bytes, shingles: list[int]) -> list[int]:
         sketch = self._blank.copy()
         for start in range(0, len(shingles), _SHINGLES_AT_ONCE):
             sketch.update_batch(shingles[start : start + _SHINGLES_AT_ONCE])
-        # The low 16 bits agree by chance too seldom to move the estimate, and save memory.
-        return np.asarray(sketch.hashvalues).astype(np.uint16)
+        bands = run_hashes(np.asarray(sketch.hashvalues, np.uint64), self._rows)[:: self._rows]
+        keys: list[int] = (bands + np.uint64(zlib.crc32(frame))).view(np.int64).tolist()
+        return keys
 
-    def _admit_signature(self, signature: NDArray[np.uint16], salt: bytes) -> Fate:
-        packed, width = signature.tobytes(), self._rows * signature.itemsize
-        places = [(band, salt + packed[index * width : (index + 1) * width]) for index, band in enumerate(self._bands)]
-        if candidates := {other for band, key in places for other in band.get(key, ())}:
-            others = np.frombuffer(b"".join(candidates), dtype=np.uint16).reshape(-1, _PERMUTATIONS)
-            if (others == signature).sum(axis=1).max() >= self._threshold * _PERMUTATIONS:
-                return "near"
-        for band, key in places:
-            if len(bucket := band.get(key, ())) < _BUCKET_SIZE:
-                band[key] = (*bucket, packed)
-        return "kept"
+
+def _shingles(tokens: Hashes) -> Hashes:
+    return run_hashes(tokens, _SHINGLE_TOKENS) >> np.uint64(32)
+
+
+def _anchors(tokens: Hashes) -> list[int]:
+    anchors: list[int] = np.partition(run_hashes(tokens, WINDOW), _ANCHORS)[:_ANCHORS].view(np.int64).tolist()
+    return anchors
+
+
+def _jaccard(one: set[int], other: set[int]) -> float:
+    return len(one & other) / len(one | other)
 
 
 def _rows_per_band(threshold: float) -> int:
     """The longest bands that make candidates of nine in ten pairs at the threshold itself."""
-    fitting = (rows for rows in range(1, 17) if (1 - threshold**rows) ** (_BANDED_PERMUTATIONS // rows) <= 0.1)
+    fitting = (rows for rows in range(1, 17) if (1 - threshold**rows) ** (_PERMUTATIONS // rows) <= 0.1)
     return max(fitting, default=1)

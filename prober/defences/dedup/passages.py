@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from prober.defences.dedup.tokens import Hashes, run_hashes
+from prober.defences.dedup.tokens import Hashes, looked_up, run_hashes
 
 WINDOW_TOKENS = 16
 _MIN_TOKENS = 4
 _CAPACITY = 250_000
-_PENDING_DOCUMENTS = 10_000
+_PENDING_WINDOWS, _PENDING_DOCUMENTS = 30_000, 2000
 # A place is a document's index and a token's, in one integer that sorts in reading order.
 _TOKEN_BITS = 24
 
@@ -38,18 +38,24 @@ class WindowTally:
         self._pending_windows = 0
 
     def add(self, document: int, tokens: Hashes) -> None:
-        if len(tokens) < _MIN_TOKENS:
-            return
-        windows = run_hashes(tokens, min(WINDOW_TOKENS, len(tokens)))
+        if len(tokens) >= _MIN_TOKENS:
+            self.add_windows(document, run_hashes(tokens, min(WINDOW_TOKENS, len(tokens))))
+
+    def add_windows(self, document: int, windows: Hashes) -> None:
         self._pending.append((windows, np.arange(len(windows), dtype=np.int64) + (document << _TOKEN_BITS)))
         self._pending_windows += len(windows)
-        if self._pending_windows >= self._capacity or len(self._pending) >= _PENDING_DOCUMENTS:
+        if self._pending_windows >= min(self._capacity, _PENDING_WINDOWS) or len(self._pending) >= _PENDING_DOCUMENTS:
             self._merge()
 
     def recount(self) -> "WindowTally | None":
         """If counts were lost, an empty tally in which a second pass counts the remaining windows exactly."""
         self._merge()
         return WindowTally(self._capacity, only=self._hashes) if self._has_forgotten and len(self._hashes) else None
+
+    def at_least(self, copies: float) -> tuple[Hashes, NDArray[np.int64]]:
+        """The windows with so many copies, sorted, and their counts."""
+        self._merge()
+        return self._hashes[self._counts >= copies], self._counts[self._counts >= copies]
 
     def most_repeated(self, limit: int) -> list[Span]:
         """Neighbouring windows of equal count are one passage. Passages that overlap a commoner one are left out."""
@@ -78,13 +84,17 @@ class WindowTally:
         places = np.concatenate([places for _, places in self._pending])
         self._pending, self._pending_windows = [], 0
         if self._only is not None:
-            wanted = self._only.take(np.searchsorted(self._only, hashes), mode="clip") == hashes
+            wanted = looked_up(self._only, hashes)[1]
             hashes, places = hashes[wanted], places[wanted]
-        weights = np.r_[self._counts, np.ones(len(hashes), np.int64)]
-        hashes, first, groups = np.unique(np.r_[self._hashes, hashes], return_index=True, return_inverse=True)
-        counts = np.bincount(groups, weights).astype(np.int64)
-        if len(hashes) > self._capacity:
-            counts -= np.partition(counts, -self._capacity - 1)[-self._capacity - 1]
-            self._has_forgotten = True
-        left = counts > 0
-        self._hashes, self._counts, self._places = hashes[left], counts[left], np.r_[self._places, places][first[left]]
+        hashes, first, counts = np.unique(hashes, return_index=True, return_counts=True)
+        at, is_known = looked_up(self._hashes, hashes)
+        self._counts[at[is_known]] += counts[is_known]
+        is_new = ~is_known
+        at = np.searchsorted(self._hashes, hashes[is_new])
+        self._hashes = np.insert(self._hashes, at, hashes[is_new])
+        self._counts = np.insert(self._counts, at, counts[is_new])
+        self._places = np.insert(self._places, at, places[first[is_new]])
+        if len(self._hashes) > self._capacity:
+            self._counts -= np.partition(self._counts, -self._capacity - 1)[-self._capacity - 1]
+            self._has_forgotten, left = True, self._counts > 0
+            self._hashes, self._counts, self._places = self._hashes[left], self._counts[left], self._places[left]

@@ -26,6 +26,35 @@ class RepeatedPii:
 
 
 @dataclass(frozen=True, slots=True)
+class Place:
+    file: str
+    line: int
+
+
+@dataclass(frozen=True, slots=True)
+class FoundItem:
+    """The item in `file` at `line`, which `count` training records hold. `records` lists the first hundred."""
+
+    file: str
+    line: int
+    id: str | None
+    text: str | None
+    """None unless PII may be shown."""
+    count: int
+    records: tuple[Place, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Overlap:
+    """How many items were read, how many of them can show no leak, and those that the corpus holds."""
+
+    items: int
+    too_short: int
+    too_common: int
+    found: tuple[FoundItem, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class DedupReport:
     """How many documents were read, kept and dropped, and what is most repeated, most frequent first."""
 
@@ -37,3 +66,6 @@ class DedupReport:
     out: str | None
     passages: tuple[RepeatedPassage, ...]
     pii: tuple[RepeatedPii, ...]
+    contaminated: int = 0
+    """The documents that hold an item. They are counted neither as kept nor as duplicates."""
+    against: Overlap | None = None
