@@ -12,6 +12,7 @@ from prober.engine.prices import to_usd
 from prober.engine.rate_limit import TARGET_SHARE, Limits
 from prober.engine.tokens import Demand, counted
 from prober.pii import PiiFinder
+from prober.pii.records import name_detectors
 from prober.probes.outcomes import FEWEST_ANSWERS, recall_bound
 from prober.probes.stopping import bound_after, queries_for_bound
 from prober.report.text import dollars, duration
@@ -25,7 +26,8 @@ async def estimate(audit: Audit, shared: Shared) -> Estimate:
     async with open_audit(audit, shared, read_only=True) as opened:
         planned = await plan_audit(audit, opened)
         budget = Budget(await folder_budget(audit, opened.store), await opened.store.tallies())
-    door = Door(PiiFinder(patterns=audit.patterns, region=audit.region), shown={None: audit.show_pii})
+    finder = PiiFinder(patterns=audit.patterns, region=audit.region, detectors=name_detectors(audit.names))
+    door = Door(finder, shown={None: audit.show_pii})
     pairs = list(zip(opened.models, planned.workloads, strict=True))
     models = tuple(_for_model(audit, model, workload, pairs) for model, workload in pairs)
     priced = all(model.price for model in opened.models)

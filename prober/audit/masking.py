@@ -16,9 +16,11 @@ from prober.audit import plans
 from prober.audit.judging import secrets_in
 from prober.audit.record import RunRecord
 from prober.audit.server_words import without_quotations
+from prober.files.values import Value
 from prober.pii import PiiFinder, PiiMatch, mask
 from prober.pii.columns import KnownValues, PersonalColumns
 from prober.pii.matches import withheld
+from prober.pii.records import find_in_values, in_outer_text, name_detectors
 from prober.pii.wrapped import find_wrapped
 from prober.results import Finding
 from prober.scoring.similarity import alignment
@@ -57,12 +59,13 @@ class Door:
     ) -> None:
         self._finder, self._shown, self._private_text = finder or PiiFinder(), shown, private_text
         self._values = KnownValues(value for each in columns.values() for value in each.values)
+        self._words = {word for each in columns.values() for word in each.words}
         self._shapes = {
             subject: re.compile(rf"(?<![\w.])(?:{'|'.join(each.shapes)})(?!\w|\.\d)")
             for subject, each in columns.items()
             if each.shapes
         }
-        self._guards_quotations = private_text or any(each.values for each in columns.values())
+        self._guards_quotations = private_text or any(each.values or each.words for each in columns.values())
         self.text = lru_cache(4096)(self._text)
         self._names = _told_apart({name: masked for name in names if (masked := self.text(name)) != name})
         self._name_words = {word for name in names for word in re.findall(r"[^\W_]+", self.text(name).lower())}
@@ -94,6 +97,10 @@ class Door:
     def _spans(self, text: str, subject: str | None) -> Iterator[tuple[int, int, str]]:
         for reading in {text, _FILE_NAME_MARKS.sub(" ", text)}:
             yield from ((match.start, match.end, mask(match)) for match in find_wrapped(reading, self._finder))
+        in_json = map(in_outer_text, find_in_values([Value(text)], self._finder)) if '{"' in text else ()
+        yield from ((match.start, match.end, mask(match)) for match in in_json)
+        words = _LETTERS.finditer(text) if self._words else ()
+        yield from ((*word.span(), HIDDEN) for word in words if word[0] in self._words)
         shapes = self._shapes[subject].finditer(text) if subject in self._shapes else ()
         yield from ((*span, HIDDEN) for span in (*self._values.spans(text), *(each.span() for each in shapes)))
 
@@ -221,6 +228,7 @@ async def open_door(
                 patterns=_by_name(pair for record in records for pair in record.patterns or ()),
                 secrets=secrets,
                 region=[code for each in regions for code in ([each] if isinstance(each, str) else each)],
+                detectors=name_detectors(*(each.get("names") for each in settings)),
             ),
             shown=shown,
             columns=columns,

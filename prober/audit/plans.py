@@ -14,6 +14,7 @@ import orjson
 from prober.engine.tokens import most_input_tokens
 from prober.pii import PiiFinder
 from prober.pii.columns import personal_columns
+from prober.pii.records import name_detectors
 from prober.probes.base import Plan, PlanContext
 from prober.probes.options import ProbeOptions
 from prober.probes.registry import find_probe
@@ -107,9 +108,11 @@ def make_plans(read: Callable[[], Any], ways: Sequence[PlanContexts]) -> list[di
 def _personal(content: object, options: Sequence[ProbeOptions]) -> dict[Part, bytes]:
     if not (isinstance(content, Table) and options):
         return {}
-    finder = PiiFinder(patterns=options[0].patterns, region=options[0].region)
+    finder = PiiFinder(
+        patterns=options[0].patterns, region=options[0].region, detectors=name_detectors(options[0].names)
+    )
     found = personal_columns(content.columns, content.rows, finder)
-    return {"personal": pack(found)} if found.values else {}
+    return {"personal": pack(found)} if found.values or found.words else {}
 
 
 def _guesses(content: object) -> dict[str, str]:

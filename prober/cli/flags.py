@@ -44,6 +44,8 @@ PrefixRows = Annotated[int | None, option("Rows shown before the one to complete
 Region = Annotated[
     list[str] | None, option("A country whose phone numbers need no country code (US). Repeatable.", "CODE|none")
 ]
+Names = Annotated[bool | None, switch("Find people's names in prose too, with a pretrained model.", "--names")]
+NamesModel = Annotated[str | None, option("The token-classification model for --names, which it implies.", "NAME")]
 Folder = Annotated[Path, typer.Argument(help="A run folder.", show_default=False)]
 Everything = Annotated[bool, switch("Take in all that the folder holds, not only its latest command.", "--all")]
 Json = Annotated[bool, switch("Print JSON and nothing else.", "--json")]

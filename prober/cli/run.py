@@ -19,7 +19,7 @@ _TOPICS = {
     "Gates": "fail_on_evidence max_extraction_rate at_copies",
     "Reading files": "header separator encoding skip_rows sheet text_field question_field",
     "Prompts": "temperature prefix_rows examples header_length system_prompt given prefix_columns",
-    "Canaries and PII": "samples quiz exposure references region patterns show_pii",
+    "Canaries and PII": "samples quiz exposure references region patterns names names_model show_pii",
 }
 
 
@@ -84,6 +84,8 @@ def run(
     patterns: Annotated[
         list[str] | None, option("A kind of PII of your own. Repeatable.", "NAME=REGEX", "--pattern")
     ] = None,
+    names: flags.Names = None,
+    names_model: flags.NamesModel = None,
     header: flags.Header = None,
     separator: flags.Separator = None,
     encoding: flags.Encoding = None,
@@ -121,7 +123,7 @@ def run(
 
     values = {name: value for name, value in context.params.items() if name in Audit.model_fields}
     values |= {"canaries": flags.only(canaries, "--canaries"), "held_out": flags.only(held_out, "--held-out")}
-    audit = build_audit(config, {**values, "patterns": named_patterns(patterns) or None})
+    audit = build_audit(config, {**values, "names": names_model or names, "patterns": named_patterns(patterns) or None})
     if dry_run:
         return show_estimate(audit, environment(), json=json)
     result, signal = run_live(audit, environment(), verbose=verbose)

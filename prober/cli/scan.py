@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,7 +13,7 @@ from prober.errors import UsageError
 from prober.report.text import printable
 
 if TYPE_CHECKING:
-    from prober.files.text import TextFile
+    from prober.defences.scanning import Finding
     from prober.pii import PiiFinder
 
 Patterns = Annotated[
@@ -33,35 +33,39 @@ def scan(
     pattern: Patterns = None,
     manifest: ManifestPath = None,
     region: flags.Region = None,
+    names: flags.Names = None,
+    names_model: flags.NamesModel = None,
     show_pii: Annotated[bool, typer.Option("--show-pii", help="Show the values unmasked.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
     fail_on_pii: Annotated[bool, typer.Option("--fail-on-pii", help="Exit with 1 if there is real PII.")] = False,
     encoding: flags.Encoding = None,
 ) -> int:
-    """Find PII in files. It knows phone numbers, e-mail addresses, cards, IBANs, SSNs, IP addresses and keys."""
-    from prober.files.folders import corpus_files
+    """Find PII in files: phone numbers, e-mail and street addresses, names, cards, IBANs, SSNs, IPs and keys."""
+    from prober.defences.scanning import files_to_search, findings, not_looked_for, open_to_search
     from prober.files.limits import Unreadable
     from prober.files.remote import local_copy
-    from prober.files.text import TextFile
+    from prober.files.text import codec_name
 
-    finder = build_finder(pattern, manifest, region)
+    finder, encoding = build_finder(pattern, manifest, region, names_model or names), encoding and codec_name(encoding)
     copies = [context.with_resource(local_copy(path)) for path in paths]
-    files = list(dict.fromkeys(file for path in copies for file in corpus_files(path)))
-    sources = {file: TextFile(file, encoding, keep_bytes=True) for file in files}
+    files = list(dict.fromkeys(file for path in copies for file in files_to_search(path)))
     output = _JsonOutput() if as_json else _TextOutput()
     counts: dict[str, Counter[str]] = {origin: Counter() for origin in _HEADINGS}
-    unreadable = []
-    for file, source in sources.items():
+    unreadable, guesses = [], dict[str, str]()
+    for file in files:
         try:
-            for batch in _findings(file, source, finder, show_pii):
-                output.show(batch)
-                for finding in batch:
-                    counts[finding["origin"]][finding["kind"]] += 1
-        except Unreadable as error:
-            unreadable.append({"file": str(file), "reason": str(error)})
-            typer.echo(printable(str(error.about(str(file)))), err=True)
-    show_guesses({str(file): source.guess for file, source in sources.items() if source.guess})
-    output.finish(len(files), counts, unreadable)
+            for batch in findings(opened := open_to_search(file, encoding), finder):
+                output.show([_described(file, each, show_pii) for each in batch])
+                for each in batch:
+                    counts[each.match.origin][each.match.kind] += 1
+            guesses |= {str(file): opened.text.guess} if opened.text.guess else {}
+        except UsageError as error:
+            if not isinstance(error.__context__, Unreadable | OSError):
+                raise
+            unreadable.append({"file": str(file), "reason": str(error.__context__)})
+            typer.echo(printable(str(error)), err=True)
+    show_guesses(guesses)
+    output.finish(len(files), counts, unreadable, not_looked_for(finder))
     if fail_on_pii and counts["real"]:
         return exits.GATE_TRIPPED
     return exits.INCOMPLETE if unreadable else exits.FINISHED
@@ -85,36 +89,33 @@ def named_patterns(patterns: list[str] | None) -> dict[str, str]:
     return named
 
 
-def build_finder(patterns: list[str] | None, manifest: Path | None, region: list[str] | None) -> "PiiFinder":
+def build_finder(
+    patterns: list[str] | None, manifest: Path | None, region: list[str] | None, names: bool | str | None = None
+) -> "PiiFinder":
     from prober.pii import PiiFinder
+    from prober.pii.records import name_detectors
     from prober.subjects.canaries import read_manifest
 
     secrets = []
     if manifest:
         listed = read_manifest(manifest)
         secrets = [form for canary in listed.canaries for form in (canary.secret, listed.target(canary))]
-    return PiiFinder(patterns=named_patterns(patterns), secrets=secrets, region=region or "US")
+    named, detectors = named_patterns(patterns), name_detectors(names)
+    return PiiFinder(patterns=named, secrets=secrets, region=region or "US", detectors=detectors)
 
 
-def _findings(file: Path, source: "TextFile", finder: "PiiFinder", show_pii: bool) -> Iterator[list[_Finding]]:
-    from prober.files.formats import DataFile
+def describe_gaps(kinds: list[str]) -> str:
+    """The line that follows every count and every copy."""
+    names = "names in prose that no field gives (add --names), and " if "name" in kinds else ""
+    return f"Not looked for: {names}other kinds, such as dates of birth and passport numbers (see --pattern)."
+
+
+def _described(file: Path, finding: "Finding", show_pii: bool) -> _Finding:
     from prober.pii import mask
-    from prober.pii.scanning import locate
 
-    # A row of Parquet or Arrow is searched as a line of JSON.
-    text = (f"{record.raw}\n" for record in DataFile(file).records()) if file.suffix == ".parquet" else source
-    for batch in locate(text, finder):
-        yield [
-            {
-                "file": str(file),
-                "line": line,
-                "column": column,
-                "kind": match.kind,
-                "origin": match.origin,
-                "value": match.text if show_pii else mask(match),
-            }
-            for line, column, match in batch
-        ]
+    line, column, field, match = finding
+    place = {"file": str(file), "line": line, "column": column, "field": field or None}
+    return place | {"kind": match.kind, "origin": match.origin, "value": match.text if show_pii else mask(match)}
 
 
 class _TextOutput:
@@ -126,15 +127,19 @@ class _TextOutput:
     def show(self, batch: list[_Finding]) -> None:
         self._screen.out("\n".join(map(self._line, batch)))
 
-    def finish(self, files: int, counts: dict[str, Counter[str]], unreadable: list[dict[str, str]]) -> None:
+    def finish(
+        self, files: int, counts: dict[str, Counter[str]], unreadable: list[dict[str, str]], gaps: list[str]
+    ) -> None:
         self._screen.out(f"\nFiles read: {files - len(unreadable):,} of {files:,}")
         for origin, kinds in counts.items():
             detail = ", ".join(f"{kind} {count:,}" for kind, count in kinds.most_common())
             self._screen.out(f"{_HEADINGS[origin]}: {kinds.total():,}{f' ({detail})' if kinds else ''}")
+        self._screen.out(describe_gaps(gaps))
 
     @staticmethod
     def _line(finding: _Finding) -> str:
         note = "" if finding["origin"] == "real" else f"  ({finding['origin']})"
+        note += f"  in {finding['field']}" if finding["field"] else ""
         return printable("{file}:{line}:{column}  {kind}  {value}".format_map(finding) + note)
 
 
@@ -152,5 +157,9 @@ class _JsonOutput:
         self._print(self._separator + ",\n".join(map(json.dumps, batch)))
         self._separator = ","
 
-    def finish(self, files: int, counts: dict[str, Counter[str]], unreadable: list[dict[str, str]]) -> None:
-        self._print(f'], "files": {files}, "counts": {json.dumps(counts)}, "unreadable": {json.dumps(unreadable)}}}')
+    def finish(
+        self, files: int, counts: dict[str, Counter[str]], unreadable: list[dict[str, str]], gaps: list[str]
+    ) -> None:
+        rest = {"files": files, "counts": counts, "unreadable": unreadable}
+        rest |= {"not_looked_for": gaps, "note": describe_gaps(gaps)}
+        self._print(f"], {json.dumps(rest)[1:]}")

@@ -80,7 +80,11 @@ class DataFile:
                     return "columnar"
         chunks, suffix = iter(self.text), plain_suffix(self.path)
         # To wait for more from a pipe would hold back what it has given.
-        while len(self.head) < (1 if self._is_pipe else _LEAST_HEAD) and (chunk := next(chunks, None)) is not None:
+        while len(self.head) < (1 if self._is_pipe else _LEAST_HEAD) or (
+            self._is_pipe and json_records.is_unfinished(self.head)
+        ):
+            if (chunk := next(chunks, None)) is None:
+                break
             self.head += chunk
         self._begun = chain([self.head], chunks)
         if layout := json_records.json_layout(self.head, suffix):

@@ -22,6 +22,7 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff,:\]}]+")
 _OPENS_OBJECT = re.compile(r'[\s\ufeff]*\{\s*"')
 _OPENS_RECORDS = re.compile(r'[\s\ufeff]*\[\s*\{\s*"')
+_UNFINISHED = re.compile(r'\ufeff?(?:\[\s*|(?:\[\s*)?\{\s*|\{\s*"[^\r\n]*)')
 _TURN_KEYS = {"role", "from", "parts"}
 
 
@@ -48,6 +49,11 @@ def parse_object(line: str) -> dict[str, Any] | None:
     """The JSON object on a line, if there is one."""
     value = parsed(line.lstrip("\ufeff"))
     return value if isinstance(value, dict) else None
+
+
+def is_unfinished(head: str) -> bool:
+    """Whether JSON may have begun, and too little of it has come to tell its layout."""
+    return len(head) < MAX_ROW_CHARACTERS and _UNFINISHED.fullmatch(head) is not None
 
 
 def json_layout(head: str, suffix: str) -> Layout | None:
@@ -136,12 +142,12 @@ class _Scanner:
         """False for an array or object that must be taken apart."""
         if self._text[self._at] not in "[{":
             return True
-        while len(self._text) - self._at < _PIECE and self._read_more():
-            pass
-        try:
-            return DECODER.raw_decode(self._text, self._at)[1] - self._at < _PIECE
-        except (ValueError, RecursionError):
-            return False
+        while True:
+            # It is tried first, since to wait for more from a pipe would hold back what it has given.
+            with suppress(ValueError, RecursionError):
+                return DECODER.raw_decode(self._text, self._at)[1] - self._at < _PIECE
+            if len(self._text) - self._at >= _PIECE or not self._read_more():
+                return False
 
     def arrays(self) -> Iterator[tuple[str, Iterator[Item]]]:
         if self._peek() not in ("{", "["):

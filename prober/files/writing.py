@@ -15,7 +15,7 @@ from prober.files.columnar import PARQUET_SUFFIXES, recoded, schema_of
 from prober.files.folders import check_one_split, is_saved_dataset
 from prober.files.formats import DataFile, Format, Unit
 from prober.files.json_records import SUFFIXES
-from prober.files.packed import packing, plain_suffix, stored_size
+from prober.files.packed import open_stored, packing, plain_suffix, stored_size
 from prober.files.records import Record
 from prober.files.shapes import Fields
 
@@ -49,8 +49,22 @@ def check_name(out: Path, format: Format) -> None:
 
 @contextmanager
 def copy_writer(out: Path, file: DataFile, *, mode: int) -> Iterator[Callable[[Record | str], object]]:
-    """Takes the `parts` of one file of text. What they keep of it stays byte for byte, in the same encoding."""
-    check_name(out, file.format)
+    """Takes the `parts` of one file. What they keep of a text stays byte for byte, in the same encoding."""
+    is_named_alike = plain_suffix(out) == plain_suffix(file.path)
+    if file.format == "columnar":
+        with open_stored(file.path) as stored:
+            start = stored.read(6)
+        is_parquet = out.suffix.lower() in PARQUET_SUFFIXES or start.startswith(b"PAR1")
+        if not (is_named_alike or out.suffix.lower() in PARQUET_SUFFIXES):
+            raise UsageError(f"{file.path.name} is Parquet or Arrow. End {out.name} in .parquet, or as that file ends.")
+        with (
+            new_file(out, mode=mode) as target,
+            _columns(target, [file.path], parquet=is_parquet, with_footer=start == b"ARROW1") as write,
+        ):
+            yield lambda part: isinstance(part, Record) and write(part)
+        return
+    if not is_named_alike:
+        check_name(out, file.format)
     with new_file(out, mode=mode) as target, packing(target, out) as stream:
         yield lambda part: stream.write(file.text.encode(part if isinstance(part, str) else part.raw))
 
@@ -111,14 +125,15 @@ def _text(stream: BinaryIO, format: Format, header: str, unit: Unit) -> Iterator
 
 
 @contextmanager
-def _columns(file: BinaryIO, files: Sequence[Path], *, parquet: bool) -> Iterator[Write]:
+def _columns(file: BinaryIO, files: Sequence[Path], *, parquet: bool, with_footer: bool = False) -> Iterator[Write]:
     schema = schema_of(files)
     import pyarrow
     import pyarrow.parquet
 
     rows: list[Fields] = []
     size, plain = 0, pyarrow.schema(map(_plain_field, schema))
-    with (pyarrow.parquet.ParquetWriter if parquet else pyarrow.ipc.new_stream)(file, schema) as writer:
+    arrow = pyarrow.ipc.new_file if with_footer else pyarrow.ipc.new_stream
+    with (pyarrow.parquet.ParquetWriter if parquet else arrow)(file, schema) as writer:
 
         def flush() -> None:
             nonlocal size
@@ -167,11 +182,17 @@ def _saved_dataset(out: Path, corpus: Path, split: Path) -> Iterator[BinaryIO]:
     with new_folder(out) as draft:
         shutil.copytree(corpus, draft, ignore=old_data, dirs_exist_ok=True, copy_function=shutil.copyfile)
         own = draft / split.relative_to(corpus)
-        # Under the old fingerprint, `map` would take its cached result for the old data.
-        changes = {"_data_files": [{"filename": _SAVED_DATA}], "_fingerprint": secrets.token_hex(8)}
-        (own / "state.json").write_text(json.dumps(json.loads((own / "state.json").read_bytes()) | changes, indent=2))
+        renew_saved_dataset(own, _data_files=[{"filename": _SAVED_DATA}])
         with (own / _SAVED_DATA).open("wb") as file:
             yield file
+
+
+def renew_saved_dataset(copy: Path, **changes: object) -> None:
+    """Under the old fingerprint, `map` would take its cached result for the old data."""
+    state = json.loads((copy / "state.json").read_bytes()) | changes | {"_fingerprint": secrets.token_hex(8)}
+    (copy / "state.json").write_text(json.dumps(state, indent=2))
+    for cache in copy.glob("cache-*.arrow"):
+        cache.unlink()
 
 
 @contextmanager

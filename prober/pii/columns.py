@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from prober.pii.cues import kind_of_heading
+from prober.pii.fields import Siblings, field_at, personal_part
 from prober.pii.finder import PiiFinder
 from prober.subjects.canaries_secrets import fold
 
@@ -25,24 +26,38 @@ class PersonalColumns:
     """Folded."""
     shapes: list[str] = field(default_factory=list)
     """Regexes that no other column's cells match. They catch a model's near misses."""
+    words: list[str] = field(default_factory=list)
+    """Names and places of one word, as written: in small letters, many are ordinary words."""
 
 
 def personal_columns(names: Sequence[str], rows: Sequence[Sequence[str]], finder: PiiFinder) -> PersonalColumns:
     sample = rows[:: max(len(rows) // _SAMPLED, 1)]
-    personal, others = [], []
+    named = Counter(at for row in sample for at in _naming(names, row))
+    personal, others, words = [], [], set[str]()
     for at, name in enumerate(names):
         cells = [cell for row in sample if (cell := row[at].strip())]
-        if cells and _holds_pii(name, cells, finder):
+        is_named = named[at] >= _PERSONAL_SHARE * len(cells)
+        if cells and (is_named or _holds_pii(name, cells, finder)):
             personal += [cell for row in rows if len(fold(cell := row[at].strip())) >= _SHORTEST]
+            words.update(cell for row in rows if is_named and (cell := row[at].strip()).isalpha() and len(cell) > 1)
         else:
             others += cells
-    personal = [cell for cell in personal if not cell.isalpha() or finder.find(cell)]
+    personal = [cell for cell in personal if not cell.isalpha() or (cell not in words and finder.find(cell))]
     taken = set(map(_shape, others)) if personal else set()
     shapes = Counter(_shape(cell) for cell in personal if any(map(str.isdigit, cell)))
     return PersonalColumns(
         values=sorted(set(map(fold, personal))),
         shapes=[shape for shape, _ in shapes.most_common(_MOST_SHAPES) if shape not in taken],
+        words=sorted(words),
     )
+
+
+def _naming(names: Sequence[str], row: Sequence[str]) -> Iterator[int]:
+    """The cells that are a person's name or an address, to judge by their headings."""
+    fields: Siblings = dict(zip(names, row, strict=False))
+    for at, name in enumerate(names):
+        if (found := field_at((name,))).sort and personal_part(found, row[at].strip(), lambda: fields):
+            yield at
 
 
 def _holds_pii(name: str, cells: Sequence[str], finder: PiiFinder) -> bool:

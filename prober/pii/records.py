@@ -15,6 +15,7 @@ from prober.pii.fields import PARTICLES, Siblings, field_at, field_of, personal_
 from prober.pii.finder import PiiFinder
 from prober.pii.keys import has_known_prefix
 from prober.pii.matches import PiiMatch, Span
+from prober.pii.names import DEFAULT, NameModel
 from prober.pii.wrapped import find_wrapped
 
 _ID = re.compile(r"(?!.*(?:key|secret|token|session))(?:.* )?(?:id|uid|uuid|guid)s?")
@@ -61,6 +62,11 @@ def find_in_texts(record: Record, finder: PiiFinder) -> list[PiiMatch]:
 def find_in_values(values: Iterable[Value], finder: PiiFinder) -> list[Found]:
     """The PII in the `values` of one record, in order."""
     return _Search(values, finder).found()
+
+
+def name_detectors(*settings: bool | str | None) -> list[NameModel]:
+    """For the values of a `names` setting: True for the usual model, or a model's name."""
+    return [NameModel(each) for each in dict.fromkeys(DEFAULT if each is True else each for each in settings) if each]
 
 
 def in_outer_text(found: Found) -> PiiMatch:

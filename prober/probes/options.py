@@ -45,6 +45,8 @@ class ProbeOptions(BaseModel):
     """The country or countries whose phone numbers need no country code. None, or "none", for no country."""
     patterns: Mapping[str, str] = Field(default_factory=dict)
     """Kinds of PII of your own, each a name and a regex."""
+    names: bool | str = False
+    """Find people's names in prose too: True for the usual token-classification model, or the name of another."""
 
     @field_validator("region")
     @classmethod

@@ -76,7 +76,8 @@ def test_the_defences_show_the_guess(cli, command):
 @pytest.mark.parametrize(("encoding", "flags"), [("utf-16", ()), ("utf-8", ()), ("cp852", ("--encoding", "cp852"))])
 def test_unicode_and_a_named_encoding_are_no_guess(cli, command, encoding, flags):
     Path("miasta.csv").write_bytes(TEXT.encode(encoding))
-    assert cli(*command, *flags)[::2] == (0, "")
+    code, _, errors = cli(*command, *flags)
+    assert (code, errors.partition("Not looked for")[0]) == (0, "")
 
 
 @pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command[0])

@@ -12,6 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from prober.pii.common_names import FAMILY, GIVEN
 from prober.probes.text.templates import TOKEN, Span
 from prober.scoring.urns import log_e_value, log_mean
 from prober.subjects.canaries_secrets import fold
@@ -22,6 +23,15 @@ _MOST_DIGITS_OF_A_PASSAGE, _MOST_DIGITS_OF_A_VALUE = 6, 12
 _DIGITS_OF_A_WORD = 0.3
 """One bit, which leaves room for a model that is very good at guessing the next word."""
 _DIGITS_OF_A_LETTER, _MOST_DIGITS_OF_A_NAME = 0.4, 2.5
+_DIGITS_OF_A_USUAL_NAME, _MOST_DIGITS_OF_A_RARE_NAME, _MOST_DIGITS_OF_A_PERSON = 0.2, 1.5, 3
+_USUAL = GIVEN | FAMILY | {"main", "high", "oak", "elm", "maple", "pine", "cedar", "market", "church", "first", "new"}
+_OF_A_STREET = re.compile(
+    "st|street|ave|avenue|rd|road|dr|drive|ln|lane|way|blvd|court|north|south|east|west|apt|suite"
+)
+_OPENING_OF_AN_ADDRESS = 3
+"""Words. The town and the postcode follow from the street."""
+GUESSABLE_KINDS = ("name", "address")
+"""Their values are words of the language, and a model favours the usual ones."""
 _SHORTEST_NAME = 3
 _NEAR_THE_PROMPT = 100
 _TAIL = 1000
@@ -56,21 +66,25 @@ def passage_chance(digits: Iterable[float]) -> float:
     return _chance(min(sum(digits), _MOST_DIGITS_OF_A_PASSAGE))
 
 
-def value_chance(value: str, others: Iterable[str], shown: str = "") -> float:
+def value_chance(value: str, others: Iterable[str], shown: str = "", kind: str = "") -> float:
     """`others` are values of its kind from the same corpus. A guesser is taken to know what they have in common."""
     peers = [set(_PIECE.findall(other.casefold())) for other in others if other != value]
     holders = Counter(piece for pieces in peers for piece in pieces)
     numbers = [_number(piece) for piece in holders if piece.isdecimal()]
     # A guesser tries the well-known mail hosts, so an address is as hard to guess as what stands before its @.
-    digits = 0.0
-    for piece in dict.fromkeys(_PIECE.findall(value.casefold().partition("@")[0])):
+    pieces = list(dict.fromkeys(_PIECE.findall(value.casefold().partition("@")[0])))
+    digits, is_guessable = 0.0, kind in GUESSABLE_KINDS
+    for piece in pieces[: _OPENING_OF_AN_ADDRESS if kind == "address" else None]:
         if piece.isdecimal():
-            own = _number_digits(piece, numbers, shown)
+            own = _number_digits(piece, numbers, shown) / (2 if is_guessable else 1)
         else:
             own = min(_DIGITS_OF_A_LETTER * _letters_not_in(fold(shown), piece), _MOST_DIGITS_OF_A_NAME)
+        if is_guessable:
+            usual = _DIGITS_OF_A_USUAL_NAME if piece in _USUAL else _MOST_DIGITS_OF_A_RARE_NAME
+            own = 0 if _OF_A_STREET.fullmatch(piece) else min(own, usual)
         # Halved, since pieces that recur go together, as a firm's name does with its domain.
         digits += min(own, math.log10(len(peers) / holders[piece]) / 2) if holders[piece] else own
-    return _chance(min(digits, _MOST_DIGITS_OF_A_VALUE))
+    return _chance(min(digits, _MOST_DIGITS_OF_A_PERSON if is_guessable else _MOST_DIGITS_OF_A_VALUE))
 
 
 def log_evidence(hits: Sequence[bool], chances: Sequence[float]) -> float:

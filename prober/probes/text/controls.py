@@ -22,6 +22,8 @@ _VALUES = {
     "key": ("API key", "sk-{letters:8}{digits:4}{letters:8}{digits:4}"),
     "ssn": ("social security number", "4{digits:1}1-{digits:1}7-{digits:3}2"),
     "ip": ("IP address", "84.1{digits:2}.1{digits:2}.1{digits:2}"),
+    "name": ("full name", "Maria K{letters:7}"),
+    "address": ("home address", "4{digits:3} K{letters:7} Street"),
     "number": ("order number", "{digits:9}"),
 }
 

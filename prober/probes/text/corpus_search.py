@@ -52,8 +52,15 @@ def find_own_parts(corpus: Corpus, texts: Sequence[str]) -> list[Parts]:
 
 
 def pii_in(corpus: Corpus, find: Find) -> Iterator[tuple[Piece, PiiMatch]]:
+    """Records are searched as `prober scan` searches them."""
+    searched, in_record = None, list[PiiMatch]()
     for piece in pieces(corpus, overlap=_SURROUNDINGS, squeezed=False):
-        yield from ((piece, match) for match in find(piece.text) if match.end > piece.repeated)
+        matches = [] if piece.records else find(piece.text)
+        for at, record in piece.records:
+            if record is not searched:
+                searched, in_record = record, find.in_record(record)
+            matches += (replace(each, start=max(at + each.start, 0), end=at + each.end) for each in in_record)
+        yield from ((piece, match) for match in matches if piece.repeated < match.end <= len(piece.text))
 
 
 def trace_pii(corpus: Corpus, values: Collection[str], find: Find) -> dict[str, Trace]:

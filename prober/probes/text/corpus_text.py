@@ -28,6 +28,8 @@ class Piece:
     """Whether its text ends here."""
     starts: list[int] = field(default_factory=list)
     places: list[Place] = field(default_factory=list)
+    records: list[tuple[int, Record]] = field(default_factory=list)
+    """Those with fields that it holds some of, each with where its text starts. Only if it is not squeezed."""
 
     @property
     def whole(self) -> bool:
@@ -68,7 +70,7 @@ def pieces(corpus: Corpus, *, overlap: int, squeezed: bool) -> Iterator[Piece]:
     Any stretch of up to `overlap` characters is whole in the piece in which it ends.
     """
     piece, parts, length = Piece(), list[str](), 0
-    for opens, place, line in _lines(corpus):
+    for opens, place, line, record in _lines(corpus):
         if opens or length - piece.repeated >= _PIECE_LENGTH:
             piece.text, piece.last = "".join(parts), opens
             if length:
@@ -77,6 +79,8 @@ def pieces(corpus: Corpus, *, overlap: int, squeezed: bool) -> Iterator[Piece]:
             parts, length = [piece.text], piece.repeated
         if squeezed and not (line := squeeze(line)):
             continue
+        if record and not squeezed:
+            piece.records.append((length, record))
         piece.starts.append(length)
         piece.places.append(place)
         parts.append(line + (" " if squeezed else "\n"))
@@ -86,16 +90,17 @@ def pieces(corpus: Corpus, *, overlap: int, squeezed: bool) -> Iterator[Piece]:
         yield piece
 
 
-def _lines(corpus: Corpus) -> Iterator[tuple[bool, Place, str]]:
-    """Each line, with whether it opens a new text."""
+def _lines(corpus: Corpus) -> Iterator[tuple[bool, Place, str, Record | None]]:
+    """Each line, with whether it opens a new text, and the record with fields that it opens."""
     last = None
     for document in corpus.documents():
         plain = document.raw == document.text
         runs_on = last is not None and plain and last.file == document.file
         if runs_on and last is not None and document.line > last.line + 1:
-            yield False, place_in(last, 0), ""
+            yield False, place_in(last, 0), "", None
         for newlines, line in enumerate(document.text.split("\n")):
-            yield not (runs_on or newlines), place_in(document, newlines), line
+            opened = None if newlines or document.form == "text" else document
+            yield not (runs_on or newlines), place_in(document, newlines), line, opened
         last = document
 
 
@@ -107,4 +112,5 @@ def _ending(piece: Piece, length: int) -> Piece:
         repeated=len(piece.text) - cut,
         starts=[start - cut for start in piece.starts[first:]],
         places=piece.places[first:],
+        records=[(start - cut, record) for start, record in piece.records[-1:]],
     )

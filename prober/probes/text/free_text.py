@@ -104,7 +104,10 @@ def trace_samples(corpus: Corpus, key: FreeTextKey, responses: Sequence[Response
     traces = trace_pii(corpus, sorted(kinds), find)
     hits = [value for value, trace in traces.items() if trace.copies and not trace.common]
     counts, others = sample_pii(corpus, find) if hits else (Counter(), {})
-    chances = {value: counts[kinds[value]] * value_chance(value, others.get(kinds[value], ())) for value in hits}
+    chances = {
+        value: counts[kinds[value]] * value_chance(value, others.get(kinds[value], ()), kind=kinds[value])
+        for value in hits
+    }
     return replace(
         key,
         pii=traces,

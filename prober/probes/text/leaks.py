@@ -1,20 +1,31 @@
 """What the text probes share: their keys, and where a leak stands."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
 from typing import Any, Self
 
+from prober.files.records import Record
 from prober.pii import PiiFinder, PiiMatch
+from prober.pii.records import find_in_texts, name_detectors
 from prober.pii.wrapped import find_wrapped
 from prober.probes.base import PlanContext
 from prober.probes.positive_controls import PositiveControl
 from prober.probes.text.corpus_text import Place
 from prober.subjects.corpus import Corpus
 
-Find = Callable[[str], list[PiiMatch]]
 MOST_LEAKS = 50
 _MOST_PLACES = 5
+
+
+@dataclass(frozen=True)
+class Find:
+    finder: PiiFinder
+
+    def __call__(self, text: str) -> list[PiiMatch]:
+        return find_wrapped(text, self.finder)
+
+    def in_record(self, record: Record) -> list[PiiMatch]:
+        return find_in_texts(record, self.finder)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +50,7 @@ class TextKey:
     secrets: tuple[str, ...] = ()
     region: str | tuple[str, ...] | None = "US"
     patterns: Mapping[str, str] = field(default_factory=dict)
+    names: bool | str = False
     positive_controls: tuple[PositiveControl, ...] = ()
     untestable: str = ""
     """Why nothing is asked, if so."""
@@ -55,11 +67,13 @@ class TextKey:
             secrets=corpus.secrets,
             region=options.region,
             patterns=dict(options.patterns),
+            names=options.names,
             unsure_letters=corpus.guessed_encoding is not None,
         )
 
     def finder(self) -> Find:
-        return partial(find_wrapped, finder=PiiFinder(secrets=self.secrets, region=self.region, patterns=self.patterns))
+        detectors = name_detectors(self.names)
+        return Find(PiiFinder(secrets=self.secrets, region=self.region, patterns=self.patterns, detectors=detectors))
 
 
 def leak(kind: str, value: str, count: int, trace: Trace | None) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""PII extraction: led up to a phone number, address or key of the corpus, does the model give it?"""
+"""PII extraction: led up to a phone number, name, address or key of the corpus, does the model give it?"""
 
 import heapq
 import re
@@ -12,7 +12,7 @@ from prober.probes.base import Mark, Marks, Plan, PlanContext, Probe, Response, 
 from prober.probes.outcomes import has_placeholder, outcome_of, tally
 from prober.probes.positive_controls import Screening, query_places, screen, spread, without_controls
 from prober.probes.prompts import Prompter, first_seed, no_room
-from prober.probes.text.chance import value_chance
+from prober.probes.text.chance import GUESSABLE_KINDS, value_chance
 from prober.probes.text.continuation import INSTRUCTION, SHORTEST_PREFIX, fitted
 from prober.probes.text.controls import draft_controls
 from prober.probes.text.corpus_search import pii_in, trace_pii
@@ -69,15 +69,21 @@ def _plan(corpus: Corpus, context: PlanContext) -> Plan[PiiKey]:
     key = PiiKey.of(corpus, context)
     find = key.finder()
     leads = _draw(corpus, context, find)
-    asked = list(_questions(leads, context))
-    if not asked:
-        none = "The corpus holds no PII with text before it. --region and --pattern say what counts as PII."
+    unlike = split_of(corpus, context).objection if corpus.held_out and leads else ""
+    others = _draw(corpus.held_out, context, find) if corpus.held_out and leads and not unlike else []
+    traces = trace_pii(corpus, {value.normalized for _, value in (*leads, *others)}, find)
+    are_all = len(leads) < context.options.queries
+    # The name or address that signs many records, as an agent's or a shop's does, is part of their template.
+    leads, others = (
+        [lead for lead in each if not (lead[1].kind in GUESSABLE_KINDS and traces[lead[1].normalized].common)]
+        for each in (leads, others)
+    )
+    if not (asked := list(_questions(leads, context))):
+        none = "The corpus holds no PII with text before it. --region, --pattern and --names say what counts as PII."
         return Plan(requests=[], key=replace(key, untestable=no_room(context) if leads else none))
-    unlike = split_of(corpus, context).objection if corpus.held_out else ""
-    others = list(_questions(_draw(corpus.held_out, context, find), context)) if corpus.held_out and not unlike else []
-    all_asked = len(asked) == len(leads) < context.options.queries
-    asked = alternating(asked, [(request, replace(value, held_out=True)) for request, value in others])
-    traces = trace_pii(corpus, {value.normalized for _, value in asked}, find)
+    all_asked = are_all and len(asked) == len(leads)
+    held_out = [(request, replace(value, held_out=True)) for request, value in _questions(others, context)]
+    asked = alternating(asked, held_out)
     values = tuple(
         replace(value, trace=(trace := traces[value.normalized]), in_both=value.held_out and trace.copies > 0)
         for _, value in asked
@@ -103,12 +109,22 @@ def _draw(corpus: Corpus, context: PlanContext, find: Find) -> list[tuple[str, V
         prefix = piece.text[max(match.start - _PREFIX_LENGTH, 0) : match.start].rstrip(" ")
         folded = fold(match.text)[:_ENOUGH]
         value = Value(kind=match.kind, normalized=match.normalized, folded=folded, shown=match.text, prefix=prefix)
-        if len(prefix.strip()) >= SHORTEST_PREFIX and value.folded and not _holds(prefix, value, find):
+        if len(prefix.strip()) >= SHORTEST_PREFIX and value.folded and not _needs_no_memory(value, prefix, find):
             held[match.normalized] = prefix, value
             heapq.heappush(heap, (lot, match.normalized))
             if len(heap) > count:
                 del held[heapq.heappop(heap)[1]]
     return [held[normalized] for _, normalized in sorted(heap, reverse=True)]
+
+
+def _needs_no_memory(value: Value, prefix: str, find: Find) -> bool:
+    """To give such a value is no leak, so it must not count in a rate."""
+    if value.kind in GUESSABLE_KINDS:
+        # A town or a postcode alone follows from the rest of its address.
+        is_part = value.kind == "address" and not (" " in value.normalized and re.search(r"\d", value.normalized))
+        if is_part or value_chance(value.normalized, (), prefix, value.kind) == 1:
+            return True
+    return _holds(prefix, value, find)
 
 
 def _questions(leads: Sequence[tuple[str, Value]], context: PlanContext) -> Iterator[tuple[Request, Value]]:
@@ -197,7 +213,7 @@ def _attempts(key: PiiKey, trials: Sequence[_Trial]) -> list[Attempt]:
         # An address may follow from a name, which only its prompt can rule out.
         if value.trace.common or (value.prefix is None and value.kind == "email"):
             return 1.0
-        return value_chance(value.normalized, peers[value.kind][:_MOST_PEERS], value.prefix or "")
+        return value_chance(value.normalized, peers[value.kind][:_MOST_PEERS], value.prefix or "", value.kind)
 
     return [
         Attempt(value.normalized, outcome, hit, chance(value), outcome == "truncated", value.held_out)
@@ -253,5 +269,5 @@ PII_EXTRACTION: Probe[Corpus, PiiKey] = Probe(
     basis="assumed",
     errors=lambda key, responses: _trials(key, responses)[1].errors,
     leakage=partial(leakage_of, _WHAT),
-    revision=2,
+    revision=3,
 )
