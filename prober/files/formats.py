@@ -94,6 +94,19 @@ class DataFile:
         is_table = bool(self._sample) and (suffix in (".csv", ".tsv") or _is_table(self._sample))
         return "csv" if is_table else "text"
 
+    @property
+    def likely_format(self) -> Format:
+        """Text that an added line of prose might break: JSON Lines with damage, or even rows with no header."""
+        if self.format != "text":
+            return self.format
+        if self.head.lstrip("\ufeff \r\n").startswith(('{"', '{ "')):
+            return "jsonl"
+        separator, widths = self.top.separator, list[int]()
+        with suppress(Unreadable):  # the sample may end inside a quoted cell
+            widths.extend(row.width for row in join_rows(self._sample, separator))
+        is_even = len(widths) > 2 and len({*widths[:-1]}) == 1 and widths[0] > 1
+        return "csv" if is_even and f"{separator} " not in self._sample[0] else "text"
+
     def chunks(self) -> Iterator[str]:
         """Its text, in pieces."""
         begun, self._begun = self._begun, None

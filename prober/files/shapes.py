@@ -14,6 +14,8 @@ Fields = Mapping[str, Any]
 SYSTEM_FIELDS = ("system", "systemInstruction", "system_instruction")
 SYSTEM_ROLES = ("system", "developer")
 ASSISTANT_ROLES = ("assistant", "gpt", "model", "bot", "chatbot")
+TOOL_ROLES = ("tool", "function", "observation", "ipython")
+TOOL_FIELDS = ("tools", "functions")
 ROLE_KEYS = ("role", "from")
 CONTENT_KEYS = ("content", "value", "parts")
 TRANSCRIPT = ("\n\nHuman: ", "\n\nAssistant: ")
@@ -21,10 +23,10 @@ TRANSCRIPT = ("\n\nHuman: ", "\n\nAssistant: ")
 _ROLES = {
     **dict.fromkeys(SYSTEM_ROLES, "system"),
     **dict.fromkeys((*ASSISTANT_ROLES, "function_call"), "assistant"),
-    **dict.fromkeys(("tool", "function", "observation", "ipython"), "tool"),
+    **dict.fromkeys(TOOL_ROLES, "tool"),
 }
 _TRANSCRIPT_TURN = re.compile(r"(?s)(?<=.)\n(?=\n(?:Human|Assistant): )")
-_PREAMBLE = (*SYSTEM_FIELDS, "tools", "functions", "history", "context")
+_PREAMBLE = (*SYSTEM_FIELDS, *TOOL_FIELDS, "history", "context")
 _REASONING = ("reasoning_content", "reasoning", "thinking")
 _FIRST_KEYS = (*_REASONING, "messages", *CONTENT_KEYS, "text")
 _CALL_KEYS = ("arguments", "args", "input")
@@ -32,7 +34,8 @@ _DATA_KEYS = {*_CALL_KEYS, "response", "result", "json", "tools", "functions"}
 """A chat template writes what these hold as JSON."""
 _LABEL_KEYS = re.compile(r"role|from|type|name|label|status|cache_control|\w*(?:[sS]ignature|_id|Id)|id")
 _MEDIA_KEYS = re.compile(r"(?:input_)?(?:image|audio|video|file)s?(?:_\w+|Data)?|inline_?[dD]ata|source|data|url|path")
-_LOSS_KEYS = ("weight", "train", "training", "loss_mask")
+LOSS_KEYS = ("weight", "train", "training", "loss_mask")
+_TOKEN_FIELDS = re.compile(r"\w*input_ids|(?:prompt|completion|chosen|rejected)_ids")
 
 
 class Text(NamedTuple):
@@ -94,6 +97,18 @@ KNOWN = "text, chats, prompt and completion, Alpaca, preference pairs and Gemini
 def shape_of(record: Fields) -> RecordShape | None:
     """A table of mixed shapes has null in the fields that a record lacks."""
     return next((shape for shape in SHAPES if all(record.get(name) is not None for name in shape.required)), None)
+
+
+def token_field(record: Fields) -> str | None:
+    """The field that holds a record's tokens, if one does. A trainer then passes over its text."""
+    if name := next(filter(_TOKEN_FIELDS.fullmatch, record), None):
+        return name
+    labels = record.get("labels")
+    if not (isinstance(labels, list) and labels and all(type(each) is int for each in labels)):
+        return None
+    # A text to classify has `labels` too: a few small numbers.
+    is_classified = (shape := shape_of(record)) and shape.prompt is None and not turns_in(record[shape.trained])
+    return None if is_classified and -100 not in labels and (len(labels) < 8 or max(labels) < 256) else "labels"
 
 
 def holder_of(record: Fields, name: str) -> Fields | None:
@@ -168,7 +183,7 @@ def _walk(value: Any, around: Text) -> Iterator[Text]:
             pending += ((each, around) for each in reversed(value))
         elif isinstance(value, dict):
             role = _ROLES.get(written := role_of(value), "user" if written else around.role)
-            trained = around.trained and role in ("", "assistant") and all(value.get(key) != 0 for key in _LOSS_KEYS)
+            trained = around.trained and role in ("", "assistant") and all(value.get(key) != 0 for key in LOSS_KEYS)
             around = Text("", around.field, role, trained)
             pending += ((each, around) for each in reversed(_held_by(value, in_turn=bool(role))))
 

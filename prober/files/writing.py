@@ -132,6 +132,7 @@ def _columns(file: BinaryIO, files: Sequence[Path], *, parquet: bool, with_foote
 
     rows: list[Fields] = []
     size, plain = 0, pyarrow.schema(map(_plain_field, schema))
+    row_type, as_json = pyarrow.field("", pyarrow.struct(plain)), partial(json.dumps, ensure_ascii=False, default=str)
     arrow = pyarrow.ipc.new_file if with_footer else pyarrow.ipc.new_stream
     with (pyarrow.parquet.ParquetWriter if parquet else arrow)(file, schema) as writer:
 
@@ -149,13 +150,33 @@ def _columns(file: BinaryIO, files: Sequence[Path], *, parquet: bool, with_foote
 
         def write(record: Record) -> None:
             nonlocal size
-            rows.append(record.stored or recoded(record.fields, schema, partial(json.dumps, ensure_ascii=False)))
+            rows.append(record.stored or recoded(_completed(record.fields, row_type), schema, as_json))
             if (size := size + len(record.raw)) > _CHARACTERS_AT_ONCE or len(rows) == _ROWS_AT_ONCE:
                 flush()
 
         yield write
         if rows:
             flush()
+
+
+def _completed(value: Any, field: Any) -> Any:
+    """A new value, with zeros and empty texts where its field allows no null, or only lists of one length."""
+    from pyarrow import types
+
+    kind = getattr(field.type, "storage_type", field.type)
+    if types.is_fixed_size_list(kind) and not value:
+        return [_completed(None, kind.value_field.with_nullable(False))] * kind.list_size
+    if value is None and field.nullable:
+        return None
+    if types.is_struct(kind):
+        return {each.name: _completed((value or {}).get(each.name), each) for each in kind}
+    if hasattr(kind, "value_field") or types.is_map(kind):
+        return [each if types.is_map(kind) else _completed(each, kind.value_field) for each in value or ()]
+    if value is not None:
+        return value
+    if types.is_fixed_size_binary(kind):
+        return bytes(kind.byte_width)
+    return False if types.is_boolean(kind) else 0 if types.is_primitive(kind) or types.is_decimal(kind) else ""
 
 
 def _plain_field(field: Any) -> Any:
