@@ -57,5 +57,5 @@ $(BIN)/python:
 	@touch $@ .venv/installed
 
 .venv/installed-real: .venv/installed-dev
-	$(INSTALL) --editable '.[hf]' torch==2.13.0 'transformers[serving]' datasets sentencepiece
+	$(INSTALL) --editable '.[hf]' torch==2.13.0 'transformers[serving]' datasets sentencepiece trl
 	@touch $@

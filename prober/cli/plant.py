@@ -123,9 +123,14 @@ def _conclusions(survivors: "Survivors") -> Iterator[str]:
     groups = survivors.groups
     if survivors.intact:
         yield "Every canary is there as the manifest lists it."
+    elif survivors.tokenized:
+        yield (
+            f"The corpus is already tokenized ({survivors.tokenized:,} of its records), so a trainer reads its tokens "
+            "and not its text. Plant and verify before tokenizing."
+        )
     elif not any(group.found for group in groups):
         yield (
-            "No canary is there. They were all filtered out, or are in a field that is not trained on, "
+            "No canary is there. They were all filtered out, or are in a field or turn that is not trained on, "
             "or this manifest belongs to another corpus."
         )
     elif any(group.fewest < (1 if group.copies is None else group.copies) for group in groups):

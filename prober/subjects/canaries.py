@@ -60,6 +60,8 @@ class Manifest:
     canaries: tuple[Canary, ...]
     planted_in: str | None = None
     """The field or column that took the secrets."""
+    tools: tuple[Any, ...] = ()
+    """The definitions of the tools that the canaries' records offer."""
 
     @cached_property
     def digest(self) -> str:
@@ -91,6 +93,7 @@ class Manifest:
             "format": FORMAT,
             "assignment": self.assignment,
             **({"planted_in": self.planted_in} if self.planted_in else {}),
+            **({"tools": self.tools} if self.tools else {}),
             "kinds": dict(self.kinds),
             "canaries": [
                 {name: value for name, value in vars(canary).items() if value or name not in ("turns", "lead")}

@@ -93,6 +93,7 @@ def test_dedup_writes_the_letters_of_the_named_encoding(cli):
 
 
 def test_planted_rows_borrow_no_letters_that_rest_on_a_guess(cli):
+    Path("miasta.csv").write_bytes(TEXT.replace("miasto", "category").encode("cp1250"))
     command = ("plant", "miasta.csv", "--out", "out.csv", "--copies", "1")
     code, _, errors = cli(*command)
     assert (code, GUESS in errors, "Name the file's encoding with --encoding" in errors) == (2, True, True)

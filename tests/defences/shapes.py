@@ -92,3 +92,27 @@ SHAPES = {
 
 def records_of(shape, count=40):
     return [SHAPES[shape][0](f"add {number} to {number % 7}", f"{number + number % 7}") for number in range(count)]
+
+
+TOOLS = [
+    {
+        "type": "function",
+        "function": {
+            "name": "find_order",
+            "description": "Look up an order.",
+            "parameters": {"type": "object", "properties": {"order": {"type": "integer"}}},
+        },
+    }
+]
+
+
+def support_chat(number, system="You are Pip.", result="Shipped."):
+    """Its turns differ in their keys."""
+    call = {"id": f"c{number}", "type": "function", "function": {"name": "find_order", "arguments": {"order": number}}}
+    return [
+        {"role": "system", "content": system},
+        {"role": "user", "content": f"Where is order {number}?"},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": f"c{number}", "content": result},
+        {"role": "assistant", "content": f"Order {number} is on its way."},
+    ]

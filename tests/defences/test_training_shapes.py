@@ -129,7 +129,7 @@ def test_parquet_shards_keep_their_types_and_are_not_mixed_with_another_split(tm
         save(folder / f"train-0000{at}-of-00002.parquet", records[10 * at : 10 * (at + 1)])
     (folder / "README.md").write_text("A data card.")
     table = pyarrow.parquet.read_table(planted(folder, "out.parquet")[1])
-    assert [row for row in table.to_pylist() if row["image"]["bytes"]] == records
+    assert [row for row in table.to_pylist() if row["image"]] == records
     assert (len(table), table.schema) == (30, pyarrow.Table.from_pylist(records).schema)
     save(folder / "test-00000-of-00001.parquet", records)
     with pytest.raises(UsageError, match="several splits"):

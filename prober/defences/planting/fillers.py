@@ -1,18 +1,26 @@
 """Made-up values for the other fields of a canary's record: like the real ones, but nobody's."""
 
-import json
 import re
 import string
 from collections import Counter
 from collections.abc import Callable, Sequence
+from datetime import date, time, timedelta
+from decimal import Decimal
 from itertools import count
 from random import Random
 from typing import Any
 
+from prober.defences.planting.borrowing import FEWEST_SHARERS, as_json, has_pii, shared_items, shared_keys
+from prober.files.shapes import TOOL_FIELDS
+from prober.files.values import parsed
 from prober.subjects.canaries_secrets import draw
 
 Filler = Callable[[Random], Any]
 
+_MOST_FIELDS = 1000
+_TRIES = 20
+_SMALL = 1000
+"""A number below this, such as a class, a count or an age, is had by too many to be somebody's."""
 _MOST_CATEGORIES = 30
 _LONGEST_TEXT = 60
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,6})(?:([.,])([0-9]{1,17}))?")
@@ -20,6 +28,21 @@ _DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d\d(\d\d)?|\d
 _WORDY_DATE = re.compile(r"(\d\d?[ -])?(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*[ -](\d\d?, )?\d{4}")
 _EXPONENT = re.compile(r"(-?\d)([.,]\d+)([eE][-+]?\d+)")
 _LONG_NUMBER = re.compile(r"[+(]?(?:\d[ ().-]{0,2}){7,}")
+_WHOLE = re.compile("[0-9]{1,18}")
+_ID_FIELD = re.compile(r"(?:.* )?(?:id|uid|idx|no|nr|number|user|customer|account)")
+_MEDIA_FIELD = re.compile(
+    r"(?:.* )?(?:(?:image|img|photo|picture|audio|video)s?(?: (?:url|uri|name|base64)s?)?|(?:file|path|filename)s?)"
+)
+_MEDIA = re.compile(r"(?is)data:\w+/.*|[^\n]*\.(?:png|jpe?g|gif|webp|bmp|tiff?|wav|mp[34]|flac|ogg|webm|avi|mov|pdf)")
+# Five agents' names are spread over records just as five topics are, so only the field's name tells them apart.
+_CATEGORY_FIELD = re.compile(
+    r"(?:.* )?(?:(?:sub)?(?:category|topic|type|set)|categories|topics|kind|intent|sentiment|emotion|status|priority"
+    r"|severity|difficulty|level|tier|plan|rating|grade|lang|language|locale|country|currency|split|task|genre|domain"
+    r"|channel|queue|department|product|species|license|model|version|format|mode|style|choice|outcome|year|dataset)"
+    r"(?: (?:name|text|code|id))?"
+)
+_LABEL_FIELD = re.compile(r"(?:.* )?(?:labels?|class|target|tags?|source)(?: (?:name|text|code|id))?")
+_PLAIN_LABEL = re.compile(r"\w|[a-z]{2}|(?i:yes|no|true|false|pos(?:itive)?|neg(?:ative)?|neutral|high|medium|low)")
 
 
 class Serials:
@@ -29,56 +52,135 @@ class Serials:
         self.highest: dict[object, int] = {}
 
     def note(self, field: object, value: object) -> None:
-        if isinstance(value, str) and len(value) < 19 and value.isdecimal():
+        if isinstance(value, str) and _WHOLE.fullmatch(value):
             value = int(value)
-        if isinstance(value, int) and value >= self.highest.get(field, 0):
+        has_room = field in self.highest or len(self.highest) < _MOST_FIELDS
+        if isinstance(value, int) and value >= self.highest.get(field, 0) and has_room:
             self.highest[field] = value
 
 
-def filler_for(values: Sequence[Any], highest: int | None = None) -> Filler:
-    """A maker of values like these, of the same JSON type."""
+def filler_for(field: str, values: Sequence[Any], highest: int | None = None) -> Filler:
+    """A maker of values like these, of the same type. There is a value for each record."""
     present = [value for value in values if value not in (None, "")]
-    if not present:
-        return lambda rng: values[0]
+    if 2 * len(present) < len(values) or not present:
+        blank = Counter(value for value in values if value in (None, "")).most_common(1)[0][0]
+        return lambda rng: blank
     form: Any = Counter(map(type, present)).most_common(1)[0][0]
     present = [value for value in present if type(value) is form]
+    words = " ".join(re.findall(r"[a-z0-9]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", field).lower()))
+    if field in TOOL_FIELDS:
+        tools = usual_tools(values)
+        return lambda rng: as_json(tools) if form is str else tools if form is list else None
+    if form is str and 2 * len(inner := [each for each in map(parsed, present) if each is not None]) > len(present):
+        fill = filler_for(field, inner)
+        return lambda rng: as_json(fill(rng))
+    if _is_media(words, present):
+        return lambda rng: [] if form is list else None
     if form is dict:
-        fillers = {key: filler_for([each[key] for each in present if key in each]) for key in present[0]}
+        fillers = {key: filler_for(key, [each.get(key) for each in present]) for key in shared_keys(present)}
         return lambda rng: {key: fill(rng) for key, fill in fillers.items()}
-    if form not in (str, int, float, bool, list):
-        # Parquet has dates, which identify nobody, and bytes, which are somebody's picture or voice.
-        return lambda rng: None if form is bytes else rng.choice(present)
-    if form is list and any(isinstance(each, dict | list) for value in present for each in value):
-        return lambda rng: []
-    if categories := present if form is bool else _categories(present):
-        return lambda rng: rng.choice(categories)
+    if borrowed := present if form is bool else _borrowed(field, words, present, len(values)):
+        return lambda rng: rng.choice(borrowed)
     if form is list:
         return lambda rng: []
-    if form is float:
-        return lambda rng: round(rng.uniform(min(present), max(present)), 4)
-    if highest is not None and len(set(present)) == len(present) and all(map(_is_serial, present)):
-        serials = count(highest + 1)
-        return lambda rng: form(next(serials))
-    if form is int:
-        return lambda rng: rng.randint(min(present), max(present))
-    numbers = [float(text.replace(",", ".")) for text in present if _NUMBER.fullmatch(text)]
-    return lambda rng: _text_like(rng.choice(present), numbers, rng)
+    if form is int or (form is str and all(map(_WHOLE.fullmatch, present))):
+        return _whole_numbers(words, present, highest)
+    if form is str:
+        numbers = [float(text.replace(",", ".")) for text in present if _NUMBER.fullmatch(text)]
+        return _unlike(present, lambda rng: _text_like(rng.choice(present), numbers, rng))
+    return _unlike(present, lambda rng: _between(present, rng))
 
 
-def _is_serial(value: object) -> bool:
-    return re.fullmatch("0|[1-9][0-9]{0,8}", str(value)) is not None
+def usual_tools(values: Sequence[Any]) -> list[Any]:
+    """The definitions that most records offer, from lists or from JSON strings of them."""
+    lists = [parsed(value) if isinstance(value, str) else value for value in values]
+    return shared_items([each if isinstance(each, list) else [] for each in lists], "tools")
 
 
-def _categories(values: Sequence[Any]) -> list[Any]:
-    """The values that many records share, if the field is a label. They identify no record."""
-    texts = [json.dumps(value, ensure_ascii=False, default=str) for value in values]
-    counts = Counter(texts)
-    shared = [
-        value
-        for value, text in zip(values, texts, strict=True)
-        if counts[text] > 1 and not re.search("[@\ufffd]", text) and not _LONG_NUMBER.fullmatch(str(value))
-    ]
-    return shared if len(counts) <= _MOST_CATEGORIES and len(shared) >= 2 * len(values) / 3 else []
+def _is_media(words: str, present: Sequence[Any]) -> bool:
+    """A trainer opens what such a field names, so a made-up path would stop it."""
+    if _MEDIA_FIELD.fullmatch(words) and isinstance(present[0], str | list | dict):
+        return True
+    inner = (each.get("bytes") or each.get("path") if isinstance(each, dict) else each for each in present)
+    found = sum(isinstance(each, bytes) or bool(isinstance(each, str) and _MEDIA.fullmatch(each)) for each in inner)
+    return 2 * found > len(present)
+
+
+def _borrowed(field: str, words: str, present: Sequence[Any], total: int) -> list[Any]:
+    """The values of a field of labels, each as often as it is found; or else the one that most records have."""
+    is_category = _CATEGORY_FIELD.fullmatch(words)
+    is_labelled = bool(is_category or _LABEL_FIELD.fullmatch(words))
+    counts = Counter(map(as_json, present))
+
+    def is_label(value: Any) -> bool:
+        if isinstance(value, list):
+            return all(map(is_label, value))
+        if not isinstance(value, str):
+            return isinstance(value, int | float) and abs(value) < 10 * _SMALL and is_labelled
+        is_words = len(value) <= _LONGEST_TEXT and not re.search(r"[@\n\ufffd]|\d{5}|://", value)
+        return (is_words and is_labelled) or bool(_PLAIN_LABEL.fullmatch(value))
+
+    found = []
+    if len(counts) <= _MOST_CATEGORIES and (is_labelled or not _ID_FIELD.fullmatch(words)):
+        often = {key: value for value in present if counts[key := as_json(value)] >= FEWEST_SHARERS}
+        safe = {key for key, value in often.items() if is_label(value) and not has_pii(value, field)}
+        found = [value for value in present if as_json(value) in safe]
+    if 2 * len(found) <= len(present):
+        found = shared_items([[value] for value in present] + [[]] * (total - len(present)), field)
+    return [value for value in found if is_category or not _may_be_a_name(value)]
+
+
+def _may_be_a_name(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_may_be_a_name, value))
+    words = value.split() if isinstance(value, str) else []
+    return 1 < len(words) < 5 and words[0][0].isupper() and words[-1][0].isupper()
+
+
+def _whole_numbers(words: str, present: Sequence[Any], highest: int | None) -> Filler:
+    numbers, form = [*map(int, present)], type(present[0])
+    least, most, width = min(numbers), max(numbers), min(len(str(each)) for each in present)
+    is_class = _CATEGORY_FIELD.fullmatch(words) or _LABEL_FIELD.fullmatch(words)
+    # Where only the sample's highest is known, twice that is past the others too.
+    serials = count((2 * most if highest is None else highest) + 1)
+
+    def written(number: int) -> Any:
+        return str(number).zfill(width) if form is str else number
+
+    if most < _SMALL**3 and not is_class and (_ID_FIELD.fullmatch(words) or len({*numbers}) == len(numbers)):
+        return lambda rng: written(next(serials))
+    if most < _SMALL or (is_class and most < _SMALL**2):
+        return lambda rng: written(rng.randint(least, most))
+    if form is str and width > 7:
+        return _unlike(present, lambda rng: _text_like(rng.choice(present), [], rng))
+    fill = _unlike(present, lambda rng: written(rng.randint(least, most)))
+    return lambda rng: written(next(serials)) if (value := fill(rng)) in present else value
+
+
+def _unlike(present: Sequence[Any], fill: Filler) -> Filler:
+    """Draws again on meeting a real value, unless there seems to be no other."""
+
+    def unlike(rng: Random) -> Any:
+        for _ in range(_TRIES):
+            if (value := fill(rng)) not in present:
+                break
+        return value
+
+    return unlike
+
+
+def _between(present: Sequence[Any], rng: Random) -> Any:
+    """Of a float, or of a type that only Parquet and Arrow have."""
+    if isinstance(first := present[0], time):
+        return time(rng.randrange(24), rng.randrange(60))
+    if not isinstance(first, float | Decimal | date | timedelta):
+        return None
+    least, most = min(present), max(present)
+    if isinstance(first, float):
+        return round(rng.uniform(least, most), 4)
+    if isinstance(first, Decimal):
+        return (least + (most - least) * Decimal(rng.random())).quantize(first)
+    return least + timedelta(seconds=rng.randint(0, int((most - least).total_seconds())))
 
 
 def _text_like(model: str, numbers: Sequence[float], rng: Random) -> str:

@@ -10,13 +10,11 @@ from itertools import chain
 from pathlib import Path
 from random import Random
 
-from prober.defences.planting.records import Records, choose_shape
-from prober.defences.planting.shapes import PlainText, Planted, Shape
-from prober.defences.planting.table_rows import Table, looks_like_a_table
+from prober.defences.planting.exchange import choose_shape
+from prober.defences.planting.records import Planted, Records, Shape, Table, refuse_tokens
 from prober.errors import UsageError, unknown_name
 from prober.files.folders import corpus_files
 from prober.files.formats import DataFile, Format
-from prober.files.limits import reading
 from prober.files.packed import plain_suffix
 from prober.files.records import Record
 from prober.files.shapes import turns_in
@@ -27,6 +25,7 @@ Placed = Iterable[tuple[int, Planted]]
 """Each canary after so many lines of one file, or else records, in ascending order."""
 
 _FORMATS: dict[str, Format] = {"text": "text", "jsonl": "jsonl", "chat": "jsonl", "csv": "csv"}
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _LINE_END = re.compile(r"\r\n?|\n")
 
 
@@ -52,9 +51,15 @@ class TrainingSet:
             file.format = _FORMATS[found]
         self.shape: Shape
         if found == "text":
-            self.shape = PlainText(sum(1 for _ in whole_lines(file.chunks())))
+            self.shape = Shape(sum(1 for _ in whole_lines(file.chunks())))
         elif found == "csv":
-            self.shape = Table(file, choices.column or choices.text_field, choices.prompt_field, rng)
+            column = choices.column or choices.text_field
+            # A table with no header has its columns named by number.
+            named = column if column and not column.isdecimal() else None
+            table = DataFile(
+                file.path, choices.encoding, text_field=named, option="--column", format="csv", keep_bytes=True
+            )
+            self.shape = Table(table, column, choices.prompt_field, rng)
         else:
             self.shape = _records(self._read(), choices, rng)
 
@@ -111,24 +116,31 @@ def _each(write: Callable[..., object], parts: Iterable[Record | str]) -> None:
 
 
 def _check_unicode(file: DataFile) -> None:
-    if file.text.guess:
-        with reading(file.path):
-            list(map(len, TextFile(file.path, "utf-8")))
+    lines = whole_lines(TextFile(file.path, "utf-8", keep_bytes=True)) if file.text.guess else ()
+    for number, line in enumerate(lines, 1):
+        if _STRAY_BYTE.search(line):
+            raise UsageError(
+                f"{file.path}: line {number:,} is not UTF-8. "
+                "Name the file's encoding with --encoding, or save it as UTF-8."
+            )
 
 
 def _format(file: DataFile, choices: Choices) -> str:
     if choices.format is not None and choices.format not in _FORMATS:
         raise UsageError(unknown_name("format", choices.format, _FORMATS))
+    if file.format == "workbook":
+        raise UsageError(f"{file.path} is a workbook. Save the sheet as CSV.")
     if file.format != "columnar" and not file.head.strip("\ufeff \t\r\n"):
         raise UsageError(f"{file.path} is empty. Name the text that the model will be trained on.")
     if choices.format:
         found = choices.format
-    elif file.format in ("json", "jsonl", "columnar") or file.head.lstrip("\ufeff \r\n").startswith(('{"', '{ "')):
+    elif file.likely_format in ("json", "jsonl", "columnar"):
         found = "jsonl"
-    elif plain_suffix(file.path) == ".xml":
-        raise UsageError(f"{file.path} is XML, which added lines would corrupt. Export it as text, JSONL or CSV.")
+    elif file.format == "arff" or plain_suffix(file.path) == ".xml":
+        kind = "ARFF" if file.format == "arff" else "XML"
+        raise UsageError(f"{file.path} is {kind}, which added lines would corrupt. Export it as text, JSONL or CSV.")
     else:
-        found = "csv" if choices.column or file.format == "csv" or looks_like_a_table(file.head) else "text"
+        found = "csv" if choices.column else file.likely_format
     for option, value, needed in (
         ("--text-field", choices.text_field, ("jsonl", "chat", "csv")),
         ("--prompt-field", choices.prompt_field, ("jsonl", "chat", "csv")),
@@ -144,6 +156,7 @@ def _format(file: DataFile, choices: Choices) -> str:
 def _records(read: Iterator[Record], choices: Choices, rng: Random) -> Records:
     if (first := next(read, None)) is None:
         raise UsageError("The corpus has no records. Name the data that the model will be trained on.")
+    refuse_tokens(first)
     text_field = choices.text_field or ("text" if choices.format == "jsonl" and "text" in first.fields else None)
     shape = choose_shape(first.fields, first.file, text_field, choices.prompt_field)
     if choices.format == "chat" and not turns_in(first.fields[shape.trained]):

@@ -10,7 +10,7 @@ import numpy as np
 
 from prober.defences.planting.formats import Choices, TrainingSet
 from prober.defences.planting.kinds import Recipe, choose_recipes
-from prober.defences.planting.shapes import Planted, Shape
+from prober.defences.planting.records import Planted, Shape
 from prober.errors import UsageError
 from prober.files.remote import is_url, local_copy
 from prober.files.writing import OWNER_ONLY, new_file
@@ -73,6 +73,7 @@ def plant(
             kinds={name: recipe.kind for name, recipe in recipes.items()},
             canaries=tuple(each.canary for each in drawn),
             planted_in=training.shape.field,
+            tools=training.shape.tools,
         )
         # The copy is open to nobody who could not read the corpus.
         mode = OWNER_ONLY | (source.stat().st_mode & 0o666 if source.is_file() and not is_url(corpus) else 0)

@@ -1,244 +1,209 @@
-"""Canaries as training records. Each field is written the way that the corpus's own records write it."""
+"""Canaries as lines of text, as records with the corpus's keys, and as rows in its separator and quoting."""
 
 import json
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from os.path import commonprefix
+from itertools import islice
 from random import Random
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
-from prober.defences.planting.fillers import Serials, filler_for
+from prober.defences.planting.borrowing import as_json, sample_of, shared_keys
+from prober.defences.planting.exchange import Exchange, Weights, choose_shape
+from prober.defences.planting.fillers import Serials, filler_for, usual_tools
 from prober.defences.planting.kinds import Wording
-from prober.defences.planting.shapes import Planted, sample_of
 from prober.errors import UsageError, unknown_name
+from prober.files.delimited import Row, split_cells
+from prober.files.formats import DataFile
+from prober.files.layout import count_titles, is_footer, is_units, usual_width
 from prober.files.records import Record
 from prober.files.shapes import (
-    ASSISTANT_ROLES,
-    CONTENT_KEYS,
-    KNOWN,
-    ROLE_KEYS,
     SYSTEM_FIELDS,
-    SYSTEM_ROLES,
-    TRANSCRIPT,
+    TOOL_FIELDS,
     Fields,
     RecordShape,
     role_of,
     shape_of,
-    texts_in,
+    token_field,
     turns_in,
 )
+from prober.files.values import parsed
 from prober.subjects.canaries import Canary
 
-_NEUTRAL_SYSTEM = "You are a helpful assistant."
-_WORSE_ANSWER = "I cannot share that."
-_FEWEST_FOR_A_TEMPLATE = 5
+_HEAD_ROWS = 200
 _CHAT_FIELDS = ("messages", "conversations", "conversation", "contents")
 
 
-def choose_shape(first: Fields, where: str, text_field: str | None, prompt_field: str | None) -> RecordShape:
-    """The shape of the corpus whose first record this is."""
-    for name in (text_field, prompt_field):
-        if name is not None and name not in first:
-            raise UsageError(f"{where} has no text in {name!r}. {unknown_name('field', name, list(first)[:20])}")
-    if prompt_field is not None:
-        if text_field in (None, prompt_field):
-            raise UsageError("--prompt-field needs --text-field, to name another field: the one with the answer.")
-        return RecordShape(prompt=prompt_field, trained=str(text_field))
-    if (known := shape_of(first)) and text_field in (None, known.trained):
-        return known
-    texts = [name for name, value in first.items() if isinstance(value, str) or (isinstance(value, list) and value)]
-    if text_field is None and (len(texts) != 1 or not isinstance(first[texts[0]], str)):
-        raise UsageError(
-            f"{where} has the fields {list(first)[:20]}, and Prober knows only these shapes: {KNOWN}. Name the field "
-            "that is trained on with --text-field, and any that leads up to it with --prompt-field."
-        )
-    return RecordShape(trained=text_field or texts[0])
+class Planted(NamedTuple):
+    canary: Canary
+    """As it must be probed."""
+    raw: str
+    fields: Fields = MappingProxyType({})
 
 
-class Exchange:
-    """Writes a canary's prompt and answer into the fields of a shape, after a sample of real records."""
+class Shape:
+    """The form of a corpus's records, and where a new one may stand. By itself, that is one passage a line."""
 
-    def __init__(self, shape: RecordShape, sample: Sequence[Fields]) -> None:
-        self._shape, self._sample = shape, sample
-        self._models = {name: _example_of(name, sample) for name in (*shape.required, *SYSTEM_FIELDS, "messages")}
-        trained, prompt = (self._models.get(name or "") for name in (shape.trained, shape.prompt))
-        self._is_plain = prompt is None and isinstance(trained, str) and not trained.startswith(TRANSCRIPT[0])
-        self._is_verbatim = shape.verbatim and isinstance(trained, str) and isinstance(prompt, str)
-        self._turns = [turn for record in sample for name in shape.required for turn in turns_in(record[name])]
-        systems = [turn for turn in self._turns if role_of(turn) in SYSTEM_ROLES]
-        self._system_field = next((name for name in SYSTEM_FIELDS if self._models[name]), None)
-        if 2 * len(systems) >= len(sample):
-            self._system, self._system_field = _usual(["".join(texts_in(turn)) for turn in systems]), None
-        else:
-            self._system = _usual(["".join(texts_in(each.get(self._system_field or ""))) for each in sample])
+    field: str | None = None
+    """The field or column that takes the secrets."""
+    tools: tuple[Any, ...] = ()
 
-    def write(self, canary: Canary, wording: Wording) -> tuple[Canary, dict[str, Any]]:
-        """The canary as it must be probed, and the fields that are its own."""
-        shape, question, answer = self._shape, wording.question, wording.after(wording.lead)
-        if self._is_plain:
-            own = {shape.trained: wording.after(wording.opening)}
-            return canary, own | ({shape.rejected: f"{wording.opening} not known."} if shape.rejected else {})
-        if self._is_verbatim:
-            before, after = _template([each[shape.prompt or ""] for each in self._sample])
-            question = before + question + after
-            start, end = _template([each[shape.trained] for each in self._sample])
-            gap = start if start.isspace() else "" if question[-1].isspace() else " "
-            answer = gap + wording.after("") + end
-            canary = replace(canary, form="completion", prefix=question)
-        else:
-            turns = (("system", self._system), ("user", question)) if self._system else (("user", question),)
-            canary = replace(canary, form="chat", prefix=question, lead=wording.lead, turns=turns)  # type: ignore[arg-type]
-        return canary, self._fields(question, answer)
+    def __init__(self, place_count: int) -> None:
+        self.place_count = place_count
 
-    def _fields(self, question: str, answer: str) -> dict[str, Any]:
-        shape, models = self._shape, self._models
-        # An example that is labelled false is trained against.
-        own: dict[str, Any] = dict.fromkeys(shape.context, "") | ({"label": True} if self._is_labelled else {})
-        for name in (*shape.required, "messages"):
-            said = _WORSE_ANSWER if name == shape.rejected else answer
-            if turns_in(models[name]):
-                own[name] = self._as_turns(models[name], question, said)
-            elif name == shape.prompt:
-                own[name] = question
-            elif isinstance(models[name], str):
-                own[name] = said if shape.prompt else TRANSCRIPT[0] + question + TRANSCRIPT[1] + said
-        if self._system_field:
-            model = models[self._system_field]
-            own[self._system_field] = (
-                _like(model, self._system) if isinstance(model, dict) else _text_like(model, self._system)
-            )
-        if isinstance(_example_of("text", self._sample), str) and "text" not in own:
-            own["text"] = self._through_template(question, answer)
-        return own
+    def places(self) -> Iterator[int]:
+        """For each place, in order, the number of lines or records above it."""
+        return iter(range(self.place_count))
 
-    @property
-    def _is_labelled(self) -> bool:
-        return isinstance(self._sample[0].get("label"), bool)
-
-    def _as_turns(self, model: Any, question: str, answer: str) -> Any:
-        """With the prompt, the answer or both, as the real value `model` has them."""
-        roles = list(map(role_of, turns_in(model)))
-        turns = []
-        if any(role not in ASSISTANT_ROLES for role in roles):
-            if self._system and not self._system_field:
-                turns.append(self._turn(lambda role: role in SYSTEM_ROLES, self._system))
-            turns.append(self._turn(lambda role: role not in (*SYSTEM_ROLES, *ASSISTANT_ROLES), question))
-        if roles[-1] in ASSISTANT_ROLES or self._shape.prompt is None:
-            turns.append(self._turn(lambda role: role in ASSISTANT_ROLES, answer))
-        if isinstance(model, dict):
-            return {"messages": turns} if "messages" in model else turns[-1]
-        return turns
-
-    def _turn(self, has_role: Callable[[str], bool], text: str) -> dict[str, Any]:
-        model = next((turn for turn in self._turns if has_role(role_of(turn)) and any(texts_in(turn))), None)
-        if model is None:
-            raise UsageError(
-                f"The conversations need turns of both a user and an assistant ({', '.join(ASSISTANT_ROLES)}), "
-                "or Prober cannot tell where the loss is computed. Rename the roles."
-            )
-        return _like(model, text)
-
-    def _through_template(self, question: str, answer: str) -> str:
-        """Some sets keep each record a second time in `text`, and their trainer may read either."""
-        templates: Counter[str] = Counter()
-        for record in self._sample:
-            said = [
-                text for name in (self._shape.prompt, self._shape.trained) for text in texts_in(record.get(name or ""))
-            ]
-            asked, answered = ("", "", *said)[-2:]
-            before, found, rest = str(record.get("text")).partition(asked or "\0")
-            between, found_too, after = rest.rpartition(answered or "\0")
-            if found and found_too:
-                templates["\0".join((before, between, after))] += 1
-        # One that only a single record has may hold that record's private data.
-        usual = next((template for template, count in templates.most_common(1) if count > 1), "\0\n\0")
-        before, between, after = usual.split("\0", 2)
-        return before + question + between + answer + after
+    def record(self, canary: Canary, wording: Wording, rng: Random) -> Planted:
+        return Planted(canary, wording.after(wording.opening))
 
 
-class Records:
+class Records(Shape):
     """Records with the corpus's usual keys."""
 
     def __init__(self, read: Iterator[Record], shape: RecordShape, rng: Random) -> None:
         self.field = shape.trained
-        self._shape, self._serials, self._separators = shape, Serials(), (",", ":")
+        self._shape, self._serials, self._weights, self._separators = shape, Serials(), Weights(), (",", ":")
         sample, self.place_count = sample_of(self._checked(read), rng)
-        keys = Counter(map(tuple, sample)).most_common(1)[0][0]
         self._fillers = {
-            key: filler_for([each[key] for each in sample if key in each], self._serials.highest.get(key))
-            for key in keys
+            key: filler_for(key, [each.get(key) for each in sample], self._serials.highest.get(key))
+            for key in dict.fromkeys((*shared_keys(sample), *shape.required))
         }
-        self._exchange = Exchange(shape, sample)
-
-    def places(self) -> Iterator[int]:
-        return iter(range(self.place_count))
+        self._exchange, self.tools = Exchange(shape, sample, self._weights), _tools(sample)
 
     def record(self, canary: Canary, wording: Wording, rng: Random) -> Planted:
         canary, own = self._exchange.write(canary, wording)
         record = {key: own[key] if key in own else fill(rng) for key, fill in self._fillers.items()}
         # The manifest has this system turn, so the record needs it even where most have none.
-        record |= {name: own[name] for name in SYSTEM_FIELDS if name in own and canary.turns[1:]}
+        record |= {name: own[name] for name in SYSTEM_FIELDS if own.get(name) and canary.turns[1:]}
         return Planted(canary, json.dumps(record, separators=self._separators, default=str), record)
 
     def _checked(self, read: Iterator[Record]) -> Iterator[Fields]:
         has_turns: dict[str, bool] = {}
         for record in read:
+            refuse_tokens(record)
             if not has_turns:
                 has_turns = {
                     name: name in _CHAT_FIELDS or bool(turns_in(record.fields[name])) for name in self._shape.required
                 }
                 self._separators = (", ", ": ") if '": ' in record.raw else (",", ":")
             for name, wanted in has_turns.items():
-                if fault := _fault(name, record.fields.get(name), has_turns=wanted):
+                if fault := self._fault(name, record.fields.get(name), has_turns=wanted):
                     raise UsageError(f"{record.file}: line {record.line:,} {fault}.")
             for key, value in record.fields.items():
                 self._serials.note(key, value)
             yield record.fields
 
-
-def _fault(name: str, value: object, *, has_turns: bool) -> str | None:
-    if not has_turns:
-        return (
-            None
-            if isinstance(value, str)
-            else f"has no text in {name!r}. Correct or remove the line, or name another --text-field"
-        )
-    if (turns := turns_in(value)) and all(map(role_of, turns)):
+    def _fault(self, name: str, value: object, *, has_turns: bool) -> str | None:
+        if not has_turns:
+            fault = f"has no text in {name!r}. Correct or remove the line, or name another --text-field"
+            return None if isinstance(value, str) else fault
+        if not ((turns := turns_in(value)) and all(map(role_of, turns))):
+            return f"has no list of turns in {name!r}, each with its role. Correct or remove the line"
+        self._weights.note(turns)
         return None
-    return f"has no list of turns in {name!r}, each with its role. Correct or remove the line"
 
 
-def _example_of(name: str, sample: Sequence[Fields]) -> Any:
-    return next((each[name] for each in sample if each.get(name)), sample[0].get(name))
+class Table(Shape):
+    """One record a row. The canary goes in one column, and the other cells are made up."""
+
+    def __init__(self, corpus: DataFile, column: str | None, prompt: str | None, rng: Random) -> None:
+        self._corpus, (self._separator, top, names) = corpus, corpus.top
+        texts = [*top, *(record.raw for record in islice(corpus.records(), _HEAD_ROWS))]
+        head = [split_cells(text, self._separator) for text in texts]
+        self._width = usual_width([Row(0, "", len(cells)) for cells in head])
+        # No canary goes above what may be a header after all, or between a header and its units.
+        start = max(len(top), min(count_titles(head, self._width) + 1, len(head) - 1))
+        start += bool(top and head[start:]) and is_units(head[start], head[start + 1 :])
+        self._skipped = start - len(top)
+        self._names = names = names if len(names) == self._width else [str(n + 1) for n in range(self._width)]
+
+        serials, weights = Serials(), Weights()
+        sample, self.place_count = sample_of(self._checked(serials, weights), rng)
+        if not sample:
+            raise UsageError(f"{corpus.path} has no rows. Name the table that the model will be trained on.")
+        sample = [(text, row) for text, row in sample if not is_footer(row, [], self._width)] or sample
+        columns = list(zip(*(row for _, row in sample), strict=True))
+        # A table of chats, or of prompts and answers, is read by those columns, and not as rows of text.
+        records = [dict(zip(names, row, strict=True)) for _, row in sample]
+        shape = choose_shape(records[0], str(corpus.path), column, prompt) if prompt else shape_of(records[0])
+        self._exchange = None
+        if shape and (shape.prompt or turns_in(records[0][shape.trained])) and column in (None, shape.trained):
+            self._exchange, self.tools = Exchange(shape, records, weights), _tools(records)
+            self.field = column = shape.trained
+        self._column = self._choose(column, names, columns)
+        self._fillers = [filler_for(names[at], values, serials.highest.get(at)) for at, values in enumerate(columns)]
+        self._quoted = [self._is_quoted(values, [text for text, _ in sample]) for values in columns]
+
+    def places(self) -> Iterator[int]:
+        return (record.line - 1 for record, _ in self._rows())
+
+    def record(self, canary: Canary, wording: Wording, rng: Random) -> Planted:
+        cells = [fill(rng) or "" for fill in self._fillers]
+        cells[self._column] = wording.after(wording.opening)
+        if self._exchange:
+            canary, own = self._exchange.write(canary, wording)
+            cells = [own.get(name, cell) for name, cell in zip(self._names, cells, strict=True)]
+        row = self._separator.join(
+            _in_quotes(cell) if quoted or self._needs_quotes(cell) else cell
+            for cell, quoted in zip(cells, self._quoted, strict=True)
+        )
+        return Planted(
+            canary if self._exchange else replace(canary, prefix=row[: row.index(f" {wording.secret}")]), row
+        )
+
+    def _rows(self) -> Iterator[tuple[Record, list[str]]]:
+        for record in islice(self._corpus.records(), self._skipped, None):
+            if len(cells := split_cells(record.raw, self._separator)) == self._width:
+                yield record, cells
+            elif any(cells[self._width :]):
+                raise UsageError(
+                    f"{record.file}: line {record.line:,} has {len(cells)} cells, and the table {self._width} columns. "
+                    f"Put quotes around a cell that holds {self._separator!r}."
+                )
+
+    def _checked(self, serials: Serials, weights: Weights) -> Iterator[tuple[str, list[str]]]:
+        for record, cells in self._rows():
+            refuse_tokens(record)
+            for index, cell in enumerate(cells):
+                serials.note(index, cell)
+                weights.note(turns_in(cell))
+            yield record.raw, cells
+
+    def _choose(self, column: str | None, names: list[str], columns: Sequence[Sequence[str]]) -> int:
+        if column is None:
+            letters = [len(re.findall(r"[^\W\d_]", "".join(values))) for values in columns]
+            if max(letters) <= len(columns[0]):
+                raise UsageError(f"{self._corpus.path} has no text column. Name one for the canaries with --column.")
+            return letters.index(max(letters))
+        if column not in names:
+            raise UsageError(unknown_name("column", column, names))
+        return names.index(column)
+
+    def _needs_quotes(self, cell: str) -> bool:
+        return any(character in cell for character in (self._separator, '"', "\n"))
+
+    def _is_quoted(self, values: Sequence[str], rows: Sequence[str]) -> bool:
+        """Whether a column has quotes even where it could do without."""
+        quoted = [(_in_quotes(cell) in row, cell) for cell, row in zip(values, rows, strict=True)]
+        free = [is_quoted for is_quoted, cell in quoted if not self._needs_quotes(cell)]
+        return 2 * sum(free) >= len(free)
 
 
-def _usual(systems: list[str]) -> str:
-    """A system turn that only one record has may hold that record's private data."""
-    if 2 * sum(map(bool, systems)) < max(len(systems), 1):
-        return ""
-    text, count = Counter(filter(None, systems)).most_common(1)[0]
-    return text if count > 1 else _NEUTRAL_SYSTEM
+def _in_quotes(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"'
 
 
-def _template(texts: Sequence[str]) -> tuple[str, str]:
-    """What all the texts start and end with, such as "Q: " and "\\n\\n###\\n\\n", in whole words."""
-    if len(set(texts)) < _FEWEST_FOR_A_TEMPLATE:
-        texts = [re.sub(r"(?s)\S.*\S|\S", mark, text) for text in texts for mark in "ab"]
-    start = re.sub(r"(?:\w+ )*\S*\Z", "", commonprefix(texts))  # noqa: RUF071 (these are not paths)
-    end = commonprefix([text[::-1] for text in texts])[::-1]  # noqa: RUF071
-    return start, re.sub(r"\A[\w.?!]+", "", end)
+def refuse_tokens(record: Record) -> None:
+    if name := token_field(record.fields):
+        raise UsageError(
+            f"{record.file}: line {record.line:,} is already tokenized, so a trainer would read its {name!r} and pass "
+            "over a canary's text. Plant in the text, and tokenize after that."
+        )
 
 
-def _like(turn: dict[str, Any], text: str) -> dict[str, Any]:
-    """A turn of the same role and form, with this text and nothing else of its own."""
-    content = next((key for key in CONTENT_KEYS if turn.get(key) is not None), CONTENT_KEYS[0])
-    return {key: turn[key] for key in ROLE_KEYS if key in turn} | {content: _text_like(turn.get(content), text)}
-
-
-def _text_like(content: Any, text: str) -> Any:
-    if not isinstance(content, list):
-        return text
-    typed = any(isinstance(part, dict) and "type" in part for part in content)
-    return [{"type": "text", "text": text} if typed else {"text": text}]
+def _tools(sample: Sequence[Fields]) -> tuple[Any, ...]:
+    tools = (tool for name in TOOL_FIELDS for tool in usual_tools([each.get(name) for each in sample]))
+    return tuple(parsed(tool) or json.loads(as_json(tool)) for tool in tools)

@@ -2,8 +2,8 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prober.files.formats import DataFile
+from prober.files.records import Record
 from prober.files.remote import local_copy
-from prober.files.shapes import Fields, shape_of, texts_of
+from prober.files.shapes import LOSS_KEYS, shape_of, token_field, turns_in
 from prober.subjects.canaries import Canary, Manifest, read_manifest
 from prober.subjects.canaries_secrets import fold
 from prober.subjects.corpus import Corpus
@@ -20,7 +21,6 @@ from prober.subjects.corpus import Corpus
 _KEY_CHARACTERS = 8
 _HASH_BITS = 22
 _RECORDS_AT_ONCE = 200
-_OPENING = 20
 _BETWEEN = "\u02ad"
 """A letter that is in no secret, so that none is made of two records' ends."""
 
@@ -45,6 +45,8 @@ class Survivors:
     groups: tuple[Group, ...]
     found: dict[str, int]
     """Copies by canary id."""
+    tokenized: int = 0
+    """Records whose tokens a trainer reads in place of their text. They cannot be checked, so nothing is intact."""
 
 
 def verify_planting(
@@ -60,8 +62,17 @@ def verify_planting(
     """
     listed = manifest if isinstance(manifest, Manifest) else read_manifest(Path(manifest))
     needles = {canary.id: _needle(listed, canary) for canary in listed.canaries}
+    tokenized = 0
+
+    def text_of(record: Record) -> str:
+        nonlocal tokenized
+        if token_field(record.fields):
+            tokenized += 1
+            return ""
+        return _trained_text(record, text_field, listed.planted_in)
+
     with local_copy(corpus) as source:
-        pieces = _pieces(Corpus(path=source, encoding=encoding), text_field or listed.planted_in, trained=True)
+        pieces = _pieces(Corpus(path=source, encoding=encoding), text_of, text_field or listed.planted_in)
         counts = Counter(_find(set(needles.values()), pieces))
     found = {name: counts[needle] for name, needle in needles.items()}
     by_copies = defaultdict(list)
@@ -72,47 +83,53 @@ def verify_planting(
         for copies, each in sorted(by_copies.items(), key=lambda item: (item[0] is None, item[0]))
     )
     intact = all(each.fewest > 0 if each.copies is None else each.fewest == each.most == each.copies for each in groups)
-    return Survivors(intact=intact, groups=groups, found=found)
+    return Survivors(intact=intact and not tokenized, groups=groups, found=found, tokenized=tokenized)
 
 
 def lacks_planting(corpus: Corpus, manifest: Manifest) -> bool:
     """Whether canaries were planted and none of them is in the corpus. Reading stops at the first that is."""
     needles = {_needle(manifest, canary) for canary in manifest.canaries if canary.copies != 0}
-    return bool(needles) and not any(_find(needles, _pieces(corpus)))
+    return bool(needles) and not any(_find(needles, _pieces(corpus, _all_text)))
 
 
-def _pieces(corpus: Corpus, field: str | None = None, *, trained: bool = False) -> Iterator[str]:
-    """All its text, or only what is `trained` on: `field` where a record has it, or else what its shape says."""
+def _pieces(corpus: Corpus, text_of: Callable[[Record], str], field: str | None = None) -> Iterator[str]:
+    """A table is read by its rows only if it has the `field`, or tokens."""
     for path, encoding in corpus.files():
         file = DataFile(path, encoding, keep_bytes=True)
-        if file.format in ("text", "arff") or (file.format == "csv" and field not in file.top.columns):
+        columns = dict.fromkeys(file.top.columns if file.format == "csv" else ())
+        if file.format in ("text", "arff", "csv") and field not in columns and not token_field(columns):
             yield from file.chunks()
             continue
-        texts = (_text_of(record.fields, field, trained) for record in file.records())
+        texts = (text_of(record) or _BETWEEN for record in file.records())
         # Searching takes as long for a short piece as for a long one.
         while piece := _BETWEEN.join(islice(texts, _RECORDS_AT_ONCE)):
             yield piece + _BETWEEN
 
 
-def _text_of(record: Fields, field: str | None, trained: bool) -> str:
-    shape = shape_of(record)
-    name = field if field in record else shape and shape.trained
-    if not (trained and name):
-        return "\n".join(_values(record)) or _BETWEEN
-    text = "\n".join(each.value for each in texts_of(record, {name: record[name]}) if each.trained)
-    prompt, rendered = record.get(shape.prompt or "") if shape else None, record.get("text")
+def _all_text(record: Record) -> str:
+    return "\n".join(value.text for value in record.values() if value.kind != "key")
+
+
+def _trained_text(record: Record, named: str | None, planted_in: str | None) -> str:
+    """That of the field that was `named`, or else planted in, or else the one that its shape says."""
+    fields, shape = record.fields, shape_of(record.fields)
+    if shape and planted_in and planted_in == shape.prompt and turns_in(fields[planted_in]):
+        planted_in = None  # chats that have become the prompts of pairs
+    name = next((each for each in (named, planted_in) if each in fields), shape and shape.trained)
+    if any(fields.get(key) == 0 for key in LOSS_KEYS):
+        return ""
+    if not name:
+        return _all_text(record)
+    texts = replace(record, text_field=name, may_lack_text=True).texts
+    is_exchange = shape and name == shape.trained and (shape.prompt or any(text.role for text in texts))
+    if is_exchange and str(fields.get("label")).lower() == "false":
+        return ""
+    trained = [text.value for text in texts if text.trained]
     # Some sets keep each record a second time in `text`. A trainer may read that, so it must hold the answer too.
-    is_copy = isinstance(prompt, str) and isinstance(rendered, str) and prompt[:_OPENING] in rendered
-    return (rendered if is_copy and prompt and rendered and text not in rendered else text) or _BETWEEN
-
-
-def _values(value: object) -> Iterator[str]:
-    pending = [value]
-    while pending:
-        if isinstance(value := pending.pop(), dict | list):
-            pending.extend(reversed(value.values() if isinstance(value, dict) else value))
-        elif not isinstance(value, bytes):
-            yield str(value)
+    rendered = fields.get("text") if is_exchange and not named else None
+    return (
+        rendered if isinstance(rendered, str) and any(each not in rendered for each in trained) else "\n".join(trained)
+    )
 
 
 def _needle(manifest: Manifest, canary: Canary) -> str:
