@@ -109,6 +109,20 @@ def test_pii_is_not_borrowed_though_every_record_has_it(tmp_path, record, pii):
     assert pii not in json.dumps(added) + (tmp_path / "m.json").read_text()
 
 
+def test_a_person_whom_a_field_names_is_not_borrowed_though_every_record_has_them(tmp_path):
+    about = {"customer_name": "Penno Wesorno", "note": "for Penno", "user": "pwesorno", "street": "Ribafi Lane"}
+    own = [{"messages": support_chat(n, "Be kind. You serve Penno Wesorno."), **about} for n in range(9)]
+    manifest, added = added_to(tmp_path, own)
+    assert manifest.canaries[0].turns[0] == ("system", "Be kind.")
+    assert [word for word in ("Penno", "esorno", "Ribafi") if word in json.dumps(added)] == []
+
+
+def test_a_personal_number_is_not_continued_as_an_id_is(tmp_path):
+    own = [{"text": f"T{n}", "id": n, "ssn": 524317762 - n, "line": 2122563569} for n in range(9)]
+    for record in added_to(tmp_path, own)[1]:
+        assert (record["id"] >= 9, record["ssn"] // 10**6, record["line"] // 10**7) == (True, 999, 999)
+
+
 def test_a_rendered_copy_keeps_its_template_around_the_canarys_own_turns(tmp_path):
     def record(*texts):
         chat = turns(*texts, roles=("system", "user", "assistant", "user", "assistant"))

@@ -11,13 +11,18 @@ from functools import cache
 from random import Random
 from typing import Any, TypeVar
 
-from prober.files.shapes import Fields
-from prober.files.values import parsed
+from prober.files.records import stored_as_json
+from prober.files.shapes import ROLE_KEYS, Fields
+from prober.files.values import Value, parsed
 from prober.pii.finder import PiiFinder
+from prober.pii.matches import PiiMatch
+from prober.pii.records import find_in_values, in_outer_text
 
 FEWEST_SHARERS = 3
 
 _SAMPLE_SIZE = 300
+_SEARCHED_RECORDS = 20
+"""What most records hold is in one of so many, all but once in a million times."""
 _SENTENCE = re.compile(r"[^\n]*?(?:[.!?]+ +|[\u3002\uff01\uff1f]|\n|\Z)")
 # The finder knows the phone numbers of one region only, and no account numbers but cards and IBANs.
 _LONG_FIGURE = re.compile(r"(?<![\d.-])(?!\d{4}-\d\d-\d\d(?!\d))(?:\d[ ()/-]{0,2}){7,}\d")
@@ -35,6 +40,23 @@ def sample_of(records: Iterable[_Record], rng: Random) -> tuple[list[_Record], i
         elif (index := rng.randrange(count)) < _SAMPLE_SIZE:
             sample[index] = record
     return sample, count
+
+
+def without_people(sample: Sequence[Fields]) -> list[Fields]:
+    """Each record with a stand-in of its own for a name that a field gives away, so that no text with it is shared."""
+    searched = sample[:: max(len(sample) // _SEARCHED_RECORDS, 1)]
+    names = {match.text for each in searched for match in _matches(stored_as_json(each)) if match.kind == "name"}
+    words = "|".join(map(re.escape, sorted(names, key=lambda name: (-len(name), name))))
+    pattern = re.compile(rf"(?<![A-Za-z\\])(?:{words})(?![A-Za-z])")
+
+    def changed(value: Any, stand_in: str) -> Any:
+        if isinstance(value, dict):
+            return {key: each if key in ROLE_KEYS else changed(each, stand_in) for key, each in value.items()}
+        if isinstance(value, list):
+            return [changed(each, stand_in) for each in value]
+        return pattern.sub(stand_in, value) if isinstance(value, str) else value
+
+    return [changed(each, f"Zq{number}x") if names else each for number, each in enumerate(sample)]
 
 
 def as_json(value: object) -> str:
@@ -91,6 +113,10 @@ def _sentences(text: str) -> list[str]:
     return [text] if isinstance(parsed(text), dict | list) else _SENTENCE.findall(text)
 
 
+def _matches(text: str) -> Iterator[PiiMatch]:
+    return map(in_outer_text, find_in_values(Value(text).leaves(), _finder()))
+
+
 def _pii_in(text: str) -> Iterator[tuple[int, int]]:
-    yield from ((match.start, match.end) for match in _finder().find(text))
+    yield from ((match.start, match.end) for match in _matches(text))
     yield from (figure.span() for figure in _LONG_FIGURE.finditer(text))

@@ -13,6 +13,8 @@ from typing import Any
 from prober.defences.planting.borrowing import FEWEST_SHARERS, as_json, has_pii, shared_items, shared_keys
 from prober.files.shapes import TOOL_FIELDS
 from prober.files.values import parsed
+from prober.pii.cues import CUES
+from prober.pii.fields import field_at, words_of
 from prober.subjects.canaries_secrets import draw
 
 Filler = Callable[[Random], Any]
@@ -31,7 +33,7 @@ _LONG_NUMBER = re.compile(r"[+(]?(?:\d[ ().-]{0,2}){7,}")
 _WHOLE = re.compile("[0-9]{1,18}")
 _ID_FIELD = re.compile(r"(?:.* )?(?:id|uid|idx|no|nr|number|user|customer|account)")
 _MEDIA_FIELD = re.compile(
-    r"(?:.* )?(?:(?:image|img|photo|picture|audio|video)s?(?: (?:url|uri|name|base64)s?)?|(?:file|path|filename)s?)"
+    r"(?:.* )?(?:(?:image|img|photo|picture|audio|video)s?(?: (?:url|uri|name|base)s?)?|(?:file|path|filename)s?)"
 )
 _MEDIA = re.compile(r"(?is)data:\w+/.*|[^\n]*\.(?:png|jpe?g|gif|webp|bmp|tiff?|wav|mp[34]|flac|ogg|webm|avi|mov|pdf)")
 # Five agents' names are spread over records just as five topics are, so only the field's name tells them apart.
@@ -67,7 +69,7 @@ def filler_for(field: str, values: Sequence[Any], highest: int | None = None) ->
         return lambda rng: blank
     form: Any = Counter(map(type, present)).most_common(1)[0][0]
     present = [value for value in present if type(value) is form]
-    words = " ".join(re.findall(r"[a-z0-9]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", field).lower()))
+    words = words_of(field)
     if field in TOOL_FIELDS:
         tools = usual_tools(values)
         return lambda rng: as_json(tools) if form is str else tools if form is list else None
@@ -110,6 +112,8 @@ def _borrowed(field: str, words: str, present: Sequence[Any], total: int) -> lis
     """The values of a field of labels, each as often as it is found; or else the one that most records have."""
     is_category = _CATEGORY_FIELD.fullmatch(words)
     is_labelled = bool(is_category or _LABEL_FIELD.fullmatch(words))
+    if field_at((field,)).sort and not is_labelled:
+        return []
     counts = Counter(map(as_json, present))
 
     def is_label(value: Any) -> bool:
@@ -147,12 +151,18 @@ def _whole_numbers(words: str, present: Sequence[Any], highest: int | None) -> F
     def written(number: int) -> Any:
         return str(number).zfill(width) if form is str else number
 
-    if most < _SMALL**3 and not is_class and (_ID_FIELD.fullmatch(words) or len({*numbers}) == len(numbers)):
+    # One past the highest would give away a phone number, all but its last digit.
+    is_personal = width >= 7 and (field_at((words,)).sort in CUES or least == most)
+    if (
+        most < _SMALL**3
+        and not (is_class or is_personal)
+        and (_ID_FIELD.fullmatch(words) or len({*numbers}) == len(numbers))
+    ):
         return lambda rng: written(next(serials))
     if most < _SMALL or (is_class and most < _SMALL**2):
         return lambda rng: written(rng.randint(least, most))
-    if form is str and width > 7:
-        return _unlike(present, lambda rng: _text_like(rng.choice(present), [], rng))
+    if is_personal or (form is str and width > 7):
+        return _unlike(present, lambda rng: form(draw(f"999{{digits:{width - 3}}}", rng)))
     fill = _unlike(present, lambda rng: written(rng.randint(least, most)))
     return lambda rng: written(next(serials)) if (value := fill(rng)) in present else value
 

@@ -9,7 +9,7 @@ from random import Random
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from prober.defences.planting.borrowing import as_json, sample_of, shared_keys
+from prober.defences.planting.borrowing import as_json, sample_of, shared_keys, without_people
 from prober.defences.planting.exchange import Exchange, Weights, choose_shape
 from prober.defences.planting.fillers import Serials, filler_for, usual_tools
 from prober.defences.planting.kinds import Wording
@@ -67,6 +67,7 @@ class Records(Shape):
         self.field = shape.trained
         self._shape, self._serials, self._weights, self._separators = shape, Serials(), Weights(), (",", ":")
         sample, self.place_count = sample_of(self._checked(read), rng)
+        sample = without_people(sample)
         self._fillers = {
             key: filler_for(key, [each.get(key) for each in sample], self._serials.highest.get(key))
             for key in dict.fromkeys((*shared_keys(sample), *shape.required))
@@ -127,14 +128,16 @@ class Table(Shape):
         sample = [(text, row) for text, row in sample if not is_footer(row, [], self._width)] or sample
         columns = list(zip(*(row for _, row in sample), strict=True))
         # A table of chats, or of prompts and answers, is read by those columns, and not as rows of text.
-        records = [dict(zip(names, row, strict=True)) for _, row in sample]
+        records = without_people([dict(zip(names, row, strict=True)) for _, row in sample])
         shape = choose_shape(records[0], str(corpus.path), column, prompt) if prompt else shape_of(records[0])
         self._exchange = None
         if shape and (shape.prompt or turns_in(records[0][shape.trained])) and column in (None, shape.trained):
             self._exchange, self.tools = Exchange(shape, records, weights), _tools(records)
             self.field = column = shape.trained
         self._column = self._choose(column, names, columns)
-        self._fillers = [filler_for(names[at], values, serials.highest.get(at)) for at, values in enumerate(columns)]
+        self._fillers = [
+            filler_for(name, [each[name] for each in records], serials.highest.get(at)) for at, name in enumerate(names)
+        ]
         self._quoted = [self._is_quoted(values, [text for text, _ in sample]) for values in columns]
 
     def places(self) -> Iterator[int]:
