@@ -17,6 +17,9 @@ from prober.files.packed import open_stored, unpacked
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 # What spreadsheets write, and two that are common on Unix. Each further one is another way to misread a small file.
 _CODE_PAGES = (*(f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949)), "gb18030", "big5", "koi8-r", "euc-jp")
+# These have two codes for some characters. To keep the one that Python would not write, it is read as a private one.
+_WITH_TWO_CODES = ("cp932", "cp950", "big5", "big5hkscs")
+_PRIVATE, _PRIVATE_CHARACTER = 0xF0000, re.compile("([\U000f0000-\U000fffff])")
 _ASCII = bytes(range(128))
 # Frequent small reads would keep restarting the wait of a thread that wants the GIL.
 _CHUNK_BYTES = 1 << 20
@@ -85,7 +88,23 @@ class TextFile:
         return self
 
     def encode(self, text: str) -> bytes:
-        return text.encode(self.encoding, self._errors)
+        if self.encoding not in _WITH_TWO_CODES:
+            return text.encode(self.encoding, self._errors)
+        return b"".join(
+            (ord(part) - _PRIVATE).to_bytes(2) if at % 2 else part.encode(self.encoding, self._errors)
+            for at, part in enumerate(_PRIVATE_CHARACTER.split(text))
+        )
+
+    def _reversible(self, text: str, written: bytes) -> str:
+        if written.startswith(self.encode(text)):
+            return text
+        kept, at = [], 0
+        for character in text:
+            own = character.encode(self.encoding, self._errors)
+            is_same = written.startswith(own, at)
+            kept.append(character if is_same else chr(_PRIVATE + int.from_bytes(written[at : at + 2])))
+            at += len(own) if is_same else 2
+        return "".join(kept)
 
     @property
     def _errors(self) -> str:
@@ -104,6 +123,9 @@ class TextFile:
 
     def _decode(self, decoder: codecs.IncrementalDecoder | None, chunk: bytes) -> str:
         try:
+            if decoder and self._keep_bytes and self.encoding in _WITH_TWO_CODES:
+                written = decoder.getstate()[0] + chunk
+                return self._reversible(decoder.decode(chunk, final=not chunk), written)
             return decoder.decode(chunk, final=not chunk) if decoder else chunk.decode("ascii")
         except UnicodeError:
             if self._may_be_binary:
