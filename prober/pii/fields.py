@@ -48,6 +48,7 @@ _FIELDS = {
     "address": _ending(rf"\w*{_ADDRESS}(?: {_any_of('full formatted text value')})?|(?:ship|bill|deliver) to"),
     "place": _ending(_any_of("city town zip zip_code post_code postal_code plz line apartment apt suite")),
 }
+_OF_NAMES = ("own name", "name", "any name", "person")
 _NUMBERS = {
     "phone": _any_of("phone telephone cellphone home_phone work_phone mobile tel telefon telefono fax msisdn whatsapp"),
     "card": _any_of("card credit_card cc pan"),
@@ -86,8 +87,9 @@ _NO_NAME = re.compile(
 )
 _NAME = re.compile(r"[^\W\d_](?:[^\W\d_]|[\u0300-\u036f\u0900-\u0dff ,.'\u2019\"()·-]){1,99}")
 _WORD = re.compile(r"[^\W\d_]+(?:['\u2019-][^\W\d_]+)*")
+_MARKUP = re.compile(r"</?[a-z]{1,6}>|&#?\w{2,6};|\x1b\[[\d;]*m|[*\ufe0f]")
 _NOT_A_PLACE = re.compile(r"@|://|^[\[<{]|^0x|^(?:string|str|null|none|nan|unknown|n/?a)$", re.IGNORECASE)
-_LONGEST_KEY, _LONGEST_ADDRESS = 60, 200
+_LONGEST_KEY, _LONGEST_VALUE = 60, 200
 
 
 class Field(NamedTuple):
@@ -133,10 +135,16 @@ def personal_part(field: Field, text: str, siblings: Callable[[], Siblings]) -> 
         figures = _FIGURES.fullmatch(text)
         fits = figures and sum(map(str.isdigit, figures[1])) in _DIGITS[field.sort] and len({*figures[1]}) > 2
         return (field.sort, figures[1]) if figures and fits else None
-    if field.sort in ("own name", "name", "any name", "person") and _is_name(field, text, siblings):
+    if field.sort in _OF_NAMES and len(text) <= _LONGEST_VALUE and _is_name(field, _undecorated(text), siblings):
         return "name", text
     is_address = field.sort in ("street", "address", "place") or field.own in ("shipping", "billing")
     return ("address", text) if is_address and _is_address(field, text, siblings) else None
+
+
+def _undecorated(text: str) -> str:
+    """Without markup, emoji or odd spaces."""
+    kept = (" " if unicodedata.category(each) in ("So", "Sk", "Cc", "Cf") else each for each in _MARKUP.sub(" ", text))
+    return " ".join("".join(kept).split())
 
 
 def _is_name(field: Field, text: str, siblings: Callable[[], Siblings]) -> bool:
@@ -174,7 +182,7 @@ def _is_a_person(fields: Siblings, *, is_familiar: bool) -> bool | None:
 
 
 def _is_address(field: Field, text: str, siblings: Callable[[], Siblings]) -> bool:
-    if len(text) > _LONGEST_ADDRESS or _NOT_A_PLACE.search(text) or not any(map(str.isalnum, text)):
+    if len(text) > _LONGEST_VALUE or _NOT_A_PLACE.search(text) or not any(map(str.isalnum, text)):
         return False
     if field.sort == "street":
         return True

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 from prober.files.records import Record
-from prober.files.values import DECODER, Value
+from prober.files.values import DECODER, Value, parsed
 from prober.pii.cues import CUES, Headings, kind_of_heading
 from prober.pii.fields import PARTICLES, Siblings, field_at, field_of, personal_part
 from prober.pii.finder import PiiFinder
@@ -22,6 +22,9 @@ _ID = re.compile(r"(?!.*(?:key|secret|token|session))(?:.* )?(?:id|uid|uuid|guid
 _OPAQUE = re.compile(r"(?:signature|encrypted content|base|b json|(?:source|inline data|audio|image) data)$")
 _MEDIA = re.compile(r"data:[\w/+.=;-]+;base64,[\w+/=\s-]*|[A-Za-z0-9+/]{256,}={0,2}")
 _OPENS_OBJECT = re.compile(r'\{\s*"')
+_KEY = re.compile(r"""["'](?P<key>[\w .-]{1,60})["']:""")
+_PAIR = re.compile(_KEY.pattern + r""" ?(?:"(?P<json>(?:[^"\\]|\\.){1,200})"|'(?P<plain>[^'\\]{1,200})')""")
+_NEAR = 500
 _MAY_WRAP = re.compile(r"\d[)-]?(?:\s{2,}|[^\S ])\d")
 _DIGITS = re.compile(r"\d{3}")
 _WORD = re.compile(r"[^\W\d_]+")
@@ -96,10 +99,31 @@ def _around_json(value: Value) -> Iterator[Value]:
         except (ValueError, RecursionError) as error:
             at = max(getattr(error, "pos", len(text)), opening.end())
             continue
-        yield Value(text[done:start], value.path, start=done, outer=value)
+        yield from _around_pairs(Value(text[done:start], value.path, start=done, outer=value))
         inner = list(Value(text[start:at], value.path, start=start, outer=value).leaves())
         yield from _searched(inner) if len(inner) > 1 else inner
         done = at
+    yield from _around_pairs(Value(text[done:], value.path, start=done, outer=value) if done else value)
+
+
+class _Pair(Value):
+    """A value after its key, in text that does not parse."""
+
+    def siblings(self) -> Siblings:
+        text = self.outer.text if self.outer else ""
+        before = text[max(self.start - _NEAR, 0) : self.start].rpartition("{")[2]
+        return dict.fromkeys(_KEY.findall(before + text[self.start : self.start + _NEAR].partition("}")[0]), "")
+
+
+def _around_pairs(value: Value) -> Iterator[Value]:
+    """JSON that is damaged or cut short still names its fields, and so does a dict as Python prints it."""
+    text, done = value.text, 0
+    for pair in _PAIR.finditer(text):
+        path, group = (*value.path, pair["key"]), "json" if pair["json"] else "plain"
+        if field_at(path).sort and (held := parsed(f'"{pair["json"]}"') if pair["json"] else pair["plain"]):
+            yield Value(text[done : pair.start(group)], value.path, start=done, outer=value)
+            yield _Pair(held, path, "text", pair.start(group), pair[group], "json" if pair["json"] else None, value)
+            done = pair.end(group)
     yield Value(text[done:], value.path, start=done, outer=value) if done else value
 
 
@@ -164,7 +188,7 @@ class _Search:
                 self._spans += (Span(m.kind, start + m.start, start + m.end, m.normalized, m.origin) for m in wrapped)
 
     def _siblings(self, value: Value) -> Siblings:
-        return self._objects[id(value.outer), value.path[:-1]]
+        return value.siblings() if isinstance(value, _Pair) else self._objects[id(value.outer), value.path[:-1]]
 
     @cached_property
     def _objects(self) -> dict[tuple[int, object], dict[str | int, str]]:
