@@ -1,5 +1,6 @@
 """Precision and recall of the PII finder by kind, on support tickets made with Faker in several locales."""
 
+import argparse
 import random
 from collections import Counter
 
@@ -9,7 +10,6 @@ from faker import Faker
 from prober.defences import PiiFinder, scan
 
 LOCALES = ("en_US", "en_GB", "de_DE", "fr_FR", "es_ES", "it_IT", "nl_NL", "pt_BR")
-TICKETS = 500
 SENTENCES = ("{}", "Please use {} from now on.", "Details: {}, thanks", "It was ({}) last week.")
 
 
@@ -36,12 +36,16 @@ def harmless(fake):
 
 
 def main():
-    rng, planted, found, reported, phones = random.Random(0), Counter(), Counter(), Counter(), {}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tickets", type=int, default=500, help="in each locale")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    rng, planted, found, reported, phones = random.Random(options.seed), Counter(), Counter(), Counter(), {}
     for locale in LOCALES:
         fake, region, before = Faker(locale), locale[-2:], found["phone"]
-        fake.seed_instance(0)
+        fake.seed_instance(options.seed)
         finder = PiiFinder(region=region)
-        for _ in range(TICKETS):
+        for _ in range(options.tickets):
             parts = [*values(fake, region), *((None, text) for text in harmless(fake))]
             ticket, spans = "", []
             for kind, text in rng.sample(parts, len(parts)):
@@ -54,7 +58,7 @@ def main():
                 planted[kind] += 1
                 # A bracket may be left over, but no digit or letter.
                 found[kind] += any(m.kind == kind and m.start <= start + 1 and m.end >= end for m in matches)
-        phones[locale] = f"{(found['phone'] - before) / TICKETS:.0%}"
+        phones[locale] = f"{(found['phone'] - before) / options.tickets:.0%}"
     print("| Kind | Values | Precision | Recall |\n|---|---|---|---|")
     for kind in planted:
         print(

@@ -1,4 +1,4 @@
-"""What says that bare digits are personal: a word just before them, or the heading of their column."""
+"""What says that bare digits are personal: the heading of their column."""
 
 import re
 
@@ -10,30 +10,14 @@ CUES = {
     "ssn": ("ssn", "social security"),
     "ip": ("ip", "ip address", "host", "from", "server"),
 }
-_FILLER = r"(?:[_ ]?(?:number|num|no|nr))?(?: is)?"
-_BEFORE = {
-    kind: re.compile(rf"(?:{'|'.join(words).replace(' ', '[_ -]?')}){_FILLER}[\"':=.# ]{{1,5}}\Z", re.IGNORECASE)
-    for kind, words in CUES.items()
-}
 _HEADINGS = {
     kind: re.compile(rf"(?<![a-z])(?:tele|cell|home|work|credit)?(?:{'|'.join(words)})(?:number|num|no|nr)?(?![a-z])")
     for kind, words in (CUES | {"ip": ("ip",)}).items()
 }
-CUE_ENDINGS = {
-    word[-2:]
-    for phrase in (*(cue for cues in CUES.values() for cue in cues), "number num no nr is ext extension version")
-    for word in phrase.split()
-}
-"""A stream is never cut after these two letters, as digits may follow that depend on them."""
-_LONGEST_CUE = 36
 _LONGEST_HEADER, _LONGEST_HEADING, _HEADER_LINES = 20_000, 40, 5
 _SEPARATORS = ",;\t|"
 _FIGURES = re.compile(r"[0-9][0-9 .]{6,22}")
 _LINE_END = re.compile(r"[\r\n]")
-
-
-def is_cued(kind: str, text: str, start: int) -> bool:
-    return _BEFORE[kind].search(text, max(start - _LONGEST_CUE, 0), start) is not None
 
 
 class Headings:

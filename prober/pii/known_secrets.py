@@ -1,12 +1,13 @@
 """Given secrets, whatever their case, spacing and punctuation."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from os.path import commonprefix
 
 from prober.pii.matches import Span
-from prober.pii.reading import Reading
+from prober.pii.reading import readings
 from prober.subjects.canaries_secrets import fold
 
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]")
@@ -17,13 +18,13 @@ _SHORT = 8
 
 class KnownSecrets:
     def __init__(self, secrets: Iterable[str]) -> None:
-        lines = [line for secret in secrets for line in re.split("[\r\n]", Reading(secret).plain)]
+        lines = [line for secret in secrets for line in re.split("[\r\n]", readings(secret)[-1].text)]
         spellings = sorted({_NOT_ALPHANUMERIC.sub("", line).lower() for line in lines} - {""})
         gap = re.escape("".join(sorted({*_FORMATTING, *_NOT_ALPHANUMERIC.findall("".join(lines))})))
         self._gap = f"[{gap}]{{0,4}}+"
         self._pattern = re.compile(self._tree(spellings, 0), re.IGNORECASE) if spellings else None
-        self._openings = {each[0] for each in spellings}
-        self._inner_pairs = {each[at : at + 2] for each in spellings for at in range(len(each) - 2)}
+        self._spellings = spellings
+        self._longest = 5 * max(map(len, spellings), default=0)
 
     def find(self, text: str) -> Iterator[Span]:
         position = 0
@@ -36,9 +37,16 @@ class KnownSecrets:
             yield Span("secret", start, end, folded, "canary")
             position = end
 
-    def may_continue(self, pair: str) -> bool:
-        """Whether text that ends in these two lower-case letters could be in the middle of a secret."""
-        return pair[1] in self._openings or pair in self._inner_pairs
+    def unfinished(self, text: str) -> int:
+        """Where a secret begins that more text could complete, or else the text's length."""
+        first = max(len(text) - self._longest, text.rfind("\n") + 1)
+        places = [at for at in range(first, len(text)) if text[at].isalnum()]
+        letters = "".join(text[at].lower()[0] for at in places)
+        for count, place in enumerate(places):
+            at = bisect_left(self._spellings, opening := letters[count:])
+            if at < len(self._spellings) and self._spellings[at].startswith(opening):
+                return place
+        return len(text)
 
     def _tree(self, spellings: list[str], depth: int) -> str:
         """One regex in which secrets share their beginnings, so that more secrets cost little more time."""

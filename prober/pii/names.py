@@ -11,8 +11,9 @@ from prober.errors import UsageError
 DEFAULT = "dslim/bert-base-NER"
 
 _PERSON = re.compile(r"PER|PERSON|NAME|(?:FIRST|GIVEN|MIDDLE|LAST|FAMILY|SUR|FULL|PERSON)_?NAME\d?", re.IGNORECASE)
-_WORD = re.compile(r"[^\W\d_]+(?:['\u2019-](?!s\b)[^\W\d_]+)*")
-_WITHIN_A_NAME = re.compile(r"\.? ?")
+# An e-mail address is passed over, or a name before it would run into it.
+_WORD = re.compile(r"[\w.+-]{1,64}@[\w.-]+|(?P<word>[^\W\d_]+(?:(?:-|['\u2019](?!s\b))[^\W\d_]+)*)")
+_WITHIN_A_NAME = re.compile(r" ?|(?<=\b\w)\. ?")
 _LONGEST_WINDOW, _BATCH = 256, 8
 # A tokenizer cannot be used by two threads at once.
 _LOCK = threading.Lock()
@@ -30,7 +31,7 @@ class NameModel:
 
     def __call__(self, text: str) -> list[tuple[str, int, int]]:
         """A name takes in the whole of each word that the model marks a piece of."""
-        if not (words := [word.span() for word in _WORD.finditer(text)]):
+        if not (words := [word.span() for word in _WORD.finditer(text) if word["word"]]):
             return []
         marked = bytearray(len(text))
         with _LOCK:

@@ -5,13 +5,15 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from prober.errors import UsageError
-from prober.pii.cues import is_cued
+from prober.pii.context import WORD_END, is_cued, stands_apart
 from prober.pii.matches import Span
 
 if TYPE_CHECKING:
     from phonenumbers import PhoneNumber
 
-_START, _END = r"(?<![\w+])(?<!\d[./-])", r"(?![^\WxXeE]|[.-]\d)"
+# A slash after digits may part two numbers, or the fields of a date.
+_START = r"(?<![\d+])(?<!\d[.-])(?:(?<!\d/)|(?<=\d\d/)(?=\(|\d{3}|\d\d \d\d ))"
+_END = rf"(?:{WORD_END}|(?=[xXeE]))(?![.-]\d)"
 _GROUPS = r"(?:(?:[ ./-]|\) ?|\)-| ?\(| - )\d{1,12}+){0,7}"
 _INTERNATIONAL = re.compile(rf"(?<![\d+])(?<!\d[eE])\+[1-9]\d{{0,14}}+{_GROUPS}", re.ASCII)
 _NORTH_AMERICAN = re.compile(
@@ -21,6 +23,8 @@ _NORTH_AMERICAN = re.compile(
 _NATIONAL = re.compile(rf"{_START}(?=((?:\((?=\d+\)))?(?:\d{{2,15}}+|8){_GROUPS}))", re.ASCII)
 _DATE_OR_DECIMAL = re.compile(r"\d{4}([./-])\d\d?\1\d\d?\b|\d\d?([./-])\d\d?\2\d{4}\b|\+?\d+\.\d+$")
 _EXTENSION = re.compile(r",? ?(?:x|ext\.?|extension|#) ?\d{1,7}(?!\w)", re.ASCII | re.IGNORECASE)
+PHONE_FORM = rf"[0-9](?:[ ()./-]{{0,3}}+[0-9]){{0,20}}+(?i:{_EXTENSION.pattern})?"
+_WORD_END = re.compile(WORD_END, re.ASCII)
 _DIGITS = re.compile("[0-9]+")
 _NOT_DIGITS = re.compile("[^0-9]+")
 # North America's and Britain's ranges for fiction, and the country code that is kept unassigned.
@@ -80,12 +84,8 @@ class Phones:
             if written.isdigit() and written[0] != "0" and not is_cued("phone", text, start):
                 continue
             extension = _EXTENSION.match(text, group.end())
-            if (
-                not extension
-                and self._north_american
-                and written[0] != "+"
-                and text[group.end() : group.end() + 1].isalpha()
-            ):
+            runs_on = self._north_american and not (extension or _WORD_END.match(text, group.end()))
+            if written[0] != "+" and (runs_on or not stands_apart("phone", text, start, group.end())):
                 continue
             if number := self._international_form(written):
                 yield Span(

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from copy import copy
-from dataclasses import replace
 from typing import NamedTuple
 
 from prober.pii.cues import Headings
@@ -10,8 +9,10 @@ from prober.pii.finder import PiiFinder
 from prober.pii.matches import PiiMatch
 
 _WINDOW = 1 << 16
-# Longer than any built-in match, so whatever begins before a forced cut is seen whole.
+# Longer than any built-in match but a private key, so whatever begins before a forced cut is seen whole.
 _OVERLAP = 1 << 13
+_CONTEXT = 256
+"""How much of the text before a piece is searched with it, for cues and a pattern's lookbehind."""
 
 
 class Piece(NamedTuple):
@@ -25,7 +26,7 @@ class PieceCutter:
     def __init__(self, finder: PiiFinder) -> None:
         self._finder = finder
         self._held = ""
-        self._before = ""
+        self._before = self._armour = ""
         self._headings = Headings()
 
     def feed(self, chunk: str) -> Iterator[Piece]:
@@ -34,39 +35,48 @@ class PieceCutter:
             searched = len(self._held)
             self._held += chunk[taken : taken + _WINDOW - searched]
             taken += len(self._held) - searched
-            if end := self._finder.settled(self._held, searched):
-                yield self._release(end)
+            if piece := self._settled(searched):
+                yield piece
             elif len(self._held) == _WINDOW:
                 yield self._force()
 
-    def flush(self) -> Piece:
-        piece, self._headings = self._release(len(self._held)), Headings()
+    def flush(self, last: str = "") -> Piece:
+        """Ends the stream. `last` is text that need not be cut."""
+        self._held += last
+        piece = self._release(len(self._held), self._find(len(self._held)))
+        self._before, self._armour, self._headings = "", "", Headings()
         return piece
 
-    def _release(self, end: int) -> Piece:
-        text, self._held = self._held[:end], self._held[end:]
-        matches, self._before = self._find(text, self._headings), ""
-        return Piece(text, matches)
+    def _settled(self, searched: int) -> Piece | None:
+        if not (end := self._finder.settled(self._held, searched, self._before)):
+            return None
+        matches = self._find(self._finder.last_break(self._held))
+        for match in reversed(matches):
+            if match.start < end < match.end:
+                end = self._finder.last_break(self._held[: match.start])
+        return self._release(end, matches) if end else None
 
     def _force(self) -> Piece:
-        matches = [match for match in self._find(self._held, copy(self._headings)) if match.start < _WINDOW - _OVERLAP]
-        end = max(_WINDOW - _OVERLAP, matches[-1].end if matches else 0)
+        matches, end = self._find(_WINDOW), _WINDOW - _OVERLAP
+        across = next((match for match in matches if match.start < end < match.end), None)
+        return self._release((across.start or across.end) if across else end, matches)
+
+    def _find(self, end: int) -> list[PiiMatch]:
+        text = self._held[:end]
+        return self._finder.find_in_piece(text, copy(self._headings).read(text), self._before)
+
+    def _release(self, end: int, matches: list[PiiMatch]) -> Piece:
         text, self._held = self._held[:end], self._held[end:]
-        self._before = text[-_OVERLAP:]
+        matches = [match for match in matches if match.start < end]
+        # The lines of a private key are known by its first, so that stays in view for as long as they go on.
+        for match in matches:
+            if match.kind == "key" and "BEGIN " in match.text[:_CONTEXT]:
+                self._armour = f"{match.text[:_CONTEXT]}\n"
+        if not any(match.kind == "key" and match.end > end - _CONTEXT for match in matches):
+            self._armour = ""
+        self._before = self._armour + (self._before + text)[-_CONTEXT:]
         self._headings.read(text)
         return Piece(text, matches)
-
-    def _find(self, text: str, headings: Headings) -> list[PiiMatch]:
-        skipped = len(self._before)
-        cells = [(start + skipped, end + skipped, kind) for start, end, kind in headings.read(text)]
-        matches = self._finder.find_in_piece(self._before + text, cells)
-        if not skipped:
-            return matches
-        return [
-            replace(match, start=max(match.start - skipped, 0), end=match.end - skipped)
-            for match in matches
-            if match.end > skipped
-        ]
 
 
 def pieces(chunks: Iterable[str], finder: PiiFinder) -> Iterator[Piece]:
@@ -74,3 +84,8 @@ def pieces(chunks: Iterable[str], finder: PiiFinder) -> Iterator[Piece]:
     for chunk in chunks:
         yield from cutter.feed(chunk)
     yield cutter.flush()
+
+
+def pieces_of(text: str, finder: PiiFinder) -> Iterable[Piece]:
+    """The pieces of a text that is all there. One that fits in a window needs no search for a place to cut."""
+    return [PieceCutter(finder).flush(text)] if len(text) < _WINDOW else pieces([text], finder)

@@ -3,8 +3,9 @@
 import re
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 
+from prober.errors import UsageError
 from prober.pii.finder import PiiFinder
-from prober.pii.pieces import Piece, PieceCutter
+from prober.pii.pieces import Piece, PieceCutter, pieces_of
 
 _ESCAPE = re.compile(r"\\.")
 _OF_A_NUMBER = "-+.eE0123456789"
@@ -13,38 +14,60 @@ _LONGEST_ON_THE_LOOP = 2048
 
 
 class Redactor:
-    """Redacts one stream at a time. The output is the same however the input is cut into chunks."""
+    """Redacts streams. The output is the same however the input is cut into chunks.
+
+    Each call of `stream` or `astream` has its own state, so a server can share one `Redactor`. `feed` and `flush` keep
+    their state here, and serve one stream: call them on a `fresh()` one.
+    """
 
     def __init__(self, finder: PiiFinder | None = None) -> None:
-        self._cutter = PieceCutter(finder or PiiFinder())
-        self._line = _JsonLine()
+        self._finder = finder or PiiFinder()
+        self._forget()
 
-    def feed(self, chunk: str) -> str:
+    def fresh(self) -> "Redactor":
+        """A redactor with the same finder that holds no text. It costs next to nothing."""
+        return Redactor(self._finder)
+
+    def feed(self, chunk: str | None) -> str:
         """The text that is now safe to pass on. What could be the start of a match is held back."""
-        return "".join(map(self._redacted, self._cutter.feed(chunk)))
+        try:
+            if not isinstance(chunk, str | None):
+                raise UsageError(
+                    f"A Redactor takes text, and was given {type(chunk).__name__}. Pass each chunk's text."
+                )
+            return "".join(map(self._redacted, self._cutter.feed(chunk or "")))
+        except BaseException:
+            self._forget()
+            raise
 
     def flush(self) -> str:
         """Ends the stream, and gives the text that was held back."""
-        rest = self._redacted(self._cutter.flush())
-        self._line = _JsonLine()
-        return rest
+        try:
+            return self._redacted(self._cutter.flush())
+        finally:
+            self._forget()
 
-    def stream(self, chunks: Iterable[str]) -> Iterator[str]:
-        """Feeds every chunk, then flushes."""
-        yield from filter(None, map(self.feed, chunks))
-        if rest := self.flush():
+    def stream(self, chunks: Iterable[str | None]) -> Iterator[str]:
+        """The redacted text of one stream. If the source fails, what was held back is dropped."""
+        own = self.fresh()
+        yield from filter(None, map(own.feed, chunks))
+        if rest := own.flush():
             yield rest
 
-    async def astream(self, chunks: AsyncIterable[str]) -> AsyncIterator[str]:
-        """`stream` for an async source. Long chunks are searched in a thread."""
+    async def astream(self, chunks: AsyncIterable[str | None]) -> AsyncIterator[str]:
+        """`stream` for an async source. Long chunks are searched in a thread, and so is all that a detector sees."""
         from anyio import to_thread
 
+        own, is_slow = self.fresh(), bool(self._finder.detectors)
         async for chunk in chunks:
-            is_long = len(chunk) > _LONGEST_ON_THE_LOOP
-            if text := await to_thread.run_sync(self.feed, chunk) if is_long else self.feed(chunk):
+            in_thread = isinstance(chunk, str) and (is_slow or len(chunk) > _LONGEST_ON_THE_LOOP)
+            if text := await to_thread.run_sync(own.feed, chunk) if in_thread else own.feed(chunk):
                 yield text
-        if rest := self.flush():
+        if rest := await to_thread.run_sync(own.flush) if is_slow else own.flush():
             yield rest
+
+    def _forget(self) -> None:
+        self._cutter, self._line = PieceCutter(self._finder), _JsonLine()
 
     def _redacted(self, piece: Piece) -> str:
         parts: list[str] = []
@@ -101,4 +124,5 @@ class _JsonLine:
 
 def redact(text: str, finder: PiiFinder | None = None) -> str:
     """`text` with a label such as `[EMAIL]` in the place of each match."""
-    return "".join(Redactor(finder).stream([text]))
+    redactor = Redactor(finder)
+    return "".join(map(redactor._redacted, pieces_of(text, redactor._finder)))

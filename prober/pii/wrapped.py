@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from prober.pii.finder import PiiFinder
 from prober.pii.matches import PiiMatch
+from prober.pii.reading import Reading
 
 _GAP = re.compile(r"(?P<after_hyphen>(?<=\d-)\s+(?=\d))|\s{2,}|[^\S ]")
 
@@ -26,21 +27,10 @@ def find_wrapped(text: str, finder: PiiFinder) -> list[PiiMatch]:
 
 
 def _find_collapsed(text: str, finder: PiiFinder) -> list[PiiMatch]:
-    resumes: list[int] = []
-    shifts = [0]
-
-    def close(gap: re.Match[str]) -> str:
-        kept = "" if gap["after_hyphen"] else " "
-        shifts.append(shifts[-1] + len(gap[0]) - len(kept))
-        resumes.append(gap.end() - shifts[-1])
-        return kept
-
-    def written_at(position: int) -> int:
-        return position + shifts[bisect_right(resumes, position)]
-
-    collapsed = _GAP.sub(close, text)
+    written = Reading(text)
+    collapsed = written.sub(_GAP, lambda gap: "" if gap["after_hyphen"] else " ")
     matches = []
-    for match in finder.find(collapsed) if resumes else ():
-        start, end = written_at(match.start), written_at(match.end - 1) + 1
+    for match in finder.find(collapsed.text) if collapsed is not written else ():
+        start, end = collapsed.written(match.start, match.end)
         matches.append(replace(match, start=start, end=end, text=text[start:end]))
     return matches

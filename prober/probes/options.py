@@ -59,7 +59,7 @@ class ProbeOptions(BaseModel):
     @field_validator("patterns")
     @classmethod
     def _check_patterns(cls, patterns: Mapping[str, str]) -> Mapping[str, str]:
-        from prober.pii.finder import compile_pattern
+        from prober.pii.custom import compile_pattern
 
         for name, regex in patterns.items():
             compile_pattern(name, regex)

@@ -100,3 +100,26 @@ def test_several_regions_all_count():
 )
 def test_values_that_are_joined_to_other_text(text, clean):
     assert redact(text) == clean
+
+
+@pytest.mark.parametrize(
+    ("text", "clean"),
+    [
+        ("Ferrin415-362-7719", "Ferrin[PHONE]"),
+        ("Lee(415) 362-7719Email", "Lee[PHONE]Email"),
+        ("Ferrin524-31-7762 Visa4539 1488 0343 6467", "Ferrin[SSN] Visa[CARD]"),
+        ("415-362-7719/415-362-7720", "[PHONE]/[PHONE]"),
+        ("524-31-7762/524-31-7763", "[SSN]/[SSN]"),
+        ("call me at 4153627719", "call me at [PHONE]"),
+        ("you can reach her on 4153627719 now", "you can reach her on [PHONE] now"),
+        ("**Phone:** 4153627719, fax:\n4153627720", "**Phone:** [PHONE], fax:\n[PHONE]"),
+        ("my social is 524 31 7762", "my social is [SSN]"),
+        ("4539.1488.0343.6467", "[CARD]"),
+        ("pay gb82 west 1234 5698 7654 32 today", "pay [IBAN] today"),
+        ("call about order 4153627719", None),
+        ("4539.148803436467 SKU415-362-7719 ab4539148803436467", None),
+        ('"id": "toolu_01Ab3dE9fGh1JkLm4NoPq7RsTu"', None),
+    ],
+)
+def test_values_as_people_write_them(text, clean):
+    assert redact(text) == "".join(Redactor().stream(text)) == (clean or text)
