@@ -47,6 +47,10 @@ def test_prose_numbers_and_code_are_no_address(text):
     assert scan(text) == []
 
 
+def test_a_house_number_is_not_taken_for_a_year():
+    assert redact("the owner of 12 Baker Street") == "the owner of [ADDRESS]"
+
+
 @pytest.mark.parametrize("separator", ",;\t|")
 def test_an_address_takes_no_separator_of_a_row(separator):
     rows = "7,12 Oak Street,Springfield,IL,62704\n8,Hauptstr. 5\n10115 Berlin,x\n"
