@@ -219,7 +219,7 @@ class _Search:
         text, words, known = self._text, set[str](), {span.start for span in self._spans}
         for match in {each.text: each for each in given if each.origin == "real"}.values():
             is_name = match.kind == "name"
-            words.update(_WORD.findall(match.text.casefold()) if is_name else ())
+            words.update(_WORD.findall(_lowered(match.text)) if is_name else ())
             # Scripts without capitals mostly have no spaces between words either.
             has_no_case = is_name and match.text.lower() == match.text.upper() and len(match.text) > 1
             is_telling = len(match.text) >= _SHORTEST_REPEAT and any(map(str.isdigit, match.text))
@@ -236,7 +236,7 @@ class _Search:
 def _names_in(text: str, words: set[str]) -> Iterator[Span]:
     """Runs of the `words`. One alone must have its capital, or a Mr Long would take every "long" along."""
     runs: list[list[re.Match[str]]] = []
-    for word in (each for each in _WORD.finditer(text) if each[0].casefold() in words) if words else ():
+    for word in sorted(_occurrences(text, words), key=re.Match.start) if words else ():
         if runs and _IN_A_NAME.fullmatch(text, runs[-1][-1].end(), word.start()):
             runs[-1].append(word)
         else:
@@ -247,6 +247,20 @@ def _names_in(text: str, words: set[str]) -> Iterator[Span]:
             start, end = own[0].start(), own[-1].end()
             if not (text[start - 1 : start].isdigit() or text[end].isdigit()):
                 yield Span("name", start, end, " ".join(_TOKEN.findall(text[start:end].casefold())))
+
+
+def _occurrences(text: str, words: set[str]) -> Iterator[re.Match[str]]:
+    lowered = _lowered(text)
+    for word in words:
+        at = -1
+        while (at := lowered.find(word, at + 1)) >= 0:
+            if not text[at - 1 : at].isalpha() and (found := _WORD.match(text, at)) and len(found[0]) == len(word):
+                yield found
+
+
+def _lowered(text: str) -> str:
+    """With each letter in its place: the small form of a dotted I is two characters."""
+    return text.replace("\u0130", "I").lower()
 
 
 def _may_hold(value: Value, kind: str, text: str) -> bool:
