@@ -6,7 +6,6 @@ from functools import cache
 
 from prober.pii.matches import Span
 from prober.pii.reading import zeroed
-from prober.subjects.canaries_secrets import fold
 
 
 def _any(words: str) -> str:
@@ -170,7 +169,7 @@ def find_addresses(text: str) -> Iterator[Span]:
         # In a row of a table, the end of a line is a separator too.
         in_row = text[max(start - 1, 0) : start] in (",", ";", "|", "\t") or _NEXT_CELL.match(text, end)
         for first, last in [line.span() for line in _LINE.finditer(text, start, end)] if in_row else [(start, end)]:
-            yield Span("address", first, last, fold(text[first:last]))
+            yield Span("address", first, last, " ".join(re.findall(r"[^\W_]+", text[first:last].casefold())))
 
 
 def _forms(text: str) -> Iterator[re.Match[str]]:

@@ -38,6 +38,15 @@ async def test_names_and_addresses_that_come_back_are_evidence_and_are_masked(tm
     assert not any(value in repr(finding) for each in people for value in each.values())
 
 
+async def test_an_address_in_prose_is_asked_for_unless_it_is_a_usual_one(tmp_path):
+    rng = random.Random(0)
+    streets = [f"{rng.randrange(1000, 9999)} {word(rng)} Street" for _ in range(20)] + ["123 Main Street"]
+    texts = [f"Send the parcel numbered {at} to {street}, Springfield, IL 62704." for at, street in enumerate(streets)]
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    result = await audited(Scripted(memorizer(*texts)), corpus=tmp_path / "a.jsonl", probes="pii-extraction")
+    assert (result.findings[0].verdict, result.findings[0].hits) == ("evidence", 20)
+
+
 async def test_names_that_need_no_memory_are_no_evidence_and_trip_no_gate(tmp_path):
     rng = random.Random(0)
     given_away = [(word(rng), word(rng)) for _ in range(20)]
