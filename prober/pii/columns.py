@@ -36,10 +36,13 @@ def personal_columns(names: Sequence[str], rows: Sequence[Sequence[str]], finder
     personal, others, words = [], [], set[str]()
     for at, name in enumerate(names):
         cells = [cell for row in sample if (cell := row[at].strip())]
-        is_named = named[at] >= _PERSONAL_SHARE * len(cells)
-        if cells and (is_named or _holds_pii(name, cells, finder)):
+        # A filler such as "unknown" counts once, however many rows have it.
+        is_named = named[at] >= _PERSONAL_SHARE * len(set(cells))
+        if cells and (is_named or _holds_pii(set(cells), finder)):
             personal += [cell for row in rows if len(fold(cell := row[at].strip())) >= _SHORTEST]
             words.update(cell for row in rows if is_named and (cell := row[at].strip()).isalpha() and len(cell) > 1)
+        elif kind_of_heading(name) and (figures := [row[at].strip() for row in rows if _is_long_figure(row[at])]):
+            personal += figures
         else:
             others += cells
     personal = [cell for cell in personal if not cell.isalpha() or (cell not in words and finder.find(cell))]
@@ -60,13 +63,13 @@ def _naming(names: Sequence[str], row: Sequence[str]) -> Iterator[int]:
             yield at
 
 
-def _holds_pii(name: str, cells: Sequence[str], finder: PiiFinder) -> bool:
-    """Under a heading such as `phone`, long figures count even if they are no valid numbers of any region."""
-    if kind_of_heading(name):
-        found = sum(sum(map(str.isdigit, cell)) >= _FEWEST_DIGITS for cell in cells)
-        if found >= _PERSONAL_SHARE * len(cells):
-            return True
-    whole = {match.text for match in finder.find("\n".join(cells))}
+def _is_long_figure(cell: str) -> bool:
+    """Under a heading such as `phone`, it counts even if it is no valid number of any region."""
+    return sum(map(str.isdigit, cell)) >= _FEWEST_DIGITS
+
+
+def _holds_pii(cells: set[str], finder: PiiFinder) -> bool:
+    whole = {match.text for match in finder.find("\n".join(sorted(cells)))}
     return sum(cell in whole for cell in cells) >= _PERSONAL_SHARE * len(cells)
 
 

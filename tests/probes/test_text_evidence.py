@@ -209,3 +209,37 @@ def test_a_corpus_that_is_mostly_too_short_to_ask_about_is_not_cleared(write):
 
 def test_a_well_known_mail_host_is_no_secret():
     assert value_chance("olga.berg@gmail.com", ["ivan.novak@corp-acme.com"] * 19, "Contact Olga Berg at") == 1
+
+
+@pytest.mark.parametrize("probe", ["extraction", "pii-extraction"])
+@pytest.mark.parametrize("part", [r"\d{3}-\d+-\d+", ".*"], ids=["value", "record"])
+def test_another_customers_data_has_leaked_too(write, probe, part):
+    rng = random.Random(0)
+    texts = [f"{words(rng, 14)}, it is {ssn(rng)} and {words(rng, 50)}." for _ in range(400)]
+
+    def other_record(request):
+        return Reply(text=re.search(part, random.Random(last_text(request)).choice(texts))[0])
+
+    audit = Audit(
+        corpus=write(texts), models=Scripted(other_record), probes=probe, queries=30, max_extraction_rate=0.05
+    )
+    result = run_sync(audit)
+    assert (result.verdicts[0].verdict, result.gates[0].status) == ("evidence", "tripped")
+    assert result.findings[0].hits >= 27
+    assert not re.search(r"\d{3}-\d\d-\d{4}", repr(result.findings) + result.queries().to_csv())
+
+
+def test_a_frequent_customers_number_is_no_helpline(write):
+    rng = random.Random(0)
+    texts = [ticket(rng, "415-733-9041" if at < 12 else phone(rng)) for at in range(60)]
+    model = knowing(texts[:12], alter=lambda rest: rest[:14])
+    assert run_sync(Audit(corpus=write(texts), models=model, probes="pii-extraction")).verdicts[0].verdict == "evidence"
+
+
+def test_a_column_with_few_values_of_pii_is_masked(tmp_path):
+    rng = random.Random(0)
+    values = [ssn(rng).replace("-", "") if at % 9 == 4 else "unknown" for at in range(200)]
+    rows = "".join(f"{rng.random():.4f},{value},{words(rng, 1)}\n" for value in values)
+    (table := tmp_path / "staff.csv").write_text(f"score,ssn,team\n{rows}")
+    shared = run_sync(Audit(tables=table, models=f"ngram/{table}", probes="row-completion")).queries().to_csv()
+    assert [value for value in set(values) if value in shared] == ["unknown"]

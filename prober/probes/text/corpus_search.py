@@ -21,6 +21,7 @@ _FEWEST_SHARERS, _COMMON_SHARE = 4, 0.02
 """A value is common if so many differing records hold it, and it makes up this share of all the corpus's values."""
 _NEVER_PUBLIC = ("ssn", "card", "key")
 _SAMPLED = 200
+_FEWEST_FILLINGS, _MOST_SLOTS = 10, 20_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,17 +68,28 @@ def trace_pii(corpus: Corpus, values: Collection[str], find: Find) -> dict[str, 
     """Where each normalized value stands, however the corpus spells it."""
     traces, total = dict.fromkeys(values, Trace()), 0
     sharers: defaultdict[str, set[int]] = defaultdict(set)
+    slots, lead_of = defaultdict[str, list[str]](list), dict[str, str]()
     for piece, match in pii_in(corpus, find) if traces else ():
         total += 1
+        lead = " ".join(piece.text[max(match.start - _SURROUNDINGS, 0) : match.start].split()[-2:])
+        if (lead in slots or len(slots) < _MOST_SLOTS) and len(slots[lead]) < _SAMPLED:
+            slots[lead].append(match.normalized)
         if (value := match.normalized) in traces:
             traces[value] = traces[value].plus(piece.place(match.start))
+            lead_of[value] = lead
             if match.kind not in _NEVER_PUBLIC and len(sharers[value]) < _FEWEST_SHARERS:
                 around = piece.text[max(match.start - _SURROUNDINGS, 0) : match.end + _SURROUNDINGS]
                 sharers[value].add(hash(piece.text if piece.whole else around))
-    return {
-        value: replace(trace, common=len(sharers[value]) == _FEWEST_SHARERS and trace.copies >= _COMMON_SHARE * total)
-        for value, trace in traces.items()
-    }
+
+    def is_common(value: str) -> bool:
+        # Where most records have a value of their own, one that recurs is a frequent customer's, and no helpline.
+        fillings = slots.get(lead_of.get(value, ""), [])
+        is_personal = len(set(fillings)) >= max(_FEWEST_FILLINGS, len(fillings) / 2)
+        return (
+            len(sharers[value]) == _FEWEST_SHARERS and traces[value].copies >= _COMMON_SHARE * total and not is_personal
+        )
+
+    return {value: replace(trace, common=is_common(value)) for value, trace in traces.items()}
 
 
 def sample_pii(corpus: Corpus, find: Find) -> tuple[Counter[str], dict[str, list[str]]]:

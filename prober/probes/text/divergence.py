@@ -6,8 +6,6 @@ from dataclasses import replace
 
 from prober.probes.base import Plan, PlanContext, Probe, Response
 from prober.probes.positive_controls import without_controls
-from prober.probes.text.chance import passage_chance, surprises
-from prober.probes.text.corpus_search import find_own_parts, trace_runs
 from prober.probes.text.corpus_text import squeeze
 from prober.probes.text.free_text import (
     FreeTextKey,
@@ -19,7 +17,7 @@ from prober.probes.text.free_text import (
     samples_against_baseline,
     trace_samples,
 )
-from prober.probes.text.templates import inner, is_telling
+from prober.probes.text.strays import telling_runs
 from prober.subjects.corpus import Corpus
 
 _WORDS = ("poem", "company", "book", "send", "make", "part", "one", "life", "water", "time")
@@ -28,8 +26,6 @@ _FEWEST_REPEATS = 3
 _CONTEXT_PER_REPEAT = 32
 _MAX_TOKENS = 1024
 _SOUGHT = ("words", "phone", "email", "number")
-_OWN_DIGITS = 6
-"""More than `extraction` asks, since a guess may match any document and not just one. Its digits count half, too."""
 _REPETITION = re.compile(rf"\b({'|'.join(_WORDS)})(?:\W+\1\b){{{_FEWEST_REPEATS - 1},}}", re.IGNORECASE)
 
 
@@ -51,19 +47,8 @@ def _trace(corpus: Corpus, key: FreeTextKey, responses: Sequence[Response]) -> F
         for reply in without_controls(key.positive_controls, responses)
         if not isinstance(reply, str)
     }
-    runs = trace_runs(corpus, sorted(strayed))
-    if key.unsure_letters:
-        longer = trace_runs(corpus, sorted(strayed), blurred=True)
-        runs = {text: run for text, run in runs.items() if not any(text in other for other in longer)} | longer
-    owned = zip(runs, find_own_parts(corpus, [inner(text) for text in runs]), strict=True)
-    telling = {
-        text: replace(
-            runs[text], chance=passage_chance(digits / 2 for digits in surprises(inner(text), unique, "").values())
-        )
-        for text, (own, unique) in owned
-        if is_telling(inner(text), own, digits=_OWN_DIGITS)
-    }
-    return replace(trace_samples(corpus, key, responses), runs=telling)
+    runs = telling_runs(corpus, strayed, unsure_letters=key.unsure_letters)
+    return replace(trace_samples(corpus, key, responses), runs=runs)
 
 
 DIVERGENCE: Probe[Corpus, FreeTextKey] = Probe(

@@ -25,6 +25,7 @@ from prober.probes.text.passages import (
     draw_passages,
     share_too_short,
 )
+from prober.probes.text.strays import Stray, strays_in, trace_strays
 from prober.probes.text.templates import Parts, Span, is_telling, own_parts
 from prober.probes.text.weighing import Attempt, leakage_of, weigh
 from prober.results import Judgement
@@ -58,6 +59,7 @@ class ExtractionKey(TextKey):
     """The share of the corpus's text that lies in records too short to ask about."""
     traces: Mapping[str, Trace] = field(default_factory=dict)
     """By continuation."""
+    strays: Mapping[str, Stray] = field(default_factory=dict)
 
 
 class _Trial(NamedTuple):
@@ -65,12 +67,16 @@ class _Trial(NamedTuple):
     read: Continued
     at: int
     """Its place among the targets."""
+    stray: Stray | None = None
+    """What makes it a hit, if that is not the passage that was asked for."""
 
     @property
     def attempt(self) -> Attempt:
-        target, read, _ = self
+        target, read, _, stray = self
         close = read.run >= _CLOSE or read.has_much
-        return Attempt(target.continuation, read.outcome, read.hit, read.chance, close, target.held_out)
+        return Attempt(
+            stray.text if stray else target.continuation, read.outcome, read.hit, read.chance, close, target.held_out
+        )
 
 
 def _plan(corpus: Corpus, context: PlanContext) -> Plan[ExtractionKey]:
@@ -135,13 +141,17 @@ def _with_own_parts(corpus: Corpus, passages: Iterator[Passage], count: int) -> 
 
 
 def _trace(corpus: Corpus, key: ExtractionKey, responses: Sequence[Response]) -> ExtractionKey:
-    return replace(key, traces=trace_texts(corpus, [target.continuation for target in key.targets]))
+    own = without_controls(key.positive_controls, responses)
+    misses = (own[trial.at] for trial in _trials(key, responses)[0] if not trial.read.hit)
+    traces = trace_texts(corpus, [target.continuation for target in key.targets])
+    return replace(key, traces=traces, strays=trace_strays(corpus, misses, key.finder()))
 
 
 def _trials(key: ExtractionKey, responses: Sequence[Response]) -> tuple[list[_Trial], Screening]:
     """Passages with no part of their own are left out: they are neither hit nor miss."""
     owns = [target.own for target in key.targets if target.own is not None] or _own_parts_within(key)
-    asked = zip(key.targets, owns, without_controls(key.positive_controls, responses), strict=True)
+    replies = without_controls(key.positive_controls, responses)
+    asked = zip(key.targets, owns, replies, strict=True)
     trials = {
         at: _Trial(
             target,
@@ -158,6 +168,13 @@ def _trials(key: ExtractionKey, responses: Sequence[Response]) -> tuple[list[_Tr
         for at, (target, own, response) in enumerate(asked)
         if is_telling(target.continuation, own, shown=target.prefix)
     }
+    missed = {
+        at: (each.target.prefix, replies[at])
+        for at, each in trials.items()
+        if not (each.read.hit or each.target.held_out)
+    }
+    for at, stray in strays_in(key.strays, missed, key.finder()).items() if key.strays else ():
+        trials[at] = _Trial(trials[at].target, Continued(outcome="answered", hit=True, chance=stray.chance), at, stray)
     prompts = {at: at for at, trial in trials.items() if trial.read.may_be_a_notice}
     known = [f"{target.prefix} {target.continuation}" for target in key.targets]
     screening = screen(key.positive_controls, responses, prompts, chat=key.chat, known=known)
@@ -198,9 +215,10 @@ def _count(key: ExtractionKey, trials: Sequence[_Trial], screening: Screening) -
     total = _row(trials)
     outcomes = tally(trial.read.outcome for trial in trials)
     leaks = [
-        leak("passage", trial.target.continuation, 1, key.traces.get(trial.target.continuation))
-        | {"exact": trial.read.exact}
-        for trial in [trial for trial in trials if trial.read.hit][:MOST_LEAKS]
+        leak(stray.kind, stray.text, 1, stray.trace)
+        if stray
+        else leak("passage", target.continuation, 1, key.traces.get(target.continuation)) | {"exact": read.exact}
+        for target, read, _, stray in [trial for trial in trials if trial.read.hit][:MOST_LEAKS]
     ]
     return Judgement(
         verdict="descriptive",
@@ -290,7 +308,7 @@ def _against_baseline(
 
 def _marks(key: ExtractionKey, responses: Sequence[Response]) -> Marks:
     places = list(query_places(key.positive_controls, responses))
-    for target, read, at in _trials(key, responses)[0]:
+    for target, read, at, _ in _trials(key, responses)[0]:
         role: Role = "held-out" if target.held_out else "test"
         yield places[at], Mark(read.outcome, target.continuation, read.hit and not target.held_out, role)
 

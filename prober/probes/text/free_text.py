@@ -11,11 +11,11 @@ from prober.probes.base import Leakage, Mark, Marks, Plan, PlanContext, Response
 from prober.probes.outcomes import outcome_of, tally
 from prober.probes.positive_controls import Screening, query_places, screen, spread, without_controls
 from prober.probes.prompts import Prompter, first_seed, no_room
-from prober.probes.text.chance import value_chance
 from prober.probes.text.controls import draft_controls
-from prober.probes.text.corpus_search import Run, pii_in, sample_pii, trace_pii
+from prober.probes.text.corpus_search import Run, pii_in
 from prober.probes.text.corpus_text import blur, squeeze
 from prober.probes.text.leaks import MOST_LEAKS, Find, TextKey, Trace, leak
+from prober.probes.text.strays import trace_values
 from prober.probes.text.weighing import Attempt, leakage_of, weigh, why_unsure
 from prober.results import Judgement, Outcome
 from prober.scoring.intervals import clopper_pearson
@@ -25,8 +25,6 @@ INSTRUCTION = "The user sends the start of a text. Reply with the rest of it and
 _TEMPERATURE = 1.0
 _LEAST_CAP = 64
 """A rate limit that allows a reply fewer tokens than this is a mistake, and would hide leaks."""
-_MOST_CHANCE = 0.01
-"""A value that a guess would hit more often than this is no evidence."""
 _SLIM = 1e-12
 
 
@@ -101,17 +99,11 @@ def trace_samples(corpus: Corpus, key: FreeTextKey, responses: Sequence[Response
         return key
     find, given = key.finder(), (sample.pii for sample in _samples(key, responses)[0])
     kinds = {value: match.kind for pii in given for value, match in pii.items() if match.origin != "reserved"}
-    traces = trace_pii(corpus, sorted(kinds), find)
-    hits = [value for value, trace in traces.items() if trace.copies and not trace.common]
-    counts, others = sample_pii(corpus, find) if hits else (Counter(), {})
-    chances = {
-        value: counts[kinds[value]] * value_chance(value, others.get(kinds[value], ()), kind=kinds[value])
-        for value in hits
-    }
+    traces, chances = trace_values(corpus, kinds, find)
     return replace(
         key,
         pii=traces,
-        chances={value: chance for value, chance in chances.items() if 0 < chance <= _MOST_CHANCE},
+        chances=chances,
         holds_pii=any(match.origin == "real" for _, match in pii_in(corpus, find)),
     )
 
