@@ -59,7 +59,8 @@ def other_numbers(text):
 
 def planned(path, queries=40):
     corpus = Corpus(path=path)
-    return EXTRACTION.trace(corpus, EXTRACTION.plan(corpus, PlanContext(options=ProbeOptions(queries=queries))).key, [])
+    key = EXTRACTION.plan(corpus, PlanContext(options=ProbeOptions(queries=queries))).key
+    return EXTRACTION.trace(corpus, key, [Reply(text="")] * len(key.targets))
 
 
 def judged(key, say):
