@@ -198,7 +198,7 @@ def test_the_manuals_example_runs(tmp_path, monkeypatch):
 def test_the_training_loop_example_reads_the_gate(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("notes.txt").write_text("Nothing to see.\n")
-    plant("notes.txt", out="planted.txt", manifest="canaries.json", copies=(1,), per_group=2, seed=0)
+    plant("notes.txt", out="planted.txt", manifest="canaries.json", copies=(1,), per_group=20, seed=0)
     page = (Path(__file__).parents[2] / "docs/fine-tunes.md").read_text()
     names = {"prober": prober}
     exec(re.search(r"```py\n(.*?)```", page, flags=re.DOTALL)[1], names)
