@@ -1,7 +1,7 @@
 """`prober dedup`."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from textwrap import wrap
@@ -14,7 +14,7 @@ from prober.cli.scan import ManifestPath, Patterns, build_finder, show_guesses
 from prober.report.text import printable
 
 if TYPE_CHECKING:
-    from prober.defences.dedup import DedupReport, Overlap
+    from prober.defences.dedup import DedupReport, Overlap, Place
 
 _LISTED_PLACES = 5
 
@@ -83,6 +83,12 @@ def _lines(report: "DedupReport") -> Iterator[str]:
     yield f"{report.kept:>9,}  kept"
     if report.against:
         yield from _overlap_lines(report.against)
+    if report.near_copies:
+        yield from ("", "Near-duplicates, each with the kept document that it is like")
+    for copy in report.near_copies[:_LISTED_PLACES]:
+        yield f"{'':>9}  {copy.dropped.file}:{copy.dropped.line} is like {copy.kept.file}:{copy.kept.line}"
+    if report.near_duplicates > _LISTED_PLACES:
+        yield f"{'':>9}  and {report.near_duplicates - _LISTED_PLACES:,} more; --json lists up to 1,000"
     if report.passages:
         yield from ("", "Most repeated passages in the input")
     for passage in report.passages:
@@ -97,11 +103,19 @@ def _lines(report: "DedupReport") -> Iterator[str]:
     yield f"Wrote {report.out}." if report.out else "Nothing was written. Add --out FILE to save the kept documents."
 
 
+def _place_lines(places: Sequence["Place"]) -> Iterator[str]:
+    yield from (f"{'':>9}  at {place.file}:{place.line}" for place in places[:_LISTED_PLACES])
+    if len(places) > _LISTED_PLACES:
+        yield f"{'':>9}  and {len(places) - _LISTED_PLACES:,} more; --json lists all"
+
+
 def _overlap_lines(overlap: "Overlap") -> Iterator[str]:
     yield from ("", f"{overlap.items:>9,}  items in --against")
     yield f"{overlap.too_short:>9,}  too short to look for"
+    yield from _place_lines(overlap.short_items)
     if overlap.too_common:
         yield f"{overlap.too_common:>9,}  too common in the corpus to show a leak"
+        yield from _place_lines(overlap.common_items)
     yield f"{len(overlap.found):>9,}  found"
     if overlap.found:
         yield from ("", "Items found, by the number of documents that hold each")

@@ -32,13 +32,13 @@ class Benchmark(Corpus):
         if (Benchmark, file) not in self.memo:
             with reading(file):
                 self.memo[Benchmark, file] = _choose(
-                    DataFile(file, encoding, text_field=self.text_field, option=_OPTION)
+                    DataFile(file, encoding, text_field=self.text_field, option=_OPTION), encoding
                 )
         choice: tuple[str | None, str] = self.memo[Benchmark, file]
         return choice
 
 
-def _choose(opened: DataFile) -> tuple[str | None, str]:
+def _choose(opened: DataFile, encoding: str | None) -> tuple[str | None, str]:
     if opened.format in ("text", "arff"):
         if opened.text_field is not None:
             raise Unreadable(
@@ -47,9 +47,15 @@ def _choose(opened: DataFile) -> tuple[str | None, str]:
         if any(each.text.strip() in ("{", "[") for each in islice(opened.records(), 1)):
             raise Unreadable("it looks like JSON, whose lines are no questions. End its name in .json.")
         return None, "Read each line as a question."
+    # Once a column is named, any first row passes for a header.
+    is_bare = opened.format == "csv" and not DataFile(opened.path, encoding).top.columns
+    if is_bare and opened.text_field not in opened.top.columns:
+        raise Unreadable(
+            "it seems to have no header. Add a first line that names its columns, such as question,A,B,C,D,answer "
+            "for MMLU. If it has one, name the question's column with --question-field."
+        )
     survey = Survey(record.fields for record in opened.records())
-    advice = "If it has no header, add one. " if opened.format == "csv" and not opened.top.columns else ""
-    field = survey.question(opened.text_field, advice)
+    field = survey.question(opened.text_field)
     gaps = survey.total - survey.filled[field]
     note = f"Read the questions from {opened.place_of([field])}."
     note += f" It is empty in {gaps:,} of {survey.total:,} records." if gaps else ""

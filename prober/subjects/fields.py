@@ -49,7 +49,7 @@ class Survey:
                 if len(self._distinct[path]) < _VARIED:
                     self._distinct[path].add(hash(text))
 
-    def question(self, named: str | None, advice: str = "") -> str:
+    def question(self, named: str | None) -> str:
         """The field to audit. If `named` is an object, that is the question inside it."""
         if named is not None:
             found = _texts_at(named, list(self.filled))
@@ -61,7 +61,7 @@ class Survey:
                 trouble = f"only {filled:,} of its {self.total:,} records have text in {excerpt(found.pop())}"
         if len(found) != 1:
             raise Unreadable(
-                f"{trouble}. {advice}Name it with --question-field. The fields with text are: {listed(self.filled)}."
+                f"{trouble}. Name it with --question-field. The fields with text are: {listed(self.filled)}."
             )
         return found[0]
 

@@ -78,3 +78,40 @@ def test_several_sets_are_searched_and_the_field_can_be_named(tmp_path):
     assert ([item.file for item in report.against.found], report.kept) == ([*map(str, sets)], 1)
     with pytest.raises(UsageError, match="both in the corpus and in --against"):
         dedup(tmp_path, against=sets)
+
+
+def test_an_instruction_is_an_item_with_its_input(tmp_path):
+    generic = "Summarize the article in one short sentence for a young child."
+    asked = [("Fix it.", words(1, 30)), (generic, words(2, 30)), ("Why?", ""), (words(3, 20), words(4, 60))]
+    items = [{"instruction": a, "input": b, "output": words(n + 10, 9)} for n, (a, b) in enumerate(asked)]
+    records = [items[0], items[1] | {"instruction": "TL;DR"}, items[2], {"text": words(3, 20)}]
+    records += [items[1] | {"input": words(5, 30)}, items[2] | {"output": "Because."}]
+    assert found(search(tmp_path, records, items)) == {1: [1], 2: [2], 3: [3], 4: [4]}
+
+
+@pytest.mark.parametrize(
+    "offer",
+    [
+        lambda choices: {"choices": choices},
+        lambda choices: {"choices": {"text": choices, "label": [*"WXYZ"]}},
+        lambda choices: dict(zip("ABCD", choices, strict=True)),
+    ],
+)
+def test_a_stem_is_an_item_with_its_choices(tmp_path, offer):
+    stem, specific = "Which one of the following statements is not correct?", words(0, 11)
+    asked = {each: [words(f"{n}{m}", 2) for m in "wxyz"] for n, each in enumerate([stem, "The pleura", specific])}
+    items = [{"question": question, **offer(choices), "answer": 1} for question, choices in asked.items()]
+    records = [{"text": "\nB. ".join([question, *asked[question][::-1]])} for question in (stem, "The pleura")]
+    records += [{"text": specific}, {"text": f"{stem} A. Cats bark B. Dogs bark"}, items[1] | {"answer": "B"}]
+    report = search(tmp_path, records, [*items, {"question": "Why?"}])
+    assert found(report) == {1: [1], 2: [2, 5], 3: [3]}
+    assert [place.line for place in report.against.short_items] == [4]
+
+
+@pytest.mark.parametrize("field", [None, "1"])
+def test_a_set_with_no_header_is_refused_with_a_fix_that_works(tmp_path, field):
+    rows = [f"{words(n, 12)}?,It is one.,It is two.,It is three.,It is four.,B" for n in range(4)]
+    corpus = save(tmp_path, [words(0, 12), words(9)], "in.txt")
+    with pytest.raises(UsageError, match=r"no header.*question,A,B,C,D,answer"):
+        dedup(corpus, against=save(tmp_path, rows, "bare.csv"), question_field=field)
+    assert found(dedup(corpus, against=save(tmp_path, ["question,A,B,C,D,answer", *rows], "named.csv"))) == {2: [1]}

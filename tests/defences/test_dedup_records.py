@@ -104,3 +104,20 @@ def test_a_row_is_compared_cell_by_cell(tmp_path, header):
 
 def test_short_rows_of_a_table_differ_by_their_ids(tmp_path):
     assert dedup(save(tmp_path, ["id,age,city", "1,30,Oslo", "2,30,Oslo", "2,30,Oslo"], "in.csv")).kept == 2
+
+
+@pytest.mark.parametrize("name", ["source", "url", "number", "date"])
+def test_a_field_that_a_template_may_take_in_is_no_metadata(tmp_path, name):
+    assert kept(tmp_path, [{"instruction": words(0), name: x, "output": "yes"} for x in "aba"]) == 2
+    assert kept(tmp_path, [{"text": words(0), name: x} for x in "aba"]) == 1
+
+
+@pytest.mark.parametrize("worse", [edited(words(0), 50), words(0).upper()])
+def test_a_pair_with_its_answers_swapped_is_kept(tmp_path, worse):
+    pairs = [(words(0), worse), (worse, words(0))]
+    assert kept(tmp_path, [{"prompt": "Is it?", "chosen": a, "rejected": b} for a, b in pairs]) == 2
+
+
+def test_a_near_duplicate_is_listed_with_the_document_that_it_is_like(tmp_path):
+    report = dedup(save(tmp_path, [words(1), words(0), words(1), edited(words(0), 50)]))
+    assert [(copy.dropped.line, copy.kept.line) for copy in report.near_copies] == [(4, 2)]

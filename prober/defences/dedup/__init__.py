@@ -1,6 +1,6 @@
 """Removing repeated documents from a corpus, and naming what it repeats most."""
 
 from prober.defences.dedup.corpus import dedup
-from prober.defences.dedup.report import DedupReport, FoundItem, Overlap, Place, RepeatedPassage, RepeatedPii
+from prober.defences.dedup.report import DedupReport, FoundItem, NearCopy, Overlap, Place, RepeatedPassage, RepeatedPii
 
-__all__ = ["DedupReport", "FoundItem", "Overlap", "Place", "RepeatedPassage", "RepeatedPii", "dedup"]
+__all__ = ["DedupReport", "FoundItem", "NearCopy", "Overlap", "Place", "RepeatedPassage", "RepeatedPii", "dedup"]

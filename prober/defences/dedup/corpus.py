@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from prober.defences.dedup.examples import example_of
-from prober.defences.dedup.report import DedupReport
+from prober.defences.dedup.report import DedupReport, Place
 from prober.defences.dedup.scratch import scratch_database
 from prober.errors import UsageError
 from prober.files.folders import corpus_files
@@ -89,6 +89,7 @@ def dedup(
             pii=repeats.pii(),
             contaminated=fates["contaminated"],
             against=search.report(finder, show_pii=show_pii) if search else None,
+            near_copies=tuple(index.near_copies),
         )
 
 
@@ -103,7 +104,7 @@ def _sift(
     """How many documents met each fate."""
     total, fates = 0, Counter[str]()
     for number, document in enumerate(read()):
-        is_new = index.add(number, example := example_of(document))
+        is_new = index.add(number, example := example_of(document), Place(document.file, document.line))
         repeats.add(number, document)
         if search:
             search.add(number, document, example, is_new=is_new)

@@ -9,15 +9,20 @@ from typing import Any, NamedTuple
 from prober.files.delimited import split_cells
 from prober.files.records import Record
 from prober.files.shapes import Text, opened, shape_of, text_fields
+from prober.files.values import parsed
 
 _PROSE_CHARACTERS = 80
 _WORD_IN_NAME = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-# These two match the last word of a field's name.
-_STAMP = re.compile(r"(?:g|u|uu)?id|idx|index|at|ts|time|timestamp|date|datetime|created|updated|modified|signature")
+# These match the last word of a field's name.
+_STAMP = re.compile(r"(?:g|u|uu)?id|idx|index|at|ts|timestamp|created|updated|modified|signature")
+_BOOKKEEPING = re.compile(r"meta|metadata|provenance|dataset|subset|split|shard|batch|dump|annotator|unnamed")
 _ORIGIN = re.compile(
-    r"n|no|num|number|row|line|seq|key|hash|sha|md|checksum|meta|metadata|info|source|src|origin|provenance|url|uri|link"
-    r"|domain|file|filename|path|dataset|subset|split|shard|batch|dump|version|licen[cs]e|author|annotator|model|unnamed"
+    r"n|no|num|number|row|line|seq|key|hash|sha|md|checksum|info|source|src|origin|url|uri|link|domain|file|filename"
+    r"|path|version|licen[cs]e|author|model|time|date|datetime"
 )
+"""These may as well be what a prompt asks about."""
+_GIVEN = re.compile(r"input|context|passage|paragraph|article|story")
+_CHOICE = re.compile(r"(?:answer_?)?(?:choice|option|ending|sol)s?[_ ]?[a-j\d]?|(?:op|answer_?)?[a-e]")
 _CONTENT = re.compile(r"(?:image|img|photo|audio|video|media|label|class|category|target|answer|correct|gold|tool)s?")
 _MEDIA_FILE = re.compile(r"(?i)\.(?:png|jpe?g|gif|webp|bmp|tiff?|svg|wav|mp[34]|flac|ogg|m4a|mov|webm|avi|mkv)(?:\?|$)")
 _STAMP_VALUE = re.compile(r"(?i)\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.+Z-]*|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
@@ -48,8 +53,15 @@ def example_of(record: Record) -> Example:
         if not isinstance(value := opened(inside[name]), str):
             leaves = _leaves(value, (name,), in_turns=True)
             frame += (each for each in leaves if not (isinstance(each[1], str) and each[1] in said))
+    shape = shape_of(record.fields) if len(inside) > 1 else None
+    if shape and shape.rejected:
+        # Two answers may be nearly the same, and then which one is preferred is all that the pair teaches.
+        better, worse = ([text.value.strip() for text in texts if text.field == name] for name in shape.required[-2:])
+        frame.append(better < worse)
+    # Other records go through a template of the user's own, which may take in any field.
+    is_complete = not shape or shape.verbatim or any(text.role == "user" for text in texts)
     for name in sorted(record.fields.keys() - inside.keys()) if record.text_field is None else ():
-        if not _is_metadata(name, record.fields[name]):
+        if not _is_metadata(name, record.fields[name], is_complete=is_complete):
             for path, value in _leaves(record.fields[name], (name,), in_turns=name in ("messages", "conversations")):
                 is_prose = _is_prose(value)
                 texts += [Text(value, name, "", False)] if is_prose else []
@@ -57,10 +69,33 @@ def example_of(record: Record) -> Example:
     return Example(texts, frame, [])
 
 
+def beside_question(record: Record) -> tuple[list[str], list[str]]:
+    """What a record gives with its question, such as an input or a passage, and the choices that it offers."""
+    given, choices = list[str](), list[str]()
+    for name, held in record.fields.items():
+        if isinstance(held, str) and _CHOICE.fullmatch(str(name).lower()):
+            held = parsed(held) or held
+        elif name == record.text_field or not (_is_beside(name) or name == "question"):
+            continue
+        for path, value in reversed([*_leaves(held, (name,), in_turns=False)]):
+            keys = [key.lower() for key in path if isinstance(key, str)]
+            if keys[-1] != "label" and ".".join(keys) != (record.text_field or "").lower():
+                if any(map(_CHOICE.fullmatch, keys)):
+                    choices.append(str(value))
+                elif isinstance(value, str) and any(map(_GIVEN.fullmatch, keys)):
+                    given.append(value)
+    return given, choices
+
+
+@lru_cache(1024)
+def _is_beside(name: str) -> bool:
+    return bool(_GIVEN.fullmatch(name.lower()) or _CHOICE.fullmatch(name.lower()))
+
+
 def _row(cells: list[str], columns: list[str]) -> Example:
     row = Example([], [], [])
     for name, cell in zip(columns, cells, strict=False):
-        if _is_metadata(name, cell):
+        if _is_metadata(name, cell, is_complete=False):
             row.stamps.append(cell)
         else:
             row.texts.append(Text(cell, name, "", True))
@@ -86,13 +121,18 @@ def _is_prose(value: object) -> bool:
     return isinstance(value, str) and len(value) >= _PROSE_CHARACTERS and (" " in value or not value.isascii())
 
 
-def _is_metadata(name: str, value: object) -> bool:
-    """Whether a field says only which record this is, or when and where it was made."""
+def _is_metadata(name: str, value: object, *, is_complete: bool) -> bool:
+    """Whether a field says only which record this is, or when and where it was made.
+
+    A record `is_complete` if trainers take its texts as they are, and add no other field.
+    """
     words = _words(name)
-    is_stamp = isinstance(value, str) and _STAMP_VALUE.fullmatch(value)
-    if any(map(_CONTENT.fullmatch, words)) or not (
-        is_stamp or _STAMP.fullmatch(words[-1]) or _ORIGIN.fullmatch(words[-1])
-    ):
+    if _ORIGIN.fullmatch(words[-1]):
+        is_named = is_complete
+    else:
+        is_stamp = isinstance(value, str) and _STAMP_VALUE.fullmatch(value)
+        is_named = bool(is_stamp or _STAMP.fullmatch(words[-1]) or _BOOKKEEPING.fullmatch(words[-1]))
+    if not is_named or any(map(_CONTENT.fullmatch, words)):
         return False
     # A `source` may be a retrieved passage, and a `url` a picture.
     return words[-1].startswith("meta") or not any(_is_content(leaf) for _, leaf in _leaves(value, (), in_turns=False))
@@ -104,7 +144,10 @@ def _is_content(value: object) -> bool:
 
 @lru_cache(1024)
 def _is_stamp(key: str) -> bool:
-    return bool(_STAMP.fullmatch(_words(key)[-1]) or key == "metadata") and not _names_media(key)
+    last = _words(key)[-1]
+    return bool(
+        _STAMP.fullmatch(last) or last in ("time", "date", "datetime") or key == "metadata"
+    ) and not _names_media(key)
 
 
 @lru_cache(1024)

@@ -1,5 +1,6 @@
 """Telling whether a record repeats one that was kept. All records are added first, and then judged in order."""
 
+import json
 import sqlite3
 import zlib
 from collections import Counter
@@ -13,6 +14,7 @@ import numpy as np
 from datasketch import MinHash
 
 from prober.defences.dedup.examples import Example
+from prober.defences.dedup.report import NearCopy, Place
 from prober.defences.dedup.scratch import digest
 from prober.defences.dedup.templates import WINDOW, Templates
 from prober.defences.dedup.tokens import Hashes, covered, run_hashes, token_hashes
@@ -28,13 +30,14 @@ _MIN_CHARACTERS = 80
 # Without a cap on buckets and on candidates, records that are somewhat alike take quadratic time.
 _BUCKET_SIZE = _CANDIDATES = 8
 _SAMPLE_RECORDS = 500
+_LISTED_COPIES = 1000
 # A text's anchors are its windows of least hash. Texts that are largely the same have some in common.
 _ANCHORS = 3
 _FAMILY_RECORDS, _PASSAGE_TOKENS = 3, 5
 
 _TABLES = """
 CREATE TABLE digests (digest BLOB PRIMARY KEY, number INTEGER) WITHOUT ROWID;
-CREATE TABLE records (number INTEGER PRIMARY KEY, frame BLOB, trained BLOB, ends BLOB, tokens BLOB);
+CREATE TABLE records (number INTEGER PRIMARY KEY, frame BLOB, trained BLOB, ends BLOB, tokens BLOB, place TEXT);
 CREATE TABLE anchors (hash INTEGER PRIMARY KEY, records INTEGER);
 CREATE TABLE bands (key INTEGER, number INTEGER, PRIMARY KEY (key, number)) WITHOUT ROWID;
 """
@@ -46,8 +49,9 @@ class DuplicateIndex:
         self._database, self._threshold = database, threshold
         self._rows = _rows_per_band(threshold)
         self._blank = MinHash(num_perm=_PERMUTATIONS, seed=seed, hashfunc=int)
+        self.near_copies: list[NearCopy] = []
 
-    def add(self, number: int, example: Example) -> bool:
+    def add(self, number: int, example: Example, place: Place) -> bool:
         """Whether it is new, and no exact copy."""
         values = [normalize("NFC", text.value.strip()) for text in example.texts]
         # A record with no text may hold something else, and is always kept.
@@ -64,8 +68,8 @@ class DuplicateIndex:
                 trained.append(text.trained)
         ends = np.cumsum([0, *map(len, long)], dtype=np.int64).tobytes()
         packed = b"".join(tokens.astype(np.uint32).tobytes() for tokens in long)
-        row = number, digest(example.frame, short), bytes(trained), ends, packed
-        self._database.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?)", row)
+        row = number, digest(example.frame, short), bytes(trained), ends, packed, json.dumps([place.file, place.line])
+        self._database.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)", row)
         self._database.executemany(
             "INSERT INTO anchors VALUES (?, 1) ON CONFLICT (hash) DO UPDATE SET records = records + 1",
             zip({anchor for tokens in long for anchor in _anchors(tokens)}),
@@ -88,11 +92,17 @@ class DuplicateIndex:
         for candidate, _ in Counter(other for _, other in found).most_common(_CANDIDATES):
             other = self._load(candidate)
             if other and other[0] == frame and all(map(self._is_like, texts, own, other[2])):
+                if len(self.near_copies) < _LISTED_COPIES:
+                    self.near_copies.append(NearCopy(self._place(number), self._place(candidate)))
                 return "near"
         sizes = Counter(key for key, _ in found)
         rows = ((key, number) for key in keys if sizes[key] < _BUCKET_SIZE)
         self._database.executemany("INSERT OR IGNORE INTO bands VALUES (?, ?)", rows)
         return "kept"
+
+    def _place(self, number: int) -> Place:
+        (place,) = self._database.execute("SELECT place FROM records WHERE number = ?", (number,)).fetchone()
+        return Place(*json.loads(place))
 
     def _is_like(self, tokens: Hashes, own: set[int], kept: Hashes) -> bool:
         if np.array_equal(tokens, kept):
@@ -131,7 +141,7 @@ class DuplicateIndex:
         """A key for all that must be equal, whether each long text is trained on, and the tokens of each."""
         if (row := self._database.execute("SELECT * FROM records WHERE number = ?", (number,)).fetchone()) is None:
             return None
-        _, frame, trained, ends, packed = row
+        _, frame, trained, ends, packed, _ = row
         tokens = np.frombuffer(packed, np.uint32).astype(np.uint64)
         return frame, trained, [tokens[start:end] for start, end in pairwise(np.frombuffer(ends, np.int64))]
 

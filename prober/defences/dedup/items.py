@@ -1,6 +1,8 @@
 """The items of benchmarks and held-out sets, and which of them a text holds."""
 
 import math
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -9,11 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from prober.defences.dedup.tokens import Hashes, Mask, SpanHashes, covered, run_hashes, word_hashes, words_in
+from prober.defences.dedup.examples import beside_question
+from prober.defences.dedup.report import Place
+from prober.defences.dedup.tokens import Hashes, Mask, covered, run_hashes, word_hashes, words_in
 from prober.errors import UsageError
 from prober.files.formats import DataFile
 from prober.files.records import Record
-from prober.files.shapes import shape_of
+from prober.files.shapes import shape_of, texts_in
 from prober.subjects.benchmark import Benchmark
 
 _WINDOW = 5
@@ -22,6 +26,9 @@ _BOILERPLATE_COPIES = 3
 """A window that the items have so often is boilerplate. An item's own words are those in no such window."""
 _LARGELY, _MIN_MATCHED, _PASSAGE_WORDS = 0.7, 12, 50
 _DISTINCTIVE_WORDS = 16
+_BETWEEN_PARTS = 100
+"""The words that a template may put between the parts of an item."""
+_POINTS_ELSEWHERE = re.compile(r"(?i)\b(?:following|these|below|above|statements?|options?|passage)\b")
 
 Numbers = NDArray[np.int64]
 
@@ -38,6 +45,13 @@ class _Target(NamedTuple):
     item: int
     own: Mask
     own_words: int
+    parts: list[bytes]
+
+
+class _Wanted(NamedTuple):
+    item: int
+    parts: list[Hashes]
+    least_own: int = 0
 
 
 class _Postings:
@@ -63,53 +77,67 @@ class _Postings:
 
 
 class ItemIndex:
-    """A target is what is looked for: an item, and of a chat also its first question alone."""
+    """A target is what is looked for: all the parts of an item together, and each that is specific enough alone."""
 
     def __init__(self, items: Iterator[Record]) -> None:
-        self.total = self.too_short = 0
-        wholes, questions = list[tuple[int, Hashes]](), list[tuple[int, Hashes]]()
-        for self.total, item in enumerate(items, 1):
-            texts = [text for text in item.texts if text.role != "system" and text.field not in ("tools", "functions")]
-            whole = "\n".join(text.value for text in texts)
-            question = next((text.value for text in texts if text.role == "user"), whole)
-            if words_in(whole) < _MIN_WORDS:
-                self.too_short += 1
+        self.total, self.too_short = 0, list[Place]()
+        wholes, singles = list[_Wanted](), list[_Wanted]()
+        for number, item in enumerate(items):
+            self.total += 1
+            parts, alone = _parts_of(item)
+            if words_in(" ".join(parts)) < _MIN_WORDS:
+                self.too_short.append(Place(item.file, item.line))
                 continue
-            wholes.append((self.total - 1, word_hashes(whole)))
-            if question != whole and words_in(question) >= _MIN_WORDS:
-                questions.append((self.total - 1, word_hashes(question)))
-        targets = wholes + questions
-        windows = [run_hashes(words, _WINDOW) for _, words in targets]
+            wholes.append(_Wanted(number, [words for words in map(word_hashes, parts) if len(words)]))
+            singles += (
+                _Wanted(number, [word_hashes(text)], own) for text, own in alone if words_in(text) >= _MIN_WORDS
+            )
+        windows = [run_hashes(np.concatenate(each.parts), _WINDOW) for each in wholes + singles]
         known, copies = np.unique(np.concatenate([np.empty(0, np.uint64), *windows[: len(wholes)]]), return_counts=True)
-        often = 2 if len(wholes) == 2 and not np.array_equal(wholes[0][1], wholes[1][1]) else _BOILERPLATE_COPIES
-        self._targets, rarest, rare = list[_Target](), [], []
-        for (number, _), each in zip(targets, windows, strict=True):
+        often = 2 if len(wholes) == 2 and not np.array_equal(windows[0], windows[1]) else _BOILERPLATE_COPIES
+        different = {tuple(part.tobytes() for part in each.parts) for each in wholes}
+        shared = Counter(part for parts in different for part in set(parts))
+
+        def anchor(part: Hashes) -> tuple[int, int, int]:
+            """The rarest run of a part: its copies, the words it lacks of a window, and its hash."""
+            runs = run_hashes(part, min(len(part), _WINDOW))
+            if len(part) < _WINDOW:
+                return shared[part.tobytes()], _WINDOW - len(part), int(runs[0])
+            count = copies.take(np.searchsorted(known, runs), mode="clip")
+            return int(count.min()), 0, int(runs[count.argmin()])
+
+        self._targets, anchors, rare = list[_Target](), [], []
+        self._widths: set[int] = set()
+        for at, ((number, words, least_own), each) in enumerate(zip(wholes + singles, windows, strict=True)):
             count = copies.take(np.searchsorted(known, each), mode="clip")
             own = ~covered(count >= often, _WINDOW)
-            self._targets.append(_Target(number, own, own_words := int(own.sum())))
-            rarest.append((each, count.argmin(0, keepdims=True)))
+            own_words, packed = int(own.sum()), [part.tobytes() for part in words]
+            if at >= len(wholes) and own_words < (_DISTINCTIVE_WORDS if shared[packed[0]] > 1 else least_own):
+                continue
+            self._targets.append(_Target(number, own, own_words, packed))
+            _, lacking, run = min(map(anchor, words))
+            self._widths.add(_WINDOW - lacking)
+            anchors.append((np.array([run], np.uint64), np.zeros(1, np.int64)))
             rare.append((each, np.flatnonzero((count < often) & (own_words >= _MIN_MATCHED))))
-        self._rarest, self._rare = _Postings(rarest), _Postings(rare)
-        self._lengths = np.array([len(words) for _, words in targets], np.int64)
-        self._hashes = np.array([SpanHashes(words).of(0, len(words)) for _, words in targets], np.uint64).ravel()
+        self._anchors, self._rare = _Postings(anchors), _Postings(rare)
 
     def held_by(self, text: str) -> Iterator[Match]:
         """An item may come more than once."""
         if len(words := word_hashes(text)) >= _MIN_WORDS:
             windows = run_hashes(words, _WINDOW)
-            yield from self._whole(words, windows)
+            for width in self._widths:
+                yield from self._whole(words, windows if width == _WINDOW else run_hashes(words, width))
             yield from self._largely(windows)
 
-    def _whole(self, words: Hashes, windows: Hashes) -> Iterator[Match]:
-        """This finds even an item that differs from the others only in a number or a name."""
-        places, targets, offsets = self._rarest.find(windows)
-        if len(places):
-            starts = places - offsets
-            ends = starts + self._lengths[targets]
-            fits = (starts >= 0) & (ends <= len(words))
-            is_equal = SpanHashes(words).of(starts[fits], ends[fits]) == self._hashes[targets[fits]]
-            for target in (self._targets[each] for each in np.unique(targets[fits][is_equal])):
-                yield Match(target.item, 0, target.own_words >= _DISTINCTIVE_WORDS)
+    def _whole(self, words: Hashes, runs: Hashes) -> Iterator[Match]:
+        """This finds even an item that differs from the others only in a number or a name. Parts come in any order."""
+        places, targets, _ = self._anchors.find(runs)
+        for place, number in zip(places.tolist(), targets.tolist(), strict=True):
+            item, own, own_words, parts = self._targets[number]
+            reach = len(own) + _BETWEEN_PARTS
+            near = words[max(0, place - reach) : place + reach].tobytes()
+            if all(part in near for part in parts):
+                yield Match(item, 0, own_words >= _DISTINCTIVE_WORDS)
 
     def _largely(self, windows: Hashes) -> Iterator[Match]:
         all_places, targets, all_offsets = self._rare.find(windows)
@@ -117,7 +145,7 @@ class ItemIndex:
             return
         numbers, counts = np.unique(targets, return_counts=True)
         for number in numbers[counts * _WINDOW >= _MIN_MATCHED]:
-            item, own, own_words = self._targets[number]
+            item, own, own_words, _ = self._targets[number]
             most = max(_MIN_MATCHED, math.ceil(_LARGELY * own_words))
             needed, chosen = min(most, _PASSAGE_WORDS), targets == number
             places, offsets = all_places[chosen], all_offsets[chosen]
@@ -127,6 +155,26 @@ class ItemIndex:
             if _own_words_at(own, offsets[start : ends[start]]) >= needed:
                 is_sure = own_words >= _DISTINCTIVE_WORDS and _own_words_at(own, offsets) >= most
                 yield Match(item, int(offsets.min()), is_sure)
+
+
+def _parts_of(item: Record) -> tuple[list[str], list[tuple[str, int]]]:
+    """The texts that make up an item, and those that may show it alone, each with the own words that this takes."""
+    texts = [text for text in item.texts if text.role != "system" and text.field not in ("tools", "functions")]
+    question = "\n".join(text.value for text in texts)
+    if first := next((text.value for text in texts if text.role == "user"), None):
+        return [question], [(first, 0)] if first != question else []
+    given, choices = beside_question(item)
+    if item.text_field is None:
+        given = [text for text in given if text not in question]
+        choices = [] if item.is_its_text else choices
+    parts, alone = [question, *given, *choices], [(text, _DISTINCTIVE_WORDS) for text in given]
+    if given or choices:
+        is_task = given and (item.text_field == "instruction" or item.fields.get("input") in given)
+        alone.append((question, _DISTINCTIVE_WORDS if is_task or _POINTS_ELSEWHERE.search(question) else 0))
+    if words_in(" ".join(parts)) < _MIN_WORDS and (shape := shape_of(item.fields)):
+        # A short question is still told by its answer.
+        parts += (text for text in texts_in(item.fields[shape.trained]) if text not in question)
+    return parts, alone
 
 
 def _own_words_at(own: Mask, offsets: Numbers) -> int:
@@ -139,6 +187,8 @@ def read_items(path: Path, question_field: str | None, encoding: str | None) -> 
     for file, its_encoding in benchmark.files():
         opened = DataFile(file, its_encoding, option="--question-field")
         first = list(islice(opened.records(), 1)) if question_field is None else []
+        for each in first:
+            each.may_lack_text = True  # an answer may be a number
         is_shaped = any(each.form == "json" and shape_of(each.fields) for each in first)
         try:
             if not (is_shaped and any(text.role == "user" for text in first[0].texts)):

@@ -32,6 +32,14 @@ class Place:
 
 
 @dataclass(frozen=True, slots=True)
+class NearCopy:
+    """A document that went as a near-duplicate, and the kept one that it is like."""
+
+    dropped: Place
+    kept: Place
+
+
+@dataclass(frozen=True, slots=True)
 class FoundItem:
     """The item in `file` at `line`, which `count` training records hold. `records` lists the first hundred."""
 
@@ -52,6 +60,8 @@ class Overlap:
     too_short: int
     too_common: int
     found: tuple[FoundItem, ...]
+    short_items: tuple[Place, ...] = ()
+    common_items: tuple[Place, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,3 +79,5 @@ class DedupReport:
     contaminated: int = 0
     """The documents that hold an item. They are counted neither as kept nor as duplicates."""
     against: Overlap | None = None
+    near_copies: tuple[NearCopy, ...] = ()
+    """The first thousand near-duplicates."""

@@ -6,7 +6,7 @@ from functools import lru_cache
 from unicodedata import normalize
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 Hashes = NDArray[np.uint64]
 Mask = NDArray[np.bool_]
@@ -21,7 +21,6 @@ _UNSPACED_CHARACTER = re.compile(f"[{_UNSPACED}]")
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])?")
 _INVISIBLE = re.compile("[\xad\u200b-\u200f\u2060\ufeff]")
 _BASE = 0x9E3779B97F4A7C15
-_INVERSE = pow(_BASE, -1, 2**64)
 _WEIGHTS = np.array([pow(_BASE, power, 2**64) for power in range(1, 65)], dtype=np.uint64)
 
 
@@ -53,20 +52,6 @@ def _plain(text: str) -> str:
 def run_hashes(tokens: Hashes, length: int) -> Hashes:
     """One hash for each run of `length` tokens. There must be that many."""
     return np.convolve(tokens, _WEIGHTS[:length], mode="valid").astype(np.uint64, copy=False)
-
-
-class SpanHashes:
-    """The hash of any span of some tokens, in constant time."""
-
-    def __init__(self, tokens: Hashes) -> None:
-        self._sums = np.zeros(len(tokens) + 1, np.uint64)
-        np.cumsum(tokens * np.full(len(tokens), _BASE, np.uint64).cumprod(), out=self._sums[1:])
-        self._shifts = np.full(len(tokens), _INVERSE, np.uint64).cumprod()
-
-    def of(self, starts: ArrayLike, ends: ArrayLike) -> Hashes:
-        first, last = np.atleast_1d(starts, ends)
-        hashes: Hashes = (self._sums[last] - self._sums[first]) * self._shifts[first]
-        return hashes
 
 
 def covered(chosen: Mask, length: int) -> Mask:
