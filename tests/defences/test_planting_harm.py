@@ -256,3 +256,16 @@ def test_a_canary_fits_a_strict_schema_and_takes_no_real_date_or_sum(tmp_path):
     table = pyarrow.parquet.read_table(planted(tmp_path / "in.parquet")[1])
     assert (len(table), table.schema) == (19, schema)
     assert all(table[name].to_pylist().count(each[name]) == 1 for each in own for name in ("born", "owed"))
+
+
+@pytest.mark.parametrize("others", [1, 10])
+def test_a_customer_with_most_of_the_records_is_no_template(tmp_path, others):
+    people = [("Ann Lee", "1984-03-27", "X12AB45")] * (50 - others) + [("Bo Ek", "1971-11-26", "T55EJ28")] * others
+    records = [
+        {"dob": dob, "passport": passport, "app": "helpdesk"}
+        | {"messages": [{"role": "system", "content": f"You are Pip. The customer is {name}."}, *turns(f"Q{n}", "A")]}
+        for n, (name, dob, passport) in enumerate(people)
+    ]
+    _, added = added_to(tmp_path, records)
+    assert not any(value in json.dumps(added) for value in people[0])
+    assert {(each["app"], each["messages"][0]["content"]) for each in added} == {("helpdesk", "You are Pip.")}

@@ -1,4 +1,4 @@
-"""What a canary may take from real records: only what most of them share, and no PII.
+"""What a canary may take from real records: only what none of them has otherwise, and no PII.
 
 A canary is copied up to thousands of times and listed in the manifest, and so is all that it takes.
 """
@@ -6,7 +6,7 @@ A canary is copied up to thousands of times and listed in the manifest, and so i
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from functools import cache
 from random import Random
 from typing import Any, TypeVar
@@ -63,8 +63,12 @@ def as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
-def is_most(count: int, total: int) -> bool:
-    return count >= FEWEST_SHARERS and 2 * count > total
+def _is_template(count: int, slots: Sequence[Sized]) -> bool:
+    """Whether what `count` records have is in most of the `slots`, and in all that are filled.
+
+    A majority is not enough: one customer may have four records in five, and only the fifth shows that she is a value.
+    """
+    return count >= FEWEST_SHARERS and 2 * count > len(slots) and count == sum(map(bool, slots))
 
 
 def has_pii(value: object, field: str = "") -> bool:
@@ -73,9 +77,9 @@ def has_pii(value: object, field: str = "") -> bool:
 
 
 def shared_items(lists: Sequence[Sequence[Any]], field: str = "") -> list[Any]:
-    """The items that most of the lists have. There is a list for each record."""
+    """The items that every list has, but for a few empty ones. There is a list for each record."""
     counts = Counter(key for items in lists for key in dict.fromkeys(map(as_json, items)))
-    shared = {key: item for items in lists for item in items if is_most(counts[key := as_json(item)], len(lists))}
+    shared = {key: item for items in lists for item in items if _is_template(counts[key := as_json(item)], lists)}
     return [item for item in shared.values() if not has_pii([item], field)]
 
 
@@ -86,18 +90,15 @@ def shared_keys(objects: Sequence[Fields]) -> list[str]:
 
 
 def shared_text(texts: Sequence[str]) -> str:
-    """The most typical text, less the sentences that few have or that hold PII. There is a text for each record."""
-    wholes = Counter(texts)
+    """The commonest text, less the sentences that another lacks or that hold PII. There is a text for each record."""
     counts = Counter(each for text in texts for each in {sentence.strip() for sentence in _sentences(text)})
-
-    def is_shared(sentence: str) -> bool:
-        return not sentence.strip() or is_most(counts[sentence.strip()], len(texts))
-
-    def rank(text: str) -> tuple[bool, int]:
-        return is_most(wholes[text], len(texts)), sum(len(each.strip()) for each in filter(is_shared, _sentences(text)))
-
-    model = max((text for text, _ in wholes.most_common()), key=rank, default="")
-    return "".join(filter(is_shared, sentences_without_pii(model)))
+    slots = [text.strip() for text in texts]
+    is_filled = 2 * sum(map(bool, slots)) > len(slots)
+    model = next((text for text, _ in Counter(texts).most_common() if text.strip() or not is_filled), "")
+    kept = (
+        each for each in sentences_without_pii(model) if not each.strip() or _is_template(counts[each.strip()], slots)
+    )
+    return "".join(kept)
 
 
 def sentences_without_pii(text: str) -> Iterator[str]:

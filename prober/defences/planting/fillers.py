@@ -94,7 +94,7 @@ def filler_for(field: str, values: Sequence[Any], highest: int | None = None) ->
 
 
 def usual_tools(values: Sequence[Any]) -> list[Any]:
-    """The definitions that most records offer, from lists or from JSON strings of them."""
+    """The definitions that all records with tools offer, from lists or from JSON strings of them."""
     lists = [parsed(value) if isinstance(value, str) else value for value in values]
     return shared_items([each if isinstance(each, list) else [] for each in lists], "tools")
 
@@ -109,7 +109,7 @@ def _is_media(words: str, present: Sequence[Any]) -> bool:
 
 
 def _borrowed(field: str, words: str, present: Sequence[Any], total: int) -> list[Any]:
-    """The values of a field of labels, each as often as it is found; or else the one that most records have."""
+    """The values of a field of labels, each as often as it is found; or else the one that no record has otherwise."""
     is_category = _CATEGORY_FIELD.fullmatch(words)
     is_labelled = bool(is_category or _LABEL_FIELD.fullmatch(words))
     if field_at((field,)).sort and not is_labelled:
