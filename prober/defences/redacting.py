@@ -1,21 +1,22 @@
 """A copy of a file or folder with a label in the place of each value of PII, and no other change."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
+from typing import Any
 
-from prober.defences.scanning import files_to_search, is_plain, open_to_search, search
+from prober.defences.scanning import files_to_search, find_in_metadata, is_plain, open_to_search, search
 from prober.errors import UsageError
-from prober.files.columnar import COLUMNAR_SUFFIXES, schema_of
+from prober.files.columnar import COLUMNAR_SUFFIXES, schema_of, with_metadata
 from prober.files.folders import check_one_split, is_saved_dataset, without_papers
 from prober.files.formats import DataFile
 from prober.files.json_records import SUFFIXES
-from prober.files.limits import listed
+from prober.files.limits import listed, reading
 from prober.files.packed import is_archive, packing, plain_suffix, stored_size
 from prober.files.records import Record
-from prober.files.values import Edit, edited
+from prober.files.values import Value, edited
 from prober.files.writing import (
     OWNER_ONLY,
     check_name,
@@ -26,7 +27,7 @@ from prober.files.writing import (
     renew_saved_dataset,
 )
 from prober.pii import PiiFinder, Redactor
-from prober.pii.records import Found, find_in_values, is_id
+from prober.pii.records import find_in_values, is_class_name, label_edits
 
 _FILE_SUFFIXES = (*SUFFIXES, *COLUMNAR_SUFFIXES, ".csv", ".tsv", ".txt", ".md", ".zip", ".tar", ".xlsx")
 _SAVED_PAPERS = ("state.json", "dataset_info.json")
@@ -50,14 +51,16 @@ class Redaction:
         if is_plain(file):
             yield from Redactor(self.finder).stream(file.chunks())
         else:
-            # Keys that come one by one are not remembered, so each takes a number that no other had.
+            # Keys and classes that come one by one are not remembered, so each takes a number that no other had.
             numbers = count(1)
             for part, found in search(file, self.finder):
                 if isinstance(part, str):
-                    yield edited(part, _edits(part, found, numbers))
+                    yield edited(part, label_edits(part, found, numbers))
                 else:
-                    is_loose = len(found) > 0 and found[0].value.kind == "key" and part.raw.startswith('"')
-                    yield part.edited(_edits(part, found, numbers if is_loose else count(1)))
+                    is_loose = part.raw.startswith('"') and any(
+                        v.kind == "key" or is_class_name(v) for v, _ in found[:1]
+                    )
+                    yield part.edited(label_edits(part.raw, found, numbers if is_loose else count(1)))
         self._remark_on(file)
 
     def copy(self, path: Path, out: Path) -> None:
@@ -74,7 +77,8 @@ class Redaction:
             self._copy_folder(path, files, out)
 
     def copy_file(self, file: DataFile, out: Path) -> None:
-        with copy_writer(out, file, mode=OWNER_ONLY) as write:
+        schema = self._schema([file.path]) if file.format == "columnar" else None
+        with copy_writer(out, file, mode=OWNER_ONLY, schema=schema) as write:
             for part in self.parts(file):
                 write(part)
 
@@ -105,19 +109,33 @@ class Redaction:
                         stream.write(text.removeprefix("\ufeff").encode(errors="surrogateescape"))
                     stream.write(b"" if text.endswith("\n") else b"\n")
             return
-        with record_writer(out, path, files, mode=OWNER_ONLY, encoding=self.encoding) as write:
+        schema = self._schema(files) if all(self.open(each).format == "columnar" for each in files) else None
+        with record_writer(out, path, files, mode=OWNER_ONLY, encoding=self.encoding, schema=schema) as write:
             for opened in (DataFile(file, self.encoding) for file in files):
                 if opened.format == "csv" and self.finder.find("\n".join(opened.top.lines)):
                     raise UsageError(f"{opened.path} has PII above its rows. Give --out the name of a folder.")
                 for record in opened.records():
-                    write(record.edited(_edits(record, find_in_values(record.values(), self.finder), count(1))))
+                    write(
+                        record.edited(label_edits(record.raw, find_in_values(record.values(), self.finder), count(1)))
+                    )
                 self._remark_on(opened)
+
+    def _schema(self, files: Sequence[Path]) -> Any:
+        """That of Parquet or Arrow files, with its metadata redacted."""
+        with reading(files[0]):
+            schema = schema_of(files)
+
+        def redacted(text: Value) -> str:
+            found = find_in_metadata(text, schema.names, self.finder)
+            return edited(text.text, label_edits(text.text, found, count(1)))
+
+        return with_metadata(schema, redacted)
 
     def _remark_on(self, file: DataFile) -> None:
         if file.text.guess:
             self.guesses[str(file.path)] = file.text.guess
         if file.format == "columnar":
-            schema = schema_of([file.path])
+            schema = self._schema([file.path])
             if binary := [each.name for each in schema if "binary" in str(each.type)]:
                 self.notes.append(f"In {listed(binary)}, bytes that are not text were copied and not searched.")
             if self.finder.find(schema.to_string(truncate_metadata=False, element_size_limit=10**8)):
@@ -133,19 +151,3 @@ class Redaction:
 def files_in(path: Path) -> list[Path]:
     """One file may be empty, or a named pipe."""
     return files_to_search(path) if path.is_dir() or is_archive(path) else [path]
-
-
-def _edits(part: Record | str, found: Iterable[Found], numbers: Iterator[int]) -> Iterator[Edit]:
-    """Keys and ids that differ must stay different, so their labels are numbered: `[EMAIL]`, `[EMAIL_2]`."""
-    raw, is_stored = (part, False) if isinstance(part, str) else (part.raw, part.stored is not None)
-    labels: dict[str, str] = {}
-    for value, match in found:
-        label = f"[{match.kind.upper()}]"
-        # A map of Arrow's is a list of pairs.
-        is_map_key = is_stored and len(value.path) > 2 and value.path[-1] == 0 and isinstance(value.path[-2], int)
-        if value.kind == "key" or is_map_key or is_id(value):
-            if match.text not in labels:
-                numbered = (label if number == 1 else f"{label[:-1]}_{number}]" for number in numbers)
-                labels[match.text] = next(each for each in numbered if each not in raw)
-            label = labels[match.text]
-        yield value.edit(match.start, match.end, label)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from io import BufferedReader
@@ -10,13 +10,14 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+from prober.files.columnar import metadata_of, schema_of
 from prober.files.folders import check_regular, corpus_files, files_at
 from prober.files.formats import DataFile
 from prober.files.limits import Unreadable, reading
 from prober.files.records import Record
 from prober.files.values import Value
 from prober.pii import PiiFinder, PiiMatch
-from prober.pii.records import Found, find_in_values
+from prober.pii.records import Found, find_in_values, under_headings
 from prober.pii.scanning import Cursor, locate
 
 _PLAIN_KEY = re.compile(r"[\w -]+|\*+")
@@ -64,12 +65,25 @@ def not_looked_for(finder: PiiFinder) -> list[str]:
 
 
 def findings(file: DataFile, finder: PiiFinder) -> Iterator[list[Finding]]:
-    """A batch at a time. In Parquet and Arrow, the line is the row, and the column the place in the value."""
+    """A batch at a time. In Parquet and Arrow, the line is the row, and the column the place in the value.
+
+    Their metadata is row 0.
+    """
     if is_plain(file):
         for batch in locate(file.chunks(), finder):
             yield [Finding(line, column, "", match) for line, column, match in batch]
         return
     cursor, holds_pii = Cursor(), lru_cache(4096)(lambda key: bool(finder.find(key)))
+    if file.format == "columnar":
+        with reading(file.path):
+            schema = schema_of([file.path])
+        for text in metadata_of(schema):
+            if found := find_in_metadata(text, schema.names, finder):
+                paths = (("***" if holds_pii(str(key)) else key for key in each.value.path) for each in found)
+                yield [
+                    Finding(0, each.match.start + 1, _spelled(path), each.match)
+                    for each, path in zip(found, paths, strict=True)
+                ]
     for part, found in search(file, finder):
         raw, done, listed = part if isinstance(part, str) else part.raw, 0, []
         private = {value.text for value, _ in found if value.kind == "key"}
@@ -83,6 +97,11 @@ def findings(file: DataFile, finder: PiiFinder) -> Iterator[list[Finding]]:
         cursor.read(raw[done:])
         if listed:
             yield listed
+
+
+def find_in_metadata(text: Value, columns: Collection[str], finder: PiiFinder) -> list[Found]:
+    """But for the names of columns: those count in the rows, and a reader needs them to agree with the schema."""
+    return [each for each in find_in_values(text.leaves(), finder) if each.value.text not in columns]
 
 
 def search(file: DataFile, finder: PiiFinder) -> Iterator[tuple[Record | str, list[Found]]]:
@@ -103,7 +122,7 @@ def _whole(part: Record | str) -> _Piece:
 def _pieces(parts: Iterable[Record | str]) -> Iterator[_Piece]:
     """JSON that is too large to hold comes in pieces, and the marks between them say where each belongs."""
     path: list[str | int] = []
-    expects_key = False
+    expects_key, headings = False, dict[tuple[str | int, ...], str]()
     for part in parts:
         if isinstance(part, str):
             for mark in re.findall(r"[\[\]{},:]", part):
@@ -121,7 +140,10 @@ def _pieces(parts: Iterable[Record | str]) -> Iterator[_Piece]:
             path[-1], leaves[0].kind = leaves[0].text, "key"
         elif re.fullmatch(r"-?[\d.eE+-]+", part.raw):
             leaves[0].kind = "number"
-        yield part, [replace(leaf, path=(*path, *leaf.path)) for leaf in leaves] if path else leaves
+        yield (
+            part,
+            under_headings((replace(leaf, path=(*path, *leaf.path)) for leaf in leaves), headings) if path else leaves,
+        )
 
 
 def _spelled(path: Iterable[str | int]) -> str:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from prober.files import limits
 from prober.files.limits import Unreadable, excerpt
 from prober.files.packed import open_stored
-from prober.files.values import DECODER
+from prober.files.values import DECODER, Value
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -85,6 +85,31 @@ def schema_of(paths: Sequence[Path]) -> Any:
         if schema.names != schemas[0].names:
             raise Unreadable(f"the shard {path.name} has other columns than the first. Name each apart.")
     return schemas[0]
+
+
+def metadata_of(schema: Any) -> Iterator[Value]:
+    """The texts that a schema and its columns carry. Hugging Face keeps the names of classes there."""
+    for holder in (schema, *schema):
+        for key, text in (holder.metadata or {}).items():
+            yield _metadata_value(key, text)
+
+
+def with_metadata(schema: Any, change: Callable[[Value], str]) -> Any:
+    """`schema` with each text of `metadata_of` changed."""
+
+    def changed(holder: Any) -> Any:
+        texts = {key: change(_metadata_value(key, text)) for key, text in (holder.metadata or {}).items()}
+        return (
+            holder.with_metadata({k: v.encode(errors="surrogateescape") for k, v in texts.items()}) if texts else holder
+        )
+
+    for at, column in enumerate(schema):
+        schema = schema.set(at, changed(column))
+    return changed(schema)
+
+
+def _metadata_value(key: bytes, text: bytes) -> Value:
+    return Value(text.decode(errors="surrogateescape"), ("schema", key.decode(errors="replace")))
 
 
 def _batches(path: Path, size: int) -> Iterator[Any]:

@@ -70,7 +70,9 @@ class Record:
     def values(self) -> Iterator[Value]:
         """All of them, of every field. They lead back to `raw`."""
         cells = cells_in(self.raw, self.separator, self.columns) if self.form == "csv" else [Value(self.raw)]
-        return (leaf for cell in cells for leaf in cell.leaves())
+        leaves = (leaf for cell in cells for leaf in cell.leaves())
+        # Only a list of lists can be a map.
+        return (_in_maps(leaf, self.stored) for leaf in leaves) if self.stored and "[[" in self.raw else leaves
 
     def text_values(self) -> Iterator[Value]:
         """Those in the texts. They lead back to `text`."""
@@ -98,6 +100,18 @@ class Record:
         for name in (name for name, value in fields.items() if not isinstance(value, str | list | dict | None)):
             return f"{excerpt(name)} on line {self.line:,} is not text. Name another field with --text-field."
         return None
+
+
+def _in_maps(value: Value, held: Any) -> Value:
+    """A map of Arrow's is a list of pairs. Its values get the paths that they would have in an object."""
+    path, kind = list[str | int](), value.kind
+    for step in value.path:
+        if isinstance(held, tuple) and isinstance(held[0], str | bytes):
+            path[-1], kind = _as_text(held[0]), "key" if step == 0 else kind
+        else:
+            path.append(step)
+        held = held[step] if type(held) in (dict, list, tuple) else None
+    return replace(value, path=(*path,), kind=kind)
 
 
 def stored_as_json(row: Fields) -> str:

@@ -48,8 +48,13 @@ def check_name(out: Path, format: Format) -> None:
 
 
 @contextmanager
-def copy_writer(out: Path, file: DataFile, *, mode: int) -> Iterator[Callable[[Record | str], object]]:
-    """Takes the `parts` of one file. What they keep of a text stays byte for byte, in the same encoding."""
+def copy_writer(
+    out: Path, file: DataFile, *, mode: int, schema: Any = None
+) -> Iterator[Callable[[Record | str], object]]:
+    """Takes the `parts` of one file. What they keep of a text stays byte for byte, in the same encoding.
+
+    `schema` takes the place of a Parquet or Arrow file's own.
+    """
     is_named_alike = plain_suffix(out) == plain_suffix(file.path)
     if file.format == "columnar":
         with open_stored(file.path) as stored:
@@ -59,7 +64,9 @@ def copy_writer(out: Path, file: DataFile, *, mode: int) -> Iterator[Callable[[R
             raise UsageError(f"{file.path.name} is Parquet or Arrow. End {out.name} in .parquet, or as that file ends.")
         with (
             new_file(out, mode=mode) as target,
-            _columns(target, [file.path], parquet=is_parquet, with_footer=start == b"ARROW1") as write,
+            _columns(
+                target, schema or schema_of([file.path]), parquet=is_parquet, with_footer=start == b"ARROW1"
+            ) as write,
         ):
             yield lambda part: isinstance(part, Record) and write(part)
         return
@@ -79,6 +86,7 @@ def record_writer(
     unit: Unit = "line",
     encoding: str | None = None,
     text_field: str | None = None,
+    schema: Any = None,
 ) -> Iterator[Write]:
     """Takes the `records` of the `files` of `corpus`, and writes them as one file. Text is written in UTF-8."""
     check_one_split(str(corpus), corpus, files)
@@ -87,6 +95,8 @@ def record_writer(
     if len(layouts) > 1:
         raise UsageError("The corpus's files differ in format or header, so no one file can hold them. Do each apart.")
     format, header = layouts.pop()
+    if format == "columnar":
+        schema = schema or schema_of(files)
     if format != "columnar":
         check_name(out, format)
         with (
@@ -96,12 +106,12 @@ def record_writer(
         ):
             yield write
     elif out.suffix.lower() in PARQUET_SUFFIXES:
-        with new_file(out, mode=mode) as file, _columns(file, files, parquet=True) as write:
+        with new_file(out, mode=mode) as file, _columns(file, schema, parquet=True) as write:
             yield write
     elif (
         not out.suffix and corpus.is_dir() and is_saved_dataset(split := files[0].parent) and split == files[-1].parent
     ):
-        with _saved_dataset(out, corpus, split) as file, _columns(file, files, parquet=False) as write:
+        with _saved_dataset(out, corpus, split) as file, _columns(file, schema, parquet=False) as write:
             yield write
     else:
         raise UsageError(f"The corpus is Parquet or Arrow, and is written as Parquet. End {out.name} in .parquet.")
@@ -125,8 +135,7 @@ def _text(stream: BinaryIO, format: Format, header: str, unit: Unit) -> Iterator
 
 
 @contextmanager
-def _columns(file: BinaryIO, files: Sequence[Path], *, parquet: bool, with_footer: bool = False) -> Iterator[Write]:
-    schema = schema_of(files)
+def _columns(file: BinaryIO, schema: Any, *, parquet: bool, with_footer: bool = False) -> Iterator[Write]:
     import pyarrow
     import pyarrow.parquet
 

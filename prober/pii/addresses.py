@@ -142,6 +142,7 @@ _LABEL_BEFORE = re.compile(
     r"(?i:\b(?:order|invoice|ticket|item|qty|chapter|page|step|top|version|route|bought|ordered) )\Z"
 )
 _YEAR = re.compile(r"(?i:\b(?:in|the|since|of|by) )(?:19|20)[0-9]{2} ")
+_DURATION = re.compile(r"\d+ (?:minute|hour|day|week)s? \w+\Z", re.IGNORECASE)
 _PLACE_BEFORE = re.compile(r"(?i:\b(?:at|to|address(?: is)?:?|(?:live|lives|living|am|i'm) (?:on|in)) )\Z")
 _NO_STREET = re.compile(
     r"\b(?:hard|flash|usb|ssd|google|thumb|wheel|disk|test|[gt]b) drive|\b(?:supreme|district|appeals|circuit) court"
@@ -194,7 +195,7 @@ def _is_address(found: re.Match[str]) -> bool:
         return False
     if _PLACE_BEFORE.search(before):
         return True
-    if found["small"]:
+    if found["small"] or _DURATION.match(found[0]):
         return False
     is_year = _YEAR.search(before[-6:] + found[0][:5])
     return "," in found[0] or not (is_year or (found[0][0].isdigit() and _LABEL_BEFORE.search(before)))

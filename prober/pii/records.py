@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 from prober.files.records import Record
-from prober.files.values import DECODER, Value, parsed
+from prober.files.values import DECODER, Edit, Path, Value, parsed
 from prober.pii.cues import CUES, Headings, kind_of_heading
 from prober.pii.fields import PARTICLES, Siblings, field_at, field_of, personal_part
 from prober.pii.finder import PiiFinder
@@ -27,13 +27,17 @@ _PAIR = re.compile(_KEY.pattern + r""" ?(?:"(?P<json>(?:[^"\\]|\\.){1,200})"|'(?
 _NEAR = 500
 _MAY_WRAP = re.compile(r"\d[)-]?(?:\s{2,}|[^\S ])\d")
 _DIGITS = re.compile(r"\d{3}")
-_WORD = re.compile(r"[^\W\d_]+")
+_NO_CASE = "\u0590-\u109f\u1100-\u11ff\u1780-\u17ff\u3005-\ud7ff\uf900-\ufaff\uff66-\uffdc"
+"""Scripts without capitals, from Hebrew to Korean. They touch a word in Latin letters with no space between."""
+_WORD = re.compile(rf"[^\W\d_{_NO_CASE}]+|(?:(?=[{_NO_CASE}])[^\W\d_])+")
+_GOES_ON = re.compile(rf"[^\W_{_NO_CASE}]")
 _TOKEN = re.compile(r"[^\W_]+")
 _IN_A_NAME = re.compile(r"[ '\u2019-]| [A-Z]\.? ")
 _TITLES = {"mr", "mrs", "ms", "miss", "master", "dr", "prof", "jr", "sr"}
 _AS_A_WORD = re.compile(r"(?:Will|May|Mark|Bill|April|June|August) (?:\d|(?:I|you|we|it|the|they|this|that|be)\b)")
 _FOR_EXAMPLES = ("john doe", "jane doe")
 _SHORTEST_REPEAT = 7
+_HEADINGS = ("columns", "column_names", "cols", "header", "headers", "fields")
 
 
 class Found(NamedTuple):
@@ -65,6 +69,48 @@ def find_in_texts(record: Record, finder: PiiFinder) -> list[PiiMatch]:
 def find_in_values(values: Iterable[Value], finder: PiiFinder) -> list[Found]:
     """The PII in the `values` of one record, in order."""
     return _Search(values, finder).found()
+
+
+def find_in_fields(text: str, finder: PiiFinder) -> list[Found] | None:
+    """The PII in a text that has quoted keys, as JSON has, which are then cues. None for any other text."""
+    return find_in_values(Value(text).leaves(), finder) if _KEY.search(text) else None
+
+
+def under_headings(values: Iterable[Value], headings: dict[Path, str]) -> list[Value]:
+    """In `{"columns": ["phone"], "rows": [[…]]}`, each cell gets its column's name as the end of its path.
+
+    `headings` gathers them by table and place, for a table that comes in pieces.
+    """
+    values = list(values)
+    for value in values:
+        path = value.path[:-1] if value.path[-1:] == ("name",) else value.path
+        if value.kind == "text" and len(path) > 1 and path[-2] in _HEADINGS and isinstance(path[-1], int):
+            headings[*path[:-2], path[-1]] = value.text
+    for at, value in enumerate(values if headings else ()):
+        match value.path:
+            case (*table, str(rows), int(), int(column)) if rows != "index" and (*table, column) in headings:
+                values[at] = replace(value, path=(*value.path[:-1], headings[*table, column]))
+    return values
+
+
+def label_edits(raw: str, found: Iterable[Found], numbers: Iterator[int]) -> Iterator[Edit]:
+    """Keys, ids and classes that differ must stay different, so their labels are numbered: `[EMAIL]`, `[EMAIL_2]`."""
+    labels: dict[str, str] = {}
+    for value, match in found:
+        label = f"[{match.kind.upper()}]"
+        if value.kind == "key" or is_id(value) or is_class_name(value):
+            if match.text not in labels:
+                numbered = (label if number == 1 else f"{label[:-1]}_{number}]" for number in numbers)
+                labels[match.text] = next(each for each in numbered if each not in raw)
+            label = labels[match.text]
+        # pandas writes a column of whole numbers as floats if it has gaps.
+        is_float = value.text == f"{match.text}.0"
+        yield value.edit(match.start, len(value.text) if is_float else match.end, label)
+
+
+def is_class_name(value: Value) -> bool:
+    """Of a `ClassLabel` in a Hugging Face dataset's features."""
+    return value.path[-2:-1] == ("names",) and "features" in value.path
 
 
 def name_detectors(*settings: bool | str | None) -> list[NameModel]:
@@ -100,7 +146,7 @@ def _around_json(value: Value) -> Iterator[Value]:
             at = max(getattr(error, "pos", len(text)), opening.end())
             continue
         yield from _around_pairs(Value(text[done:start], value.path, start=done, outer=value))
-        inner = list(Value(text[start:at], value.path, start=start, outer=value).leaves())
+        inner = under_headings(Value(text[start:at], value.path, start=start, outer=value).leaves(), {})
         yield from _searched(inner) if len(inner) > 1 else inner
         done = at
     yield from _around_pairs(Value(text[done:], value.path, start=done, outer=value) if done else value)
@@ -131,7 +177,7 @@ class _Search:
     """The values are joined for one call of the finder, each after its key, as the finder's own cues expect."""
 
     def __init__(self, values: Iterable[Value], finder: PiiFinder) -> None:
-        self.values, self._finder = list(_searched(values)), finder
+        self.values, self._finder = list(_searched(under_headings(values, {}))), finder
         self.given: list[PiiMatch] = []
         """What the names of fields gave."""
         self._starts: list[int] = []
@@ -226,7 +272,7 @@ class _Search:
             at = -1
             while (has_no_case or is_telling) and (at := text.find(match.text, at + 1)) >= 0:
                 end = at + len(match.text)
-                if at not in known and (has_no_case or not (text[at - 1 : at].isalnum() or text[end].isalnum())):
+                if at not in known and (has_no_case or not _GOES_ON.search(text[at - 1 : at] + text[end])):
                     cued = self._finder.find(f"{CUES[match.kind][0]}: {match.text}") if match.kind in CUES else []
                     best = cued[0] if cued else match
                     yield Span(match.kind, at, end, best.normalized, best.origin)
@@ -254,7 +300,8 @@ def _occurrences(text: str, words: set[str]) -> Iterator[re.Match[str]]:
     for word in words:
         at = -1
         while (at := lowered.find(word, at + 1)) >= 0:
-            if not text[at - 1 : at].isalpha() and (found := _WORD.match(text, at)) and len(found[0]) == len(word):
+            is_inside = at > 0 and _WORD.fullmatch(text, at - 1, at + 1)
+            if not is_inside and (found := _WORD.match(text, at)) and len(found[0]) == len(word):
                 yield found
 
 

@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from itertools import count
 
 from prober.errors import UsageError
+from prober.files.values import edited
 from prober.pii.finder import PiiFinder
 from prober.pii.pieces import Piece, PieceCutter, pieces_of
+from prober.pii.records import find_in_fields, label_edits
 
 _ESCAPE = re.compile(r"\\.")
 _OF_A_NUMBER = "-+.eE0123456789"
@@ -123,6 +126,8 @@ class _JsonLine:
 
 
 def redact(text: str, finder: PiiFinder | None = None) -> str:
-    """`text` with a label such as `[EMAIL]` in the place of each match."""
+    """`text` with a label such as `[EMAIL]` in the place of each match. In JSON, the names of fields are cues."""
     redactor = Redactor(finder)
+    if (found := find_in_fields(text, redactor._finder)) is not None:
+        return edited(text, label_edits(text, found, count(1)))
     return "".join(map(redactor._redacted, pieces_of(text, redactor._finder)))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from prober.pii.finder import PiiFinder
 from prober.pii.matches import PiiMatch
 from prober.pii.pieces import pieces
+from prober.pii.records import find_in_fields, in_outer_text
 
 
 class Located(NamedTuple):
@@ -15,8 +16,9 @@ class Located(NamedTuple):
 
 
 def scan(text: str, finder: PiiFinder | None = None) -> list[PiiMatch]:
-    """The personal data in `text`, in order."""
-    return (finder or PiiFinder()).find(text)
+    """The personal data in `text`, in order. In JSON, the names of fields are cues."""
+    found = find_in_fields(text, finder := finder or PiiFinder())
+    return finder.find(text) if found is None else [*map(in_outer_text, found)]
 
 
 def locate(chunks: Iterable[str], finder: PiiFinder) -> Iterator[list[Located]]:
