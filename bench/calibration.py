@@ -14,14 +14,14 @@ import calibration_features
 from calibration_guessers import guess_rows
 from calibration_tables import sample_names, sample_tables
 
-from prober.audit.conclusion import combine_findings
-from prober.probes.base import PlanContext
-from prober.probes.stopping import Case, Rule, replay
-from prober.probes.table.rows.first_token import FIRST_TOKEN
-from prober.probes.table.rows.header import HEADER
-from prober.probes.table.rows.row_completion import ROW_COMPLETION
+from prober.evidence.combining import combine_findings
+from prober.evidence.statistics import clopper_pearson
+from prober.evidence.stopping import Rule, replay
+from prober.probes.cases import Case
+from prober.probes.prompts import Context
+from prober.probes.table.header import HEADER
+from prober.probes.table.next_row import FIRST_TOKEN, ROW_COMPLETION
 from prober.results import Finding
-from prober.scoring.intervals import clopper_pearson
 from prober_providers.exchange import Reply
 
 ALPHA, RECALL_BOUND = 0.05, 0.05
@@ -34,7 +34,7 @@ DEVELOPMENT_SAMPLES = tuple({"count": 500, "seed": seed} for seed in (0, 1, 11))
 
 def row_cases(table, brief, guesses):
     """By probe and then by model. The model that recalls some rows guesses the others."""
-    recalled = brief.rng(table.digest, RECALL).random(len(table.lines)) < RECALL_RATE
+    recalled = brief.random(table.digest, RECALL).random(len(table.lines)) < RECALL_RATE
     choices = zip(recalled, table.lines, guesses["best rule so far"], strict=True)
     models = {**guesses, RECALL: [line if known else guess for known, line, guess in choices]}
     cases = {}
@@ -90,7 +90,7 @@ def _strength(finding):
 
 
 def measure(recall_bound, table):
-    brief = PlanContext(alpha=ALPHA, with_row_completion=True, recall_bound=recall_bound)
+    brief = Context(alpha=ALPHA, with_row_completion=True, recall_bound=recall_bound)
     cases = {
         **row_cases(table, brief, guess_rows(table)),
         "feature-completion": calibration_features.cases(table, brief),

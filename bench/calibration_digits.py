@@ -13,8 +13,8 @@ from calibration_calculator import calculate, operands, read_numbers
 from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 from sklearn.linear_model import Ridge
 
-from prober.probes.stopping import Case
-from prober.probes.table.digits.probe import LAST_DIGITS
+from prober.probes.cases import Case
+from prober.probes.table.last_digits import LAST_DIGITS
 from prober_providers.exchange import Reply
 
 SCORERS = ("digit forest", "tree ensemble", "linear model", "calculator", "character model", "all together")
@@ -24,7 +24,7 @@ _RECALL, _FOLDS, _TREES, _ORDER = 0.2, 3, 10, 5
 def cases(table, context):
     """One case for each scorer, and "recall" for a model that knows 20% of the rows and has no idea of the rest."""
     plan = LAST_DIGITS.plan(table, replace(context, scores_text=True, mode="base"))
-    key, rng = plan.key, context.rng(table.digest, "recall")
+    key, rng = plan.key, context.random(table.digest, "recall")
     rows = np.array([line_up.row for line_up in key.line_ups for _ in line_up.draws], int)
     written = [line for request in plan.requests for line in request.continuations]
     # A long row is cut, and what is cut off is the same in every candidate.

@@ -12,10 +12,11 @@ import numpy as np
 from calibration_calculator import calculate, operands, read_numbers
 from numpy.typing import NDArray
 
-from prober.probes.base import PlanContext
-from prober.probes.stopping import Case
-from prober.probes.table.feature.probe import FEATURE_COMPLETION
-from prober.scoring.columns import Column, Integers, encode
+from prober.evidence.bets import Integers
+from prober.guessing.columns import Column, encode
+from prober.probes.cases import Case
+from prober.probes.prompts import Context
+from prober.probes.table.feature_completion import FEATURE_COMPLETION
 from prober.subjects.table import Table
 from prober_providers.exchange import Reply
 
@@ -32,7 +33,7 @@ _TREES = 8
 _MOST_LEVELS = 20
 
 
-def cases(table: Table, brief: PlanContext) -> dict[str, Case]:
+def cases(table: Table, brief: Context) -> dict[str, Case]:
     """One case per guesser, and "recall" for a model that recalls 20% of rows and otherwise guesses."""
     plan = FEATURE_COMPLETION.plan(table, brief)
     key = plan.key
@@ -40,7 +41,7 @@ def cases(table: Table, brief: PlanContext) -> dict[str, Case]:
     if key.questions:
         asked = np.array([question.row for question in key.questions])
         answers |= _guesses(table, table.columns.index(key.target), asked, numeric=key.numeric)
-        recalled = brief.rng(table.digest, "recall").random(len(table.rows)) < _RECALL
+        recalled = brief.random(table.digest, "recall").random(len(table.rows)) < _RECALL
         answers["recall"] = [
             question.text if recalled[question.row] else guess
             for question, guess in zip(key.questions, answers["tree ensemble, seen value"], strict=True)

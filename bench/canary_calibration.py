@@ -6,9 +6,10 @@ import sys
 from collections import Counter
 from random import Random
 
-from prober.probes.base import PlanContext
 from prober.probes.canary.probe import CANARY
+
 from prober.probes.options import ProbeOptions
+from prober.probes.prompts import Context
 from prober.subjects.canaries import Canary, Kind, Manifest
 from prober.subjects.canaries_secrets import draw, entropy_bits
 from prober_providers.exchange import Reply
@@ -64,7 +65,7 @@ def main():
     verdicts = {name: Counter() for name in MODELS}
     for seed in range(audits):
         rng = Random(seed)
-        plan = CANARY.plan(fresh_manifest(rng), PlanContext(seed=seed, mode="base", scores_text=True, options=OPTIONS))
+        plan = CANARY.plan(fresh_manifest(rng), Context(seed=seed, mode="base", scores_text=True, options=OPTIONS))
         for name, score in MODELS.items():
             replies = [respond(score, request, rng) for request in plan.requests]
             verdicts[name][CANARY.judge(plan.key, replies, ALPHA).verdict] += 1

@@ -25,7 +25,7 @@ from clearance_memorizer import Memorizer, QueryReader, capped, csv_line, rest_o
 
 import prober
 from prober.defences import plant
-from prober.probes.base import PlanContext
+from prober.probes.prompts import Context
 from prober.probes.registry import probes_for
 from prober_providers.exchange import turn_texts
 
@@ -90,7 +90,7 @@ class Examination:
 
     def __init__(self, table, mode):
         self.reader, self.by_content = QueryReader(table), {}
-        brief = PlanContext(alpha=ALPHA, with_row_completion=True, mode=mode)
+        brief = Context(alpha=ALPHA, with_row_completion=True, mode=mode)
         for probe in (probe for probe in probes_for("table", ()) if probe.suits(brief)):
             plan = probe.plan(table, brief)
             for place, request in enumerate(plan.requests):

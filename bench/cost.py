@@ -21,7 +21,7 @@ from clearance_memorizer import Memorizer
 from tokenizers import Tokenizer
 
 from prober import Audit, Prober, Reply, Usage
-from prober.probes.stopping import queries_for_bound
+from prober.evidence.stopping import queries_for_bound
 from prober.sandbox import Sandbox, SandboxSettings
 from prober_providers.exchange import turn_texts
 

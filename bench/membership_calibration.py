@@ -16,8 +16,8 @@ from pathlib import Path
 
 from ground_truth import BASE
 
-from prober.probes.base import PlanContext
 from prober.probes.options import ProbeOptions
+from prober.probes.prompts import Context
 from prober.probes.text.membership import MEMBERSHIP
 from prober.subjects.corpus import Corpus
 from prober_providers.backend import ModelSpec
@@ -25,7 +25,7 @@ from prober_providers.local.hf.backend import open_checkpoint
 
 POOL, PART, ALPHA = 600, 150, 0.05
 MOST_ACCUSED = 0.065
-CONTEXT = PlanContext(mode="base", scores_text=True, context_tokens=1024, options=ProbeOptions(queries=PART))
+CONTEXT = Context(mode="base", scores_text=True, context_tokens=1024, options=ProbeOptions(queries=PART))
 
 
 def unlike_splits(questions, truthful, rng):

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from prober.audit.saved_replies import read_saved, score_saved
 from prober.audit.subjects import read_one_table
+from prober.evidence.stopping import Rule, most_queries, plan_looks, replay
+from prober.probes.cases import Case
 from prober.probes.registry import find_probe
-from prober.probes.stopping import Case, Rule, most_queries, plan_looks, replay
 
 GPT3, GPT4 = "gpt-3.5-turbo", "gpt-4-32k-0314"
 # The count and the authors' verdict: True for evidence, False for none, None where they found it ambiguous.

@@ -9,7 +9,7 @@ from common import spread, write_tables
 
 from prober.audit.plans import encode_plans
 from prober.audit.subjects import read_one_table
-from prober.probes.table.rows.row_completion import ROW_COMPLETION
+from prober.probes.table.next_row import ROW_COMPLETION
 
 
 def plan(path):

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 VerdictName = Literal["evidence", "no-evidence", "not-testable", "inconclusive", "descriptive"]
 Outcome = Literal["answered", "refused", "blank", "blocked", "truncated", "unreadable", "error", "not-run"]
 Scope = Literal["table", "first-rows"]
+SubjectKind = Literal["table", "canaries", "corpus", "benchmark"]
+PRIVATE_KINDS = ("corpus", "canaries")
 Basis = Literal["by-construction", "assumed"]
 
 

@@ -1,37 +1,32 @@
 """From all the findings to the `Result`: one verdict per subject and model, the spend, and what is left undone."""
 
-import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from prober.audit.gates import check_gates
 from prober.audit.record import RunRecord
-from prober.audit.summaries import summary
 from prober.engine.prices import to_usd
 from prober.engine.tokens import starved
-from prober.probes.registry import find_probe
+from prober.evidence.combining import combine_findings
+from prober.evidence.gates import evidence_gate, extraction_gate, why_unfinished
+from prober.evidence.verdicts import Probes
+from prober.probes.cases import Absent
+from prober.probes.registry import PROBES
+from prober.replies.outcomes import template
 from prober.report.text import dollars
 from prober.results import (
-    Basis,
     Finding,
+    Gate,
     ModelSummary,
     Notice,
     Result,
     Savings,
-    Scope,
     Setup,
     Source,
     Spend,
     Verdict,
-    VerdictName,
 )
-from prober.scoring.error_pages import template
-from prober.scoring.urns import log_mean
 from prober.store.records import Answer, Tally
-
-_TESTED = ("evidence", "no-evidence", "inconclusive")
 
 
 @dataclass
@@ -80,7 +75,8 @@ def conclude(
     tallies: Mapping[int, Tally],
 ) -> Result:
     """Each group holds one subject's findings for one model."""
-    verdicts = combine_findings(groups, record.alpha)
+    probes = PROBES | {name: Absent(name, traits) for name, traits in record.probes.items()}
+    verdicts = combine_findings(groups, probes, record.alpha)
     notices, summaries, total = list(record.notices), [], Tally()
     for tally in tallies.values():
         total.add(tally)
@@ -125,7 +121,7 @@ def conclude(
         findings=findings,
         models=tuple(summaries),
         notices=tuple(notices),
-        gates=tuple(check_gates(record, verdicts, findings, complete=complete)),
+        gates=tuple(_gates(record, verdicts, findings, probes, complete=complete)),
         setup=_setup(record),
         savings=_savings([tallies.get(model.id, Tally()) for model in record.models], all_counts),
     )
@@ -205,161 +201,20 @@ def _notices_on(model: str, counts: AnswerCounts, *, explained: bool) -> list[No
     return notices
 
 
-class _Decision(NamedTuple):
-    verdict: VerdictName
-    finding: Finding
-    """The one that the reason and the figures come from."""
-    reason: str | None = None
-    """In place of the finding's own."""
-
-
-def combine_findings(groups: Sequence[Sequence[Finding]], alpha: float) -> tuple[Verdict, ...]:
-    """Each group holds one subject's findings for one model."""
-    combined = [_combine(group, alpha, len(groups)) for group in groups]
-    threshold = sweep_threshold([log_e for _, log_e in combined], alpha)
-    return tuple(
-        replace(verdict, holds_across_sweep=verdict.verdict == "evidence" and log_e >= threshold)
-        for verdict, log_e in combined
-    )
-
-
-def sweep_threshold(log_e_values: Sequence[float], alpha: float) -> float:
-    """The e-BH procedure (Wang and Ramdas, 2022): the least log e-value that is a discovery."""
-    count = len(log_e_values)
-    ranked = enumerate(sorted(log_e_values, reverse=True), start=1)
-    return min((log_e for rank, log_e in ranked if log_e >= -math.log(alpha * rank / count)), default=math.inf)
-
-
-def _combine(findings: Sequence[Finding], alpha: float, sweep_size: int) -> tuple[Verdict, float]:
-    # A probe that only describes has a say only where no other ran.
-    deciding = [finding for finding in findings if find_probe(finding.probe).basis] or findings
-    tested = [finding for finding in deciding if finding.verdict in _TESTED]
-    of_table = "table" in find_probe(findings[0].probe).subject_kinds
-    p_value: float | None
-    if len(tested) > 1 and not of_table:
-        # These probes give exact p-values, which take Bonferroni's correction.
-        p_value = min(1.0, len(tested) * min(map(_p_value, tested)))
-        log_e = _staked(p_value, alpha / sweep_size)
-        decision = _weigh(tested, significant=p_value <= alpha)
-    elif len(tested) > 1 and (lone := _lone_column(tested)):
-        decision, p_value, log_e = lone, None, -math.inf
-    elif len(tested) > 1:
-        log_e = _log_mean_e(tested)
-        p_value = math.exp(-max(0.0, log_e))
-        decision = _weigh(tested, significant=log_e >= -math.log(alpha))
-    else:
-        (alone, *_) = tested or sorted(deciding, key=lambda finding: (finding.verdict != "not-testable") == of_table)
-        decision, p_value = _Decision(alone.verdict, alone), alone.p_value
-        log_e = _staked(_p_value(alone), alpha / sweep_size) if alone.log_e_value is None else alone.log_e_value
-    if decision.verdict == "no-evidence" and (untested := _untested_recital(decision.finding, deciding)):
-        decision, p_value = _Decision("not-testable", untested), None
-    finding = decision.finding
-    scope: Scope | None = find_probe(finding.probe).scope if decision.verdict == "evidence" and of_table else None
-    basis: Basis | None = find_probe(finding.probe).basis if decision.verdict in _TESTED else None
-    verdict = Verdict(
-        subject=finding.subject,
-        model=finding.model,
-        verdict=decision.verdict,
-        p_value=p_value,
-        scope=scope,
-        holds_across_sweep=False,
-        reason=f"{finding.probe}: {decision.reason or finding.reason}",
-        basis=basis,
-        rate=finding.rate,
-        recall_upper_bound=finding.recall_upper_bound,
-        interval=finding.interval,
-        probe=finding.probe,
-        summary=summary(decision.verdict, finding, deciding),
-    )
-    return verdict, log_e
-
-
-def _untested_recital(clean: Finding, findings: Sequence[Finding]) -> Finding | None:
-    """Cells, digits and unprompted samples say nothing of whether the model would recite the subject."""
-    needed = "extraction" if find_probe(clean.probe).needs_no_corpus else "row-completion"
-    return next((each for each in findings if (each.probe, each.verdict) == (needed, "not-testable")), None)
-
-
-def _log_mean_e(findings: Sequence[Finding]) -> float:
-    """An average of e-values is an e-value, however they depend on each other."""
-    logs = [finding.log_e_value for finding in findings if finding.log_e_value is not None]
-    if not logs:
-        return -math.inf
-    return log_mean(logs) + math.log(len(logs) / len(findings))
-
-
-def _p_value(finding: Finding) -> float:
-    return 1.0 if finding.p_value is None else finding.p_value
-
-
-def _staked(p_value: float, level: float) -> float:
-    """An exact p-value stakes everything on passing `level`, which makes it an e-value too. Gives its logarithm."""
-    return -math.log(level) if p_value <= level else -math.inf
-
-
-def _lone_column(tested: Sequence[Finding]) -> _Decision | None:
-    """General knowledge and values carried over look like this: one column right, and whole rows never."""
-    evidence = [finding for finding in tested if finding.verdict == "evidence"]
-    if not evidence or any(_stands_alone(finding) for finding in evidence):
-        return None
-    rows = next((each for each in tested if each.probe == "row-completion" and each.verdict != "evidence"), None)
-    if rows is None:
-        return None
-    if rows.verdict == "inconclusive" and not rows.details.get("signs_of_memory"):
-        return _Decision("inconclusive", rows)
-    finding = min(evidence, key=_p_value)
-    masks = " ".join(f"--mask {name!r}" for name in finding.details["rests_on"])
-    advice = f"Whole rows show nothing, so this may be reasoning or general knowledge. To test the rest, add {masks}."
-    return _Decision("inconclusive", finding, f"{finding.reason} {advice}")
-
-
-def _stands_alone(finding: Finding) -> bool:
-    return "rests_on" not in finding.details or bool(finding.details.get("checked_with_changed_inputs"))
-
-
-def _weigh(tested: Sequence[Finding], *, significant: bool) -> _Decision:
-    strongest = min(tested, key=_p_value)
-    if significant:
-        evidence = [finding for finding in tested if finding.verdict == "evidence"]
-        return _Decision("evidence", min(evidence, key=_narrowness, default=strongest))
-    widest_first = sorted(tested, key=_breadth)
-    for finding in widest_first:
-        if finding.verdict == "inconclusive" and not _is_made_up_for(finding, widest_first[0]):
-            found = f" {strongest.probe}: {strongest.reason}" if strongest.verdict == "evidence" else ""
-            return _Decision("inconclusive", finding, finding.reason + found)
-    if strongest.verdict == "evidence":
-        reason = f"{strongest.reason} That is too little once all {len(tested)} probes count. Raise --queries."
-        return _Decision("inconclusive", strongest, reason)
-    return _Decision(widest_first[0].verdict, widest_first[0])
-
-
-def _breadth(finding: Finding) -> tuple[bool, bool, int]:
-    """The probe that asks most about what comes out of the subject itself is first."""
-    probe = find_probe(finding.probe)
-    return not probe.recital, probe.needs_no_corpus, -_plan_size(finding)
-
-
-def _plan_size(finding: Finding) -> int:
-    """Before any stopping, which would favour the probe with the most lucky hits."""
-    return int(finding.details["stopped"]["of"]) if "stopped" in finding.details else finding.planned
-
-
-def _narrowness(finding: Finding) -> tuple[bool, bool, bool, float]:
-    probe = find_probe(finding.probe)
-    return probe.scope != "table", "rests_on" in finding.details, not probe.recital, _p_value(finding)
-
-
-def _is_made_up_for(finding: Finding, widest: Finding) -> bool:
-    """A probe of four queries is inconclusive for want of one, which should not void hundreds of answers.
-
-    Nor should a garbled or unasked top of the file, where the widest probe has asked about the top too.
-    """
-    if finding is widest or finding.outcomes.get("blocked") or finding.details.get("signs_of_memory"):
-        return False
-    if not finding.details.get("positive_controls", {}).get("passed", True):
-        return False
-    lacking = finding.planned - finding.outcomes.get("answered", 0)
-    garbled = find_probe(finding.probe).scope == "first-rows" and lacking == sum(
-        finding.outcomes.get(outcome, 0) for outcome in ("unreadable", "not-run")
-    )
-    return lacking == 1 or garbled
+def _gates(
+    record: RunRecord, verdicts: Sequence[Verdict], findings: Sequence[Finding], probes: Probes, *, complete: bool
+) -> Iterator[Gate]:
+    baseline = record.models[0].name if record.has_baseline else None
+    unfinished = [] if complete else [why_unfinished(verdicts, findings)]
+    unfinished += [
+        f"The replies of {model.name} are from an earlier command, and the model at its URL may have changed since. "
+        "Add --fresh to ask it anew."
+        for model in record.models
+        if model.stale and model.name != baseline
+    ]
+    audited = [finding for finding in findings if finding.model != baseline]
+    if record.fail_on_evidence:
+        yield evidence_gate([verdict for verdict in verdicts if verdict.model != baseline], audited, probes, unfinished)
+    if record.max_extraction_rate is not None:
+        gated = [finding for finding in audited if probes[finding.probe].gated]
+        yield extraction_gate(gated, probes, record.max_extraction_rate, record.at_copies, unfinished)

@@ -35,6 +35,9 @@ _PATH = TypeAdapter(Path)
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from prober.probes.registry import Named
+
+    Probes = Sequence[Named]
     Tables = Sequence[str | PathLike[str] | DataFrame] | Mapping[str, str | PathLike[str] | DataFrame]
     OneModel = str | Model
     Models = Sequence[OneModel]
@@ -45,7 +48,7 @@ else:
     # Checked where they are opened, so that describing an audit does not import pandas.
     File = Path
     Source = Annotated[Any, PlainValidator(lambda value: as_source(value))]
-    Tables = Models = OneModel = Any
+    Tables = Probes = Models = OneModel = Any
     Settings = dict[str, dict[str, Any]]
 
 Price = str | Sequence[float]
@@ -155,7 +158,8 @@ class Audit(TableSettings):
     """Names such as "openai/gpt-6-luna", or your own `Model` objects. Checkpoints go in order."""
     baseline: OneModel | None = None
     """The model before fine-tuning. The others' findings then give their excess over it."""
-    probes: Annotated[Sequence[str], BeforeValidator(as_sequence)] = ()
+    probes: Annotated[Probes, BeforeValidator(as_sequence)] = ()
+    """Names, "all", "FILE.py:CLASS", or your own `Probe` objects."""
     seed: int = Field(default=0, ge=0, lt=2**63)
     alpha: float = Field(default=0.05, gt=0, lt=1)
     """The accepted chance of accusing a model wrongly."""
@@ -207,6 +211,9 @@ class Audit(TableSettings):
     model_settings: Settings = Field(default_factory=dict)
     """By model name: base_url, api_key_env, mode, protocol, price, context_tokens, tokenizer, extra_body, and for a
     gateway headers, client_cert, client_key and auth."""
+
+    probe_settings: Settings = Field(default_factory=dict)
+    """By the name of a probe from outside: its own options."""
 
     @model_validator(mode="wrap")
     @classmethod

@@ -11,10 +11,11 @@ from prober.engine.engine import OpenModel
 from prober.engine.prices import to_usd
 from prober.engine.rate_limit import TARGET_SHARE, Limits
 from prober.engine.tokens import Demand, counted
+from prober.evidence.statistics import recall_bound
+from prober.evidence.stopping import bound_after, queries_for_bound
 from prober.pii import PiiFinder
 from prober.pii.records import name_detectors
-from prober.probes.outcomes import FEWEST_ANSWERS, recall_bound
-from prober.probes.stopping import bound_after, queries_for_bound
+from prober.replies.outcomes import FEWEST_ANSWERS
 from prober.report.text import dollars, duration
 from prober.results import Estimate, ModelEstimate, Notice
 

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from prober.audit import plans
 from prober.audit.conclusion import AnswerCounts, conclude
-from prober.audit.judging import Judge
+from prober.audit.judging import Judge, scores_document
 from prober.audit.record import RunRecord, SubjectRecord, load_all, load_earlier, load_record, requests_of
 from prober.errors import UsageError
-from prober.probes.outcomes import FEWEST_ANSWERS
+from prober.replies.outcomes import FEWEST_ANSWERS
 from prober.report.text import counted
 from prober.results import Finding, Notice, Result
 from prober.store.store import Store
@@ -119,10 +119,9 @@ async def before_fresh(fresh: RunRecord, store: Store, worker: Worker) -> list[R
         async for model, plan_id, index in requests_of(record, store):
             if model in aside:
                 await store.copy_answers(model, aside[model], index.digests)
-                traces = [f"traced/{plan_id}/{{}}/{probe}" for probe in index.positions]
-                for name, body in zip(traces, await store.documents(*(n.format(model) for n in traces)), strict=True):
-                    if body:
-                        store.keep_document(name.format(aside[model]), body)
+                (scores,) = await store.documents(scores_document(plan_id, model))
+                if scores:
+                    store.keep_document(scores_document(plan_id, aside[model]), scores)
     return [
         replace(record, models=[replace(model, id=aside.get(model.id, model.id)) for model in record.models])
         for record in records
@@ -162,4 +161,7 @@ def _joined(records: Sequence[RunRecord]) -> RunRecord:
         subjects |= {each.name: each for each in record.subjects if each.name not in subjects}
     if joined := sum(bool(record.subjects) for record in earlier):
         latest = replace(latest, label=f"All that the folder holds, from {joined + 1} commands")
-    return replace(latest, models=list(models.values()), subjects=list(subjects.values()), notices=notices)
+    probes = {name: traits for record in reversed(records) for name, traits in record.probes.items()}
+    return replace(
+        latest, probes=probes, models=list(models.values()), subjects=list(subjects.values()), notices=notices
+    )

@@ -2,23 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, cast
 
 import anyio
-from pydantic import TypeAdapter
 
 from prober.audit import plans
 from prober.audit.conclusion import AnswerCounts, conclude
-from prober.audit.record import RunRecord
+from prober.audit.record import ModelRecord, RunRecord
 from prober.errors import UsageError
-from prober.probes.base import Mark, Response, Role
-from prober.probes.outcomes import outcome_of
-from prober.probes.registry import find_probe
-from prober.probes.stopping import Case, Course, Rule, replay
+from prober.evidence.scores import Plan
+from prober.evidence.stopping import Rule, replay
+from prober.probes.base import Probe, read_plan
+from prober.probes.cases import Case
+from prober.probes.registry import recorded_probes
+from prober.replies.outcomes import Response, template
 from prober.results import Finding, Judgement, Notice, Result
-from prober.scoring.error_pages import template
 from prober.store.records import Answer
 from prober.store.store import Store, pack, unpack
 from prober.workers import Pool
@@ -40,22 +40,134 @@ def response_of(answer: Answer | None, *, chat: bool = False) -> Response:
     return replace(reply, text=f"<think>\n{aside}\n</think>\n{reply.text}") if aside else reply
 
 
-class Outlook(NamedTuple):
-    """The positions of one subject's queries that the verdict needs by now, and those that it still may."""
+def scores_document(plan_id: str, model: int) -> str:
+    return f"scores/{plan_id}/{model}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stored:
+    """All that the store holds of one subject and model."""
+
+    name: str
+    """Of the document with its scores."""
+    probes: Mapping[str, Probe]
+    chat: bool
+    index: plans.Index
+    answers: Mapping[bytes, Answer]
+    trials: bytes
+    scores: bytes | None
+    prompts: bytes | None
+    """Only where a probe from outside may look at its requests."""
+
+    def cases(self, baseline: "Stored | None" = None) -> dict[str, Case]:
+        index, kept, bases = (
+            self.index,
+            unpack(self.scores) if self.scores else {},
+            baseline.cases() if baseline else {},
+        )
+        responses = [response_of(self.answers.get(digest), chat=self.chat) for digest in index.digests]
+        trials, cases = cache(lambda: unpack(self.trials)), dict[str, Case]()
+
+        def plan(name: str) -> Plan:
+            probe = self.probes[name]
+            requests = plans.decode_requests(self.prompts, index.positions[name]) if self.prompts else ()
+            return read_plan(probe, trials()[name], requests)
+
+        for name, positions in index.positions.items():
+            cases[name] = Case(
+                self.probes[name],
+                partial(plan, name),
+                [responses[at] for at in positions],
+                looks=index.looks.get(name, ()),
+                follows=next(
+                    (each for each in cases if cases[each].looks and index.positions[each] == positions), None
+                ),
+                baseline=bases.get(name) if self.probes[name].test.compares else None,
+                kept=kept.get(name),
+            )
+        return cases
+
+
+async def load_stored(
+    store: Store,
+    plan_id: str,
+    model: ModelRecord,
+    probes: Mapping[str, Probe],
+    *,
+    answers: Mapping[bytes, Answer] | None = None,
+    made: Mapping[plans.Part, bytes] | None = None,
+) -> Stored:
+    """`made` is the plan, if it is new."""
+    parts: list[plans.Part] = ["index", "trials"]
+    if not all(probe.built_in for probe in probes.values()):
+        parts.append("prompts")
+    body, trials, *prompts = [made[part] for part in parts] if made else await plans.load(store, plan_id, *parts)
+    index, name = plans.decode_index(body), scores_document(plan_id, model.id)
+    answers = await store.answers(model.id, index.digests) if answers is None else answers
+    return Stored(
+        name=name,
+        probes={name: probes[name] for name in index.positions},
+        chat=model.mode == "chat",
+        index=index,
+        answers=answers,
+        trials=trials,
+        scores=(await store.documents(name))[0],
+        prompts=next(iter(prompts), None),
+    )
+
+
+@dataclass(kw_only=True)
+class Assessment:
+    """Where one subject stands with one model. Queries are given by their positions."""
 
     needed: set[int]
+    """Those that the verdict needs by now."""
     possible: set[int]
+    """Those that it still may."""
+    errors: dict[bytes, Answer] = field(default_factory=dict)
+    """The stored replies that are a server's error and not the model's, as the failures that they are."""
+    judgements: dict[str, Judgement] = field(default_factory=dict)
+    scores: bytes | None = None
+    """To be stored, if anything new was worked out."""
+    failures: list[str] = field(default_factory=list)
+
+    def keep(self, store: Store, stored: Stored) -> None:
+        if self.scores and not store.read_only:
+            store.keep_document(stored.name, self.scores)
 
 
-@dataclass(frozen=True)
-class _Stored:
-    """All that the store holds of one subject and model. `traced` are keys, by probe, that replace the plan's."""
-
-    index: plans.Index
-    keys: bytes
-    answers: Mapping[bytes, Answer]
-    traced: dict[str, bytes]
-    chat: bool = False
+def assess(
+    stored: Stored,
+    rule: Rule,
+    wanted: Literal["outlook", "errors", "verdicts"],
+    baseline: Stored | None = None,
+    read: Callable[[], Any] | None = None,
+) -> Assessment:
+    """Each of what may be `wanted` takes in the one before. Replies are traced in the subject if it can be `read`."""
+    index = stored.index
+    if wanted != "verdicts" and not stored.answers:
+        return Assessment(needed=index.up_to(0), possible=set(range(len(index.digests))))
+    cases, found = stored.cases(baseline), Assessment(needed=set(), possible=set())
+    for case in cases.values():
+        if read and case.probe.traces:
+            case.trace(read())
+    for name, course in replay(cases, rule).items():
+        case, positions = cases[name], index.positions[name]
+        found.needed.update(positions[at] for at in course.used)
+        found.possible.update(positions[at] for at in course.possible)
+        # A request that probes share belongs to the first of them.
+        for at in () if wanted == "outlook" or case.follows else case.errors(course.used):
+            # What comes back about a private subject may hold its secrets, and results are shared.
+            text = cast(Reply, case.responses[at]).text
+            quoted = f": {excerpt(template(text))}" if case.probe.kinds == ("table",) else "."
+            error = f"The server sent a notice in place of the model's reply{quoted}"
+            found.errors[index.digests[positions[at]]] = Answer(error=error)
+        if wanted == "verdicts":
+            found.judgements[name] = course.conclusion()
+    if any(case.changed for case in cases.values()):
+        found.scores = pack({name: case.keep(final=wanted == "verdicts") for name, case in cases.items()})
+    found.failures = [case.failure for case in cases.values() if case.failure]
+    return found
 
 
 @dataclass(frozen=True)
@@ -64,19 +176,25 @@ class Judged:
 
     findings: dict[tuple[int, int], list[Finding]]
     counts: Sequence[AnswerCounts]
+    failures: list[str] = field(default_factory=list)
+    """Of probes from outside."""
 
 
 class Judge:
     """Subjects and models are given by their place in the record. `readers` open the subjects, by name."""
 
     def __init__(
-        self, record: RunRecord, store: Store, pool: Pool, readers: Mapping[str, Callable[[], Any]] | None = None
+        self,
+        record: RunRecord,
+        store: Store,
+        pool: Pool,
+        probes: Mapping[str, Probe] | None = None,
+        readers: Mapping[str, Callable[[], Any]] | None = None,
     ) -> None:
         self.judged = Judged({}, [AnswerCounts() for _ in record.models])
         self.record = record
-        self._store = store
-        self._pool = pool
-        self._readers = readers or {}
+        self._store, self._pool = store, pool
+        self._probes, self._readers = recorded_probes(record.probes, probes or {}), readers or {}
         self._turns = anyio.Semaphore(_SUBJECTS_AT_ONCE)
         self._baseline_judged: defaultdict[int, anyio.Event] = defaultdict(anyio.Event)
 
@@ -85,28 +203,47 @@ class Judge:
         if compared:
             await self._baseline_judged[subject].wait()
         async with self._turns:
-            stored = await self._load(subject, model, read=self._readers.get(record.subjects[subject].name))
-            paired = compared and any(find_probe(name).against_baseline for name in stored.index.positions)
-            baseline = await self._load(subject, _BASELINE, read=None) if paired else None
-            judgements, counts = await self._pool.compute(_score, stored, baseline, record.rule)
+            stored = await self.load(subject, model)
+            paired = compared and any(probe.test.compares for probe in stored.probes.values())
+            weigh = partial(
+                assess, stored, record.rule, "verdicts", await self.load(subject, _BASELINE) if paired else None
+            )
+            found, read = None, self._readers.get(record.subjects[subject].name)
+            if read and any(probe.traces for probe in stored.probes.values()):
+                try:
+                    found = await self._pool.run(weigh, read)
+                except UsageError as error:
+                    record.notices.append(Notice(message=f"Leaks were not traced. {error}", incomplete=True))
+            found = self._noted(found or await self._pool.compute(weigh), stored)
         named = partial(Finding, subject=record.subjects[subject].name, model=record.models[model].name)
-        findings = [named(**vars(judgement), probe=probe) for probe, judgement in judgements.items()]
+        findings = [named(**vars(judgement), probe=probe) for probe, judgement in found.judgements.items()]
         if compared:
             bases = {finding.probe: finding for finding in self.judged.findings[subject, _BASELINE]}
             findings = [_with_excess(each, bases[each.probe]) if each.probe in bases else each for each in findings]
         elif record.has_baseline:
             self._baseline_judged[subject].set()
         self.judged.findings[subject, model] = findings
-        self.judged.counts[model].add(counts)
+        _count(self.judged.counts[model], stored, found)
         return findings
 
-    async def outlook(self, index: plans.Index, keys: bytes, answers: Mapping[bytes, Answer]) -> Outlook:
-        arguments = (index, keys, answers, self.record.rule)
-        return await self._pool.compute(outlook_of, *arguments) if answers else outlook_of(*arguments)
+    async def outlook(self, subject: int, model: int, answers: Mapping[bytes, Answer]) -> Assessment:
+        stored = await self.load(subject, model, answers)
+        look = partial(assess, stored, self.record.rule, "outlook")
+        return self._noted(await self._pool.compute(look) if answers else look(), stored)
+
+    async def load(self, subject: int, model: int, answers: Mapping[bytes, Answer] | None = None) -> Stored:
+        plan_id = self.record.subjects[subject].plan_ids[model]
+        return await load_stored(self._store, plan_id, self.record.models[model], self._probes, answers=answers)
+
+    def _noted(self, found: Assessment, stored: Stored) -> Assessment:
+        found.keep(self._store, stored)
+        self.judged.failures.extend(found.failures)
+        return found
 
     def adopt(self, other: Judged, places: Sequence[int]) -> None:
         """Take over the work of a judge whose subjects have these `places` here."""
         self.judged.findings.update({(places[at], model): found for (at, model), found in other.findings.items()})
+        self.judged.failures.extend(other.failures)
         for counts, part in zip(self.judged.counts, other.counts, strict=True):
             counts.add(part)
 
@@ -120,105 +257,17 @@ class Judge:
         groups = [self.judged.findings[place] for place in sorted(self.judged.findings)]
         return await self._pool.run(conclude, self.record, groups, self.judged.counts, await self._store.tallies())
 
-    async def marked(self, subject: int, model: int) -> list["Marked"]:
-        return await self._pool.run(_mark, await self._load(subject, model, read=None), self.record.rule)
 
-    async def _load(self, subject: int, model: int, *, read: Callable[[], Any] | None) -> _Stored:
-        """Trace the replies in the subject if it can be `read`, and keep what is found for when it cannot."""
-        plan_id, model_id = self.record.subjects[subject].plan_ids[model], self.record.models[model].id
-        index_body, keys = await plans.load(self._store, plan_id, "index", "keys")
-        index = plans.decode_index(index_body)
-        answers, chat = await self._store.answers(model_id, index.digests), self.record.models[model].mode == "chat"
-        stored = _Stored(index, keys, answers, {}, chat)
-        for name in [name for name in index.positions if find_probe(name).trace]:
-            document, body = f"traced/{plan_id}/{model_id}/{name}", None
-            if read is None:
-                (body,) = await self._store.documents(document)
-            else:
-                try:
-                    self._store.keep_document(document, body := await self._pool.run(_trace, stored, name, read))
-                except UsageError as error:
-                    self.record.notices.append(Notice(message=f"Leaks were not traced. {error}", incomplete=True))
-            if body:
-                stored.traced[name] = body
-        return stored
-
-
-def _trace(stored: _Stored, name: str, read: Callable[[], Any]) -> bytes:
-    case, trace = _as_cases(stored)[name], find_probe(name).trace
-    assert trace
-    return pack(trace(read(), case.key, case.responses))
-
-
-def _score(stored: _Stored, baseline: _Stored | None, rule: Rule) -> tuple[dict[str, Judgement], AnswerCounts]:
-    cases, bases, judgements, counts = _as_cases(stored), _as_cases(baseline) if baseline else {}, {}, AnswerCounts()
-    index, courses = stored.index, _courses(cases, rule)
-    for name, (probe, key, responses, *_) in cases.items():
-        if name in courses:
-            judgements[name] = courses[name].conclusion()
-        elif probe.against_baseline and (base := bases.get(name)):
-            judgements[name] = probe.against_baseline(key, responses, base.key, base.responses, rule.alpha)
-        else:
-            judgements[name] = probe.judge(key, responses, rule.alpha)
-    answers, outlook = {**stored.answers, **_errors(index, cases)}, _outlook(index, courses)
+def _count(counts: AnswerCounts, stored: Stored, found: Assessment) -> None:
+    answers, index = {**stored.answers, **found.errors}, stored.index
     for position, digest in enumerate(index.digests):
-        if position in outlook.needed:
+        if position in found.needed:
             counts.note(answers.get(digest))
         if digest in answers:
             counts.bytes_asked += index.prompt_bytes[position]
-        elif position not in outlook.possible:
+        elif position not in found.possible:
             counts.spared += 1
             counts.bytes_spared += index.prompt_bytes[position]
-    return judgements, counts
-
-
-class Marked(NamedTuple):
-    """One probe's queries: where each stands in the subject's plans, its answer, and what was made of it."""
-
-    case: Case
-    queries: list[tuple[int, Answer | None, Mark]]
-
-
-def _mark(stored: _Stored, rule: Rule) -> list[Marked]:
-    """Queries that stopping spared are left out."""
-    cases, found = _as_cases(stored), []
-    courses = _courses(cases, rule)
-    for name, case in cases.items():
-        course, positions = courses.get(name), stored.index.positions[name]
-        marks = dict(course.marks() if course else case.probe.marks(case.key, case.responses)) if positions else {}
-        used = set(course.used if course else range(len(positions)))
-        marked = {positions[at] for at in marks}
-        queries = []
-        for at, position in enumerate(positions):
-            answer = stored.answers.get(stored.index.digests[position])
-            if at in used and at in marks:
-                queries.append((position, answer, marks[at]))
-            elif position not in marked and (answer or at in used):
-                marked.add(position)
-                role: Role = "check" if at in used else "unused"
-                queries.append((position, answer, Mark(outcome_of(case.responses[at]), role=role)))
-        found.append(Marked(case, queries))
-    return found
-
-
-def outlook_of(index: plans.Index, keys: bytes, answers: Mapping[bytes, Answer], rule: Rule) -> Outlook:
-    if not (answers and index.looks):
-        return Outlook(index.up_to(0), set(range(len(index.digests))))
-    return _outlook(index, _courses(_as_cases(_Stored(index, keys, answers, {})), rule))
-
-
-def _courses(cases: Mapping[str, Case], rule: Rule) -> dict[str, Course]:
-    others = sum(bool(case.probe.basis and case.responses) and not case.looks for case in cases.values())
-    return replay({name: case for name, case in cases.items() if case.looks}, rule, others=others)
-
-
-def _outlook(index: plans.Index, courses: Mapping[str, Course]) -> Outlook:
-    outlook = Outlook(set(), set())
-    for name, positions in index.positions.items():
-        course = courses.get(name)
-        outlook.needed.update(map(positions.__getitem__, course.used) if course else positions)
-        outlook.possible.update(map(positions.__getitem__, course.possible) if course else positions)
-    return outlook
 
 
 def _with_excess(finding: Finding, baseline: Finding) -> Finding:
@@ -226,54 +275,4 @@ def _with_excess(finding: Finding, baseline: Finding) -> Finding:
     excess = None if finding.rate is None or baseline.rate is None else finding.rate - baseline.rate
     figures = {"model": baseline.model, "verdict": baseline.verdict, "rate": baseline.rate, "excess": excess}
     details = {**finding.details, "baseline": figures | finding.details.get("baseline", {})}
-    return replace(finding, details=details | find_probe(finding.probe).beside_baseline(details, baseline.details))
-
-
-def errors_in_replies(index: plans.Index, keys: bytes, answers: Mapping[bytes, Answer]) -> dict[bytes, Answer]:
-    """The stored replies that are a server's error and not the model's, as the failures that they are."""
-    return _errors(index, _as_cases(_Stored(index, keys, answers, {}))) if answers else {}
-
-
-def _errors(index: plans.Index, cases: Mapping[str, Case]) -> dict[bytes, Answer]:
-    errors: dict[bytes, Answer] = {}
-    judged: set[int] = set()
-    for name, case in cases.items():
-        positions = index.positions[name]
-        # A request that probes share belongs to the first of them.
-        if not judged.issuperset(positions):
-            probe = find_probe(name)
-            for at in probe.errors(case.key, case.responses):
-                if isinstance(reply := case.responses[at], Reply):
-                    # What comes back about a private subject may hold its secrets, and results are shared.
-                    quoted = f": {excerpt(template(reply.text))}" if "table" in probe.subject_kinds else "."
-                    error = f"The server sent a notice in place of the model's reply{quoted}"
-                    errors[index.digests[positions[at]]] = Answer(error=error)
-            judged.update(positions)
-    return errors
-
-
-def _as_cases(stored: _Stored) -> dict[str, Case]:
-    responses = [response_of(stored.answers.get(digest), chat=stored.chat) for digest in stored.index.digests]
-    keys = unpack(stored.keys) | {name: unpack(body) for name, body in stored.traced.items()}
-    cases: dict[str, Case] = {}
-    for name, key in keys.items():
-        positions, looks = stored.index.positions[name], stored.index.looks.get(name, ())
-        follows = next(
-            (other for other in cases if cases[other].looks and stored.index.positions[other] == positions), None
-        )
-        own = [responses[at] for at in positions]
-        cases[name] = Case(find_probe(name), _key_reader(name).validate_python(key), own, looks, follows)
-    return cases
-
-
-def secrets_in(keys: bytes) -> list[str]:
-    return [
-        secret
-        for name, key in unpack(keys).items()
-        for secret in find_probe(name).secrets(_key_reader(name).validate_python(key))
-    ]
-
-
-@cache
-def _key_reader(probe: str) -> TypeAdapter[Any]:
-    return TypeAdapter(find_probe(probe).key_type)
+    return replace(finding, details=details)

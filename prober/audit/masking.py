@@ -6,14 +6,13 @@ secret, no PII that the run's settings can find, and no server's quotation of an
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from functools import cache, lru_cache, partial
 from types import MappingProxyType
 from typing import Any, TypeVar, cast
 
 from prober.audit import plans
-from prober.audit.judging import secrets_in
 from prober.audit.record import RunRecord
 from prober.audit.server_words import without_quotations
 from prober.files.values import Value
@@ -22,8 +21,8 @@ from prober.pii.columns import KnownValues, PersonalColumns
 from prober.pii.matches import withheld
 from prober.pii.records import find_in_values, in_outer_text, name_detectors
 from prober.pii.wrapped import find_wrapped
-from prober.results import Finding
-from prober.scoring.similarity import alignment
+from prober.replies.cells import alignment
+from prober.results import PRIVATE_KINDS, Finding
 from prober.store.store import Store, unpack
 from prober.workers import Worker
 
@@ -38,11 +37,10 @@ _OWN_WORDS = {
 }
 """Fields that hold Prober's words and no one else's, which a user's broad pattern must not garble."""
 _WRITTEN_BY_THE_MODEL = ("answer", "samples", "rows", "distributions")
+_OF_THE_CORE = ("leaks", "baseline", "score")
 _LETTERS = re.compile(r"[^\W\d_]+")
 _FILE_NAME_MARKS = re.compile(r"_|\.(?=(?:csv|tsv|txt|jsonl?)\b)")
 """In a file's name these stand for spaces, and would hide a value's ends."""
-_LONG_FIGURES = PersonalColumns(shapes=[r"\d(?:[ -]?\d){8,}"])
-"""For a table that was planned before its columns were looked at."""
 
 
 class Door:
@@ -56,7 +54,10 @@ class Door:
         columns: Mapping[str, PersonalColumns] = MappingProxyType({}),
         names: Sequence[str] = (),
         private_text: bool = False,
+        unvetted: Container[tuple[str, str]] = (),
     ) -> None:
+        """`unvetted` are the private subjects and the probes from outside, whose figures may be any of their text."""
+        self._unvetted = unvetted
         self._finder, self._shown, self._private_text = finder or PiiFinder(), shown, private_text
         self._values = KnownValues(value for each in columns.values() for value in each.values)
         self._words = {word for each in columns.values() for word in each.words}
@@ -141,6 +142,9 @@ class Door:
         details, subject = dict(finding.details), finding.subject
         if self.shows(subject):
             return details
+        if (subject, finding.probe) in self._unvetted:
+            withhold = partial(self.reply, known="", subject=subject)
+            details |= {name: _each_text(each, withhold) for name, each in details.items() if name not in _OF_THE_CORE}
         if "leaks" in details:
             details["leaks"] = [self._leak(each, subject) for each in details["leaks"]]
         if "examples" in details:
@@ -209,13 +213,11 @@ async def open_door(
     subjects = [(record, subject) for record in records for subject in record.subjects]
     secrets: set[str] = set()
     for plan_id in {each for _, subject in subjects if subject.kind != "table" for each in subject.plan_ids}:
-        secrets.update(await worker.run(secrets_in, *await plans.load(store, plan_id, "keys")))
+        stored = await worker.run(unpack, *await plans.load(store, plan_id, "trials"))
+        secrets.update(secret for plan in stored.values() for secret in plan.get("secrets", ()))
     bodies = await store.documents(*(plans.document_name("personal", each.plan_ids[0]) for _, each in subjects))
-    columns = {
-        subject.name: PersonalColumns(**unpack(body)) if body else _LONG_FIGURES
-        for (record, subject), body in zip(subjects, bodies, strict=True)
-        if body or (record.patterns is None and subject.kind == "table")
-    }
+    pairs = zip(subjects, bodies, strict=True)
+    columns = {subject.name: PersonalColumns(**unpack(body)) for (_, subject), body in pairs if body}
     settings = [*(record.parameters for record in records), *(subject.parameters for _, subject in subjects)]
     regions = [each["region"] or "none" for each in settings if "region" in each] or ["US"]
     shown: dict[str | None, bool] = {None: bool(latest.parameters.get("show_pii") if show_pii is None else show_pii)}
@@ -225,7 +227,7 @@ async def open_door(
     def build() -> Door:
         return Door(
             PiiFinder(
-                patterns=_by_name(pair for record in records for pair in record.patterns or ()),
+                patterns=_by_name(pair for record in records for pair in record.patterns),
                 secrets=secrets,
                 region=[code for each in regions for code in ([each] if isinstance(each, str) else each)],
                 detectors=name_detectors(*(each.get("names") for each in settings)),
@@ -233,7 +235,10 @@ async def open_door(
             shown=shown,
             columns=columns,
             names=[*(each.name for _, each in subjects), *(each.name for record in records for each in record.models)],
-            private_text=any(subject.kind in ("corpus", "canaries") for _, subject in subjects),
+            private_text=any(subject.kind in PRIVATE_KINDS for _, subject in subjects),
+            unvetted={
+                (each.name, name) for record, each in subjects for name in record.probes if each.kind in PRIVATE_KINDS
+            },
         )
 
     return await worker.run(build)

@@ -55,10 +55,8 @@ async def _example_prompts(record: RunRecord, result: Result, door: Door, store:
 
 def _first_prompts(masked: Callable[[str], str], index: bytes, prompts: bytes) -> dict[str, Turns]:
     firsts = {probe: places[0] for probe, places in plans.decode_index(index).positions.items() if places}
-    # Probes may share a request, and each position can be decoded only once.
-    places = sorted(set(firsts.values()))
-    requests = dict(zip(places, plans.decode_requests(prompts, places), strict=True))
-    return {probe: list(_abridged(requests[place], masked)) for probe, place in firsts.items()}
+    requests = plans.decode_requests(prompts, list(firsts.values()))
+    return {probe: list(_abridged(request, masked)) for probe, request in zip(firsts, requests, strict=True)}
 
 
 def _abridged(request: Request, masked: Callable[[str], str]) -> Iterator[tuple[str, str]]:

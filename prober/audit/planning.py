@@ -12,14 +12,13 @@ from datetime import UTC, datetime
 
 from prober.audit import plans
 from prober.audit.description import Audit, recall_bound_for, settings_for_model
-from prober.audit.judging import errors_in_replies, outlook_of
+from prober.audit.judging import Assessment, Stored, assess, load_stored
 from prober.audit.models import check_priced
 from prober.audit.record import (
     ModelRecord,
     RunRecord,
     SubjectRecord,
     audit_parameters,
-    mark_old_commands,
     model_parameters,
     now,
     subject_parameters,
@@ -29,10 +28,11 @@ from prober.engine.engine import OpenModel, has_open_batches
 from prober.engine.prices import BATCH, to_nanos, to_usd
 from prober.engine.tokens import TOKENS_PER_BYTE, ReasoningAllowance
 from prober.errors import UsageError
+from prober.evidence.stopping import CLEAN_STAGE, Rule
 from prober.files.text import describe_guesses
-from prober.probes.base import PlanContext
-from prober.probes.registry import find_probe
-from prober.probes.stopping import CLEAN_STAGE, Rule
+from prober.probes.base import Probe
+from prober.probes.prompts import Context
+from prober.probes.registry import as_recorded
 from prober.results import Notice
 from prober.store.records import Answer
 from prober.store.store import Store, unpack
@@ -66,6 +66,10 @@ class Opened:
     pool: Pool
     remarks: Sequence[str] = ()
     """On how the subjects were found."""
+
+    @property
+    def probes(self) -> dict[str, Probe]:
+        return {probe.name: probe for subject in self.subjects for probe in subject.probes}
 
 
 def positions_in(places: range, count: int) -> range:
@@ -137,15 +141,21 @@ class Workload:
         self._counted: dict[int, int] = {}
         """For each distinct subject, a bit for each position that is in `left`."""
 
-    def add(self, index: plans.Index, keys: bytes, answers: Mapping[bytes, Answer]) -> None:
-        """Count one subject. A copy of an earlier one shares its replies, and counts for nothing."""
+    async def add(self, stored: Stored, store: Store, worker: Worker) -> None:
+        """Count one subject."""
+        if outlook := await worker.run(self._add, stored):
+            outlook.keep(store, stored)
+
+    def _add(self, stored: Stored) -> Assessment | None:
+        """A copy of an earlier subject shares its replies, and counts for nothing."""
+        index, answers = stored.index, stored.answers
         if (identity := hash(tuple(index.digests))) in self._counted:
-            return
-        count, outlook = len(index.digests), outlook_of(index, keys, answers, self._rule)
+            return None
+        count, outlook = len(index.digests), assess(stored, self._rule, "errors")
         self.planned += len(outlook.possible)
         self.stops_early |= bool(index.looks)
-        self.errors |= (errors := errors_in_replies(index, keys, answers))
-        left = unanswered(index, sorted(outlook.possible), {**answers, **errors}, self.model.allowance)
+        self.errors |= outlook.errors
+        left = unanswered(index, sorted(outlook.possible), {**answers, **outlook.errors}, self.model.allowance)
         kept = answers.keys() & {index.digests[position] for position in outlook.possible.difference(left)}
         self.reused.update((at := answers[digest].stored_at) and at - at % 60 for digest in kept)
         is_old = bool(kept) and max(answers[digest].stored_at or 0 for digest in kept) < time.time() - _STALE_SECONDS
@@ -155,12 +165,13 @@ class Workload:
         for position, usage in usages.items():
             self.left.add(load := self._load(index, position, usage))
             self.by_place[position * WHOLE.stop // count].add(load)
-        surveys = {at for name, positions in index.positions.items() if find_probe(name).surveys for at in positions}
+        surveys = {at for name, positions in index.positions.items() if stored.probes[name].surveys for at in positions}
         for forecast, asked in (
             (self.if_clean, outlook.needed | index.up_to(CLEAN_STAGE)),
             (self.if_memorized, outlook.needed | index.up_to(self.first_stage) | surveys),
         ):
             self._forecast(forecast, index, {position: usages[position] for position in left if position in asked})
+        return outlook
 
     def drop(self, index: plans.Index, positions: Iterable[int]) -> Load:
         """Take out queries that are no longer needed. Gives what they came to."""
@@ -226,23 +237,21 @@ async def plan_audit(audit: Audit, opened: Opened, on_subject: Callable[[], None
     async def plan_each(subjects: Iterator[tuple[int, Subject]]) -> None:
         for place, subject in subjects:
             try:
-                entries[place], stored = await _plan_subject(audit, subject, opened, counter)
+                entries[place], stored = await _plan_subject(audit, subject, opened, record, counter)
             except UsageError as error:
                 if not subject.skippable:
                     raise
                 skipped[place] = Notice(message=f"Skipped: {error}", incomplete=True)
             else:
-                first = stored[0][0]
+                first = stored[0].index
                 columns.update(first.columns)
                 guesses[place] = {f"{subject.name}/{file}".rstrip("/"): each for file, each in first.guesses.items()}
-                for model, workload, (index, keys) in zip(record.models, workloads, stored, strict=True):
-                    answers = {} if audit.fresh else await store.answers(model.id, index.digests)
-                    await counter.run(workload.add, index, keys, answers)
+                for workload, each in zip(workloads, stored, strict=True):
+                    await workload.add(each, store, counter)
             if store.failure:
                 raise store.failure
             on_subject()
 
-    await mark_old_commands(store, counter)
     waiting = enumerate(opened.subjects)
     async with task_group() as tasks:
         for _ in range(_SUBJECTS_AT_ONCE):
@@ -307,6 +316,7 @@ async def _new_record(audit: Audit, opened: Opened) -> RunRecord:
             *(n for model in opened.models for n in model.notices),
         ],
         parameters=audit_parameters(audit),
+        probes={name: as_recorded(probe) for name, probe in opened.probes.items() if not probe.built_in},
         started_at=now(),
         label=audit.label,
     )
@@ -322,42 +332,45 @@ def _reuse_notice(model: str, reused: Counter[int | None]) -> Notice:
 
 
 async def _plan_subject(
-    audit: Audit, subject: Subject, opened: Opened, worker: Worker
-) -> tuple[SubjectRecord, list[tuple[plans.Index, bytes]]]:
-    """The subject's entry, and for each model the index and the keys of its plans."""
+    audit: Audit, subject: Subject, opened: Opened, record: RunRecord, worker: Worker
+) -> tuple[SubjectRecord, list[Stored]]:
+    """The subject's entry, and for each model its plans and replies."""
     store = opened.store
     fingerprint, size = await worker.run(lambda: (subject.fingerprint(), subject.size()))
     all_contexts = [_contexts(audit, subject, model) for model in opened.models]
     plan_ids = [_plan_id(subject, fingerprint, contexts) for contexts in all_contexts]
     ways = dict(zip(plan_ids, all_contexts, strict=True))
     bodies = await store.documents(*(plans.document_name("index", plan_id) for plan_id in ways))
-    indexes = {plan_id: plans.decode_index(body) for plan_id, body in zip(ways, bodies, strict=True) if body}
-    keys = {plan_id: (await plans.load(store, plan_id, "keys"))[0] for plan_id in indexes}
-    if missing := {plan_id: contexts for plan_id, contexts in ways.items() if plan_id not in indexes}:
+    made: dict[str, dict[plans.Part, bytes]] = {}
+    if missing := {plan_id: ways[plan_id] for plan_id, body in zip(ways, bodies, strict=True) if not body}:
         # What is in memory already, such as a DataFrame, would only have to be copied to a process.
         arguments = (subject.read, list(missing.values()))
         if size:
-            made = await opened.pool.share(plans.make_plans, *arguments, large=size >= _LARGE_BYTES)
+            planned = await opened.pool.share(plans.make_plans, *arguments, large=size >= _LARGE_BYTES)
         else:
-            made = await opened.pool.run(plans.make_plans, *arguments)
-        for plan_id, documents in zip(missing, made, strict=True):
-            for part, document in () if store.read_only else documents.items():
+            planned = await opened.pool.run(plans.make_plans, *arguments)
+        made = dict(zip(missing, planned, strict=True))
+        for plan_id, documents in () if store.read_only else made.items():
+            for part, document in documents.items():
                 store.keep_document(plans.document_name(part, plan_id), document)
-            indexes[plan_id] = plans.decode_index(documents["index"])
-            keys[plan_id] = documents["keys"]
+    probes, answers = {probe.name: probe for probe in subject.probes}, dict[bytes, Answer]() if audit.fresh else None
+    stored = [
+        await load_stored(store, plan_id, model, probes, answers=answers, made=made.get(plan_id))
+        for model, plan_id in zip(record.models, plan_ids, strict=True)
+    ]
     entry = SubjectRecord(
         name=subject.name,
         kind=subject.kind,
         fingerprint=fingerprint,
         plan_ids=plan_ids,
-        notes=indexes[plan_ids[0]].notes,
+        notes=stored[0].index.notes,
         parameters=subject_parameters(audit, subject.name),
     )
-    return entry, [(indexes[plan_id], keys[plan_id]) for plan_id in plan_ids]
+    return entry, stored
 
 
-def _contexts(audit: Audit, subject: Subject, model: OpenModel) -> plans.PlanContexts:
-    context = PlanContext(
+def _contexts(audit: Audit, subject: Subject, model: OpenModel) -> plans.Contexts:
+    context = Context(
         seed=audit.seed,
         alpha=audit.alpha,
         mode=model.profile.mode,
@@ -370,8 +383,8 @@ def _contexts(audit: Audit, subject: Subject, model: OpenModel) -> plans.PlanCon
         options=subject.options,
         recall_bound=recall_bound_for(audit, subject.name),
     )
-    chosen = (probe.name for probe in subject.probes if probe.name in audit.probes or probe.suits(context))
-    return [(name, replace(context, named=name in audit.probes)) for name in chosen]
+    chosen = (probe for probe in subject.probes if probe.name in subject.named or probe.suits(context))
+    return [(probe, replace(context, named=probe.name in subject.named)) for probe in chosen]
 
 
 def _room(audit: Audit, model: OpenModel) -> int | None:
@@ -390,7 +403,7 @@ def _token_limit(audit: Audit, model: OpenModel) -> str | None:
     return next((f"{name} = {room}" for name in _TOKEN_LIMITS if room and model.limit(name) == room), None)
 
 
-def _plan_id(subject: Subject, fingerprint: str, contexts: plans.PlanContexts) -> str:
-    probes = [(probe.name, probe.revision) for probe in subject.probes]
-    inputs = (VERSION, _READER_REVISION, fingerprint, subject.read_as, probes, contexts)
+def _plan_id(subject: Subject, fingerprint: str, contexts: plans.Contexts) -> str:
+    probes = [(probe.name, probe.version, context) for probe, context in contexts]
+    inputs = (VERSION, _READER_REVISION, fingerprint, subject.read_as, probes)
     return hashlib.sha256(ascii(inputs).encode()).hexdigest()[:32]

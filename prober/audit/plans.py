@@ -1,4 +1,4 @@
-"""A subject's plans as the store keeps them: an index, the prompts, and the probes' keys.
+"""A subject's plans as the store keeps them: an index, the prompts, and the probes' trials.
 
 They are three documents because counting what is left needs only the first, and judging never needs the second. A table
 with columns of PII has a fourth, for masking them.
@@ -6,18 +6,19 @@ with columns of PII has a fourth, for masking them.
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 import orjson
 
 from prober.engine.tokens import most_input_tokens
+from prober.evidence.scores import Plan
 from prober.pii import PiiFinder
 from prober.pii.columns import personal_columns
 from prober.pii.records import name_detectors
-from prober.probes.base import Plan, PlanContext
+from prober.probes.base import Probe, plan_probe, write_plan
 from prober.probes.options import ProbeOptions
-from prober.probes.registry import find_probe
+from prober.probes.prompts import Context
 from prober.report.text import counted, how_written
 from prober.store.database import damaged
 from prober.store.store import Store, pack, unpack
@@ -25,9 +26,8 @@ from prober.subjects.corpus import Corpus
 from prober.subjects.table import Table
 from prober_providers.exchange import Message, Request, prompt_bytes, shared_bytes
 
-Part = Literal["index", "prompts", "keys", "personal"]
-PlanContexts = Sequence[tuple[str, PlanContext]]
-"""One for each probe, by its name."""
+Part = Literal["index", "prompts", "trials", "personal"]
+Contexts = Sequence[tuple[Probe, Context]]
 _DIGEST_BYTES = 16
 _PARAMETERS = [each for each in fields(Request) if each.name not in ("messages", "prompt", "whole_answer", "cache")]
 
@@ -46,11 +46,11 @@ class Index:
     columns: list[str]
     notes: list[str]
     """How the subject was read."""
-    guesses: dict[str, str] = field(default_factory=dict)
+    guesses: dict[str, str]
     """The encodings that were guessed, by the file's path within the subject: "" if that is one file."""
-    looks: dict[str, list[int]] = field(default_factory=dict)
+    looks: dict[str, list[int]]
     """For the probes that may stop early."""
-    shared_bytes: list[int] = field(default_factory=list)
+    shared_bytes: list[int]
     """Of each chat request, all but the last turn."""
 
     def up_to(self, stage: int) -> set[int]:
@@ -96,11 +96,11 @@ def document_name(part: Part, plan_id: str) -> str:
     return f"{part}/{plan_id}"
 
 
-def make_plans(read: Callable[[], Any], ways: Sequence[PlanContexts]) -> list[dict[Part, bytes]]:
+def make_plans(read: Callable[[], Any], ways: Sequence[Contexts]) -> list[dict[Part, bytes]]:
     """The stored form of a subject's plans, for each way of prompting. The subject is read once."""
     content = read()
     columns, notes = getattr(content, "columns", ()), _how_read(content)
-    made = ({name: find_probe(name).plan(content, context) for name, context in contexts} for contexts in ways)
+    made = ({probe: plan_probe(probe, content, context) for probe, context in contexts} for contexts in ways)
     personal = _personal(content, [context.options for contexts in ways for _, context in contexts])
     return [encode_plans(each, columns, notes, _guesses(content)) | personal for each in made]
 
@@ -129,18 +129,16 @@ def _how_read(content: object) -> list[str]:
 
 
 def encode_plans(
-    plans: Mapping[str, Plan[Any]],
-    columns: Sequence[str],
-    notes: Sequence[str],
-    guesses: Mapping[str, str] | None = None,
+    made: Mapping[Probe, Plan], columns: Sequence[str], notes: Sequence[str], guesses: Mapping[str, str]
 ) -> dict[Part, bytes]:
+    plans = {probe.name: plan for probe, plan in made.items()}
     turns = _Turns()
     distinct: dict[bytes, int] = {}
     kept: list[tuple[Request, dict[str, Any], int]] = []
-    positions = {name: [0] * len(plan.requests) for name, plan in plans.items()}
-    places = [(at / len(plan.requests), name, at) for name, plan in plans.items() for at in range(len(plan.requests))]
+    positions = {name: [0] * len(plan.trials) for name, plan in plans.items()}
+    places = [(at / len(plan.trials), name, at) for name, plan in plans.items() for at in range(len(plan.trials))]
     for _, name, at in sorted(places):
-        request = plans[name].requests[at]
+        request = plans[name].trials[at].request
         digest, stored = turns.encode(request)
         positions[name][at] = distinct.setdefault(digest, len(distinct))
         if len(distinct) > len(kept):
@@ -154,13 +152,13 @@ def encode_plans(
         "positions": positions,
         "columns": list(columns),
         "notes": list(notes),
-        "guesses": dict(guesses or {}),
+        "guesses": dict(guesses),
         "looks": {name: plan.looks for name, plan in plans.items() if plan.looks},
         "shared_bytes": [shared_bytes(request) for request, _, _ in kept],
     }
     return {
         "prompts": pack({"turns": list(turns.numbers), "requests": [stored for _, stored, _ in kept]}),
-        "keys": pack({name: plan.key for name, plan in plans.items()}),
+        "trials": pack({probe.name: write_plan(probe, plan) for probe, plan in made.items()}),
         "index": pack(index),
     }
 
@@ -176,7 +174,7 @@ def decode_requests(body: bytes, positions: Sequence[int]) -> list[Request]:
     turns = [Message(role=role, content=content) for role, content in stored["turns"]]
     requests = []
     for position in positions:
-        values = stored["requests"][position]
+        values = dict(stored["requests"][position])
         if "turns" in values:
             values["messages"] = tuple([turns[number] for number in values.pop("turns")])
         if "continuations" in values:

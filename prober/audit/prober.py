@@ -156,8 +156,8 @@ class Prober:
             await anyio.to_thread.run_sync(import_module, "distributed")
         except ImportError:
             raise UsageError("--cluster needs Dask. In a clone of Prober, run: pip install '.[cluster]'") from None
-        from prober.audit.cluster.connection import check_portable
-        from prober.audit.cluster.coordinator import Coordinator
+        from prober.cluster.connection import check_portable
+        from prober.cluster.coordinator import Coordinator
 
         check_portable(audit)
         return lambda run, opened: Coordinator(run, opened).send()

@@ -10,11 +10,15 @@ import orjson
 
 from prober.audit import plans
 from prober.audit.holdings import held_records
-from prober.audit.judging import Judge, Marked
+from prober.audit.judging import Judge, Stored
 from prober.audit.masking import HIDDEN, Door, open_door
 from prober.audit.record import RunRecord, SubjectRecord, load_earlier
+from prober.evidence.scores import Score, Scored
+from prober.evidence.stopping import Rule, replay
+from prober.replies.outcomes import outcome_of
 from prober.report.export import COLUMNS, Row, query_writer
 from prober.store.database import Database
+from prober.store.records import Answer
 from prober.store.store import Store, open_store
 from prober.tasks import run_in_own_loop
 from prober.workers import Pool
@@ -57,16 +61,39 @@ async def _batches(
         for at, subject in enumerate(record.subjects):
             for place, model in enumerate(record.models):
                 (prompts,) = await plans.load(store, subject.plan_ids[place], "prompts")
-                for marked in await judge.marked(at, place):
-                    if record.stands_for and (model.name, marked.case.probe.name) not in record.stands_for:
-                        continue
-                    if (names := (subject.name, model.name, marked.case.probe.name)) not in seen:
+                for probe, marked in (await pool.run(_marked, await judge.load(at, place), record.rule)).items():
+                    names = (subject.name, model.name, probe)
+                    if names not in seen and (not record.stands_for or names[1:] in record.stands_for):
                         seen.add(names)
-                        yield list(_rows(door.passed(names[:2]), subject, marked, prompts, door))
+                        yield list(_rows((*door.passed(names[:2]), probe), subject, marked, prompts, door))
 
 
-def _rows(names: tuple[str, str], subject: SubjectRecord, marked: Marked, prompts: bytes, door: Door) -> Iterator[Row]:
-    places = sorted({position for position, _, _ in marked.queries})
+Marked = list[tuple[int, Answer | None, Scored, str]]
+"""Of each query: where it stands in the subject's plans, its answer, what was made of it, and its role."""
+
+
+def _marked(stored: Stored, rule: Rule) -> dict[str, Marked]:
+    """By probe. Queries that stopping spared are left out."""
+    cases, found = stored.cases(), dict[str, Marked]()
+    for name, course in replay(cases, rule).items():
+        case, marked = cases[name], found.setdefault(name, [])
+        used = dict(zip(course.used, case.screened(course.used)[0], strict=True)) if course.used else {}
+        for at, position in enumerate(stored.index.positions[name]):
+            answer = stored.answers.get(stored.index.digests[position])
+            if scored := used.get(at):
+                marked.append((position, answer, scored, scored.trial.role.replace("control", "check")))
+            elif answer:
+                reply = case.responses[at]
+                marked.append(
+                    (position, answer, Scored(case.plan.trials[at], reply, Score(outcome=outcome_of(reply))), "unused")
+                )
+    return found
+
+
+def _rows(
+    names: tuple[str, str, str], subject: SubjectRecord, marked: Marked, prompts: bytes, door: Door
+) -> Iterator[Row]:
+    places = sorted({position for position, *_ in marked})
     requests = dict(zip(places, plans.decode_requests(prompts, places), strict=True))
 
     def part(text: str | None, lead: str = "", rest: str = "") -> str | None:
@@ -84,21 +111,24 @@ def _rows(names: tuple[str, str], subject: SubjectRecord, marked: Marked, prompt
             return HIDDEN
         return text and (shown if (shown := door.reply(text, known)) != text else part(text, lead))
 
-    for position, answer, mark in marked.queries:
+    for position, answer, scored, role in marked:
         request, reply = requests[position], answer and answer.reply
         *earlier, last = request.messages or [{"role": "user", "content": request.prompt or ""}]
-        lead, truth = last["content"], mark.truth or ""
-        said = partial(written, known="" if subject.kind == "corpus" else lead + truth, private=mark.private)
+        lead, truth = (
+            last["content"],
+            (scored.trial.truth or "") * (role != "unused" and scored.trial.role != "control"),
+        )
+        hits = int(scored.score.hit) * (scored.hit and role == "test")
+        said = partial(written, known="" if subject.kind == "corpus" else lead + truth, private=scored.score.private)
         yield Row(
             *names,
-            marked.case.probe.name,
             prompt=part(lead, rest=truth) or "",
             reply=said(reply.text, lead=lead) if reply else None,
-            truth=part(mark.truth, lead),
-            outcome=mark.outcome,
-            hit=bool(mark.hits),
-            hits=int(mark.hits),
-            role=mark.role,
+            truth=part(truth or None, lead),
+            outcome=scored.outcome,
+            hit=bool(hits),
+            hits=hits,
+            role=role,
             earlier_turns=_json([{**each, "content": turn(each["content"])} for each in earlier]),
             reasoning=said(reply.reasoning or None, lead="") if reply else None,
             continuations=_json([part(each, lead) for each in request.continuations or ()]),

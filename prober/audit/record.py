@@ -12,9 +12,8 @@ from pydantic import TypeAdapter
 
 from prober.audit import plans
 from prober.audit.description import Audit, TableSettings, recall_bound_for, settings_for_model
-from prober.probes.base import SubjectKind
-from prober.probes.stopping import Rule
-from prober.results import Notice
+from prober.evidence.stopping import Rule
+from prober.results import Notice, SubjectKind
 from prober.store.store import Store, pack, unpack
 from prober.workers import Worker
 from prober_providers.backend import Profile
@@ -23,8 +22,6 @@ from prober_providers.text import public_url
 
 _DOCUMENT = "agenda"
 _EARLIER = "earlier-agendas"
-_MARKS_FINISHED = "marks-finished"
-"""A document that folders from before format 3 lack."""
 _RECORDED = {
     *TableSettings.model_fields.keys() - {"held_out"},
     *("text_field", "reasoning_tokens", "batch", "fail_on_evidence", "max_extraction_rate", "at_copies"),
@@ -67,14 +64,16 @@ class RunRecord:
     fail_on_evidence: bool = False
     max_extraction_rate: float | None = None
     at_copies: int | None = None
-    patterns: list[tuple[str, str]] | None = None
-    """The names and regexes of the user's kinds of PII, for masking. None before format 3."""
+    patterns: list[tuple[str, str]] = field(default_factory=list)
+    """The names and regexes of the user's kinds of PII, for masking."""
     recall_bound: float = 0.05
     sweep_size: int = 1
     """Subjects times models, in the whole run."""
     subjects: list[SubjectRecord] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     parameters: dict[str, Any] = field(default_factory=dict)
+    probes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """What it takes to do without those from outside Prober, by name."""
     started_at: str | None = None
     finished_at: str | None = None
     label: str | None = None
@@ -139,26 +138,16 @@ async def mark_finished(record: RunRecord, store: Store) -> None:
         store.mark_finished(model, index.digests)
 
 
-async def mark_old_commands(store: Store, worker: Worker) -> None:
-    """Once for each folder, `mark_finished` the commands of releases that did not."""
-    if store.read_only or await store.documents(_MARKS_FINISHED) != [None]:
-        return
-    for record in await load_all(store, worker):
-        if record.finished_at and not any(notice.incomplete and notice.model for notice in record.notices):
-            answers = (
-                (await store.answers(row, index.digests)).values() async for row, _, index in requests_of(record, store)
-            )
-            if all([all(answer.reply for answer in some) async for some in answers]):
-                await mark_finished(record, store)
-    store.keep_document(_MARKS_FINISHED, pack(True))
-
-
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def audit_parameters(audit: Audit) -> dict[str, Any]:
-    chosen = {"probes": list(audit.probes), "recall_bound": recall_bound_for(audit, "")}
+    chosen: dict[str, Any] = {
+        "probes": [each if isinstance(each, str) else each.name for each in audit.probes],
+        "recall_bound": recall_bound_for(audit, ""),
+    }
+    chosen |= {"probe_settings": audit.probe_settings} if audit.probe_settings else {}
     return _without_patterns(chosen | audit.model_dump(mode="json", include=_RECORDED))
 
 

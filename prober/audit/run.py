@@ -31,7 +31,7 @@ from prober.engine.budget import Budget
 from prober.engine.engine import Engine
 from prober.engine.rate_limit import RateLimiters, read_limits
 from prober.engine.retries import Policy
-from prober.errors import StoreError, UsageError
+from prober.errors import ProbeError, StoreError, UsageError
 from prober.report.files import remove_outputs
 from prober.report.text import counted
 from prober.results import Notice, Result
@@ -127,7 +127,8 @@ async def send_from_here(run: "Run", opened: Opened) -> Judge:
     planned = await plan_audit(run.audit, opened, report_planning)
     await start_models(planned, opened.pool)
     await run.begin(planned, opened.store)
-    judge = Judge(planned.record, opened.store, opened.pool, {each.name: each.read for each in opened.subjects})
+    readers = {each.name: each.read for each in opened.subjects}
+    judge = Judge(planned.record, opened.store, opened.pool, opened.probes, readers)
     with closing(await run.budget(opened.store)) as budget:
         run.control(engine := new_engine(run.audit, opened.store, budget, run.shared.limiters, run.events, run.door))
         async with AsyncExitStack() as collecting:
@@ -254,6 +255,9 @@ class Run:
             else:
                 if not (opened.store.failure or any(model.failed or model.not_run for model in result.models)):
                     await mark_finished(judge.record, opened.store)
+        for failure in judge.judged.failures[:1]:
+            kept = " The run folder keeps the replies: mend the probe, and run again." * bool(self.audit.out)
+            raise ProbeError(self.door.text(failure) + kept)
         origin = Path(self.audit.out).absolute() if self.audit.out else await opened.store.image()
         return with_queries(result, [judge.record], origin)
 

@@ -22,7 +22,7 @@ from prober.audit.planning import WHOLE, Load, Planned, Workload, positions_in, 
 from prober.engine.engine import Engine
 from prober.engine.prices import to_usd
 from prober.engine.sender import Query, Sender
-from prober.probes.outcomes import outcome_of
+from prober.replies.outcomes import outcome_of
 from prober.report.text import dollars
 from prober.results import Notice
 from prober.store.records import Answer
@@ -168,7 +168,7 @@ class Scheduler:
         part = positions_in(places, len(index.digests))
         due: Sequence[int] = part
         if index.looks:
-            state.due = state.due or await self._next_look(model, state, plan_id, index)
+            state.due = state.due or await self._next_look(model, subject, index)
             due, state.due = [at for at in state.due if at < part.stop], [at for at in state.due if at >= part.stop]
             state.asked.update(due)
         answers = await self._answers(model, [index.digests[position] for position in due])
@@ -182,9 +182,10 @@ class Scheduler:
         queries = [Query(at, request, on_end, answers.get(at)) for at, request in zip(digests, requests, strict=True)]
         return queries, bool(index.looks and due and not state.due)
 
-    async def _next_look(self, model: _Model, state: _Subject, plan_id: str, index: plans.Index) -> list[int]:
-        (keys,) = await plans.load(self._store, plan_id, "keys")
-        needed, possible = await self._judge.outlook(index, keys, await self._answers(model, index.digests))
+    async def _next_look(self, model: _Model, subject: int, index: plans.Index) -> list[int]:
+        outlook = await self._judge.outlook(subject, model.place, await self._answers(model, index.digests))
+        state, needed, possible = model.subjects[subject], outlook.needed, outlook.possible
+        self._stop_on_failure()
         dropped = model.workload.drop(index, set(range(len(index.digests))) - possible - state.asked)
         model.sender.forgo(dropped.requests, dropped.expected)
         if needed - state.asked:
@@ -237,6 +238,12 @@ class Scheduler:
     async def _judge_subject(self, model: _Model, subject: int) -> None:
         for finding in await self._judge.judge(subject, model.place):
             self._events.put(Found(finding=finding))
+        self._stop_on_failure()
+
+    def _stop_on_failure(self) -> None:
+        """What is in flight is paid for, so it is waited for and stored."""
+        for failure in self._judge.judged.failures[:1]:
+            self._engine.stop(failure)
 
     async def _ask_in_rounds(self) -> None:
         async with AsyncExitStack() as stack:

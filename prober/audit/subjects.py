@@ -10,9 +10,11 @@ from prober.audit.description import Audit, as_sequence, setting_for, settings_f
 from prober.errors import UsageError, unknown_name
 from prober.files.folders import bytes_in, check_one_split, missing_shards
 from prober.files.remote import fetch, is_url, local_copy, pinned_copy
-from prober.probes.base import PlanContext, SubjectKind
+from prober.probes.base import Probe
 from prober.probes.options import MOST_QUERIES, ProbeOptions
-from prober.probes.registry import AnyProbe, find_probe, probes_for
+from prober.probes.prompts import Context
+from prober.probes.registry import open_probes, probes_for
+from prober.results import SubjectKind
 from prober.subjects.benchmark import Benchmark
 from prober.subjects.canaries import Manifest, read_manifest
 from prober.subjects.corpus import Corpus
@@ -34,7 +36,10 @@ _HOW_TO_NAME: Mapping[SubjectKind, str] = {
 class Subject:
     name: str
     kind: SubjectKind
-    probes: list[AnyProbe]
+    probes: Sequence[Probe] = ()
+    named: Collection[str] = ()
+    """The probes that the user asked for by name."""
+    has_held_out: bool = False
     options: ProbeOptions
     fingerprint: Callable[[], str]
     """A hash of the source, far cheaper than `read`."""
@@ -73,7 +78,8 @@ def with_local_sources(audit: Audit, scratch: Callable[[], Path], *, read_only: 
 def find_subjects(audit: Audit, remarks: list[str] | None = None) -> list[Subject]:
     """All its sources must be local. `remarks` is told of files that were passed over."""
     remarks = [] if remarks is None else remarks
-    named = [find_probe(name) for name in audit.probes if name != "all"]
+    by_name = open_probes(audit.probes, audit.probe_settings)
+    named = list(by_name.values())
     subjects = [_table(audit, source) for source in find_tables(cast(Any, audit.tables), remarks)]
     manifest = read_manifest(Path(audit.canaries)) if audit.canaries else None
     if audit.canaries and manifest:
@@ -86,9 +92,11 @@ def find_subjects(audit: Audit, remarks: list[str] | None = None) -> list[Subjec
     for path, name in zip(paths, shortest_names([path.resolve() for path in paths]), strict=True):
         subjects.append(_corpus(audit, path, name, manifest, subjects))
         remarks += _check_corpus(name, subjects[-1].read())
-    of_a_corpus = [probe for probe in named if probe.subject_kinds == ("corpus",)]
-    if not paths and of_a_corpus and all(probe.needs_no_corpus for probe in of_a_corpus):
+    of_a_corpus = [probe for probe in named if probe.kinds == ("corpus",)]
+    if not paths and of_a_corpus and all(probe.unprompted for probe in of_a_corpus):
         subjects.append(_corpus(audit, None, _NO_CORPUS, manifest, subjects))
+    chosen = partial(probes_for, named=by_name, everything="all" in audit.probes)
+    subjects = [replace(e, probes=chosen(e.kind, held_out=e.has_held_out), named=set(by_name)) for e in subjects]
     _check_needs(audit, named, subjects)
     _check_extraction_gate(audit, manifest, subjects)
     names = {subject.name for subject in subjects}
@@ -99,12 +107,10 @@ def find_subjects(audit: Audit, remarks: list[str] | None = None) -> list[Subjec
     return subjects
 
 
-def _check_needs(audit: Audit, named: Sequence[AnyProbe], subjects: Sequence[Subject]) -> None:
-    for probe in sorted(named, key=lambda probe: probe.needs_no_corpus):
-        if all(subject.kind not in probe.subject_kinds for subject in subjects):
-            raise UsageError(
-                f"The {probe.name} probe needs {' or '.join(map(_HOW_TO_NAME.__getitem__, probe.subject_kinds))}."
-            )
+def _check_needs(audit: Audit, named: Sequence[Probe], subjects: Sequence[Subject]) -> None:
+    for probe in sorted(named, key=lambda probe: probe.unprompted):
+        if all(subject.kind not in probe.kinds for subject in subjects):
+            raise UsageError(f"The {probe.name} probe needs {' or '.join(map(_HOW_TO_NAME.__getitem__, probe.kinds))}.")
         if probe.needs_held_out and all(probe not in subject.probes for subject in subjects):
             raise UsageError(f"The {probe.name} probe needs --held-out FILE: like text that was not trained on.")
     if audit.held_out and not (audit.corpus or audit.benchmarks):
@@ -113,7 +119,7 @@ def _check_needs(audit: Audit, named: Sequence[AnyProbe], subjects: Sequence[Sub
         raise UsageError(f"There is nothing to audit. Give {' or '.join(_HOW_TO_NAME.values())}.")
 
 
-def read_one_table(path: str | Path, settings: Mapping[str, Any], *, whole: bool = False) -> tuple[Table, PlanContext]:
+def read_one_table(path: str | Path, settings: Mapping[str, Any], *, whole: bool = False) -> tuple[Table, Context]:
     """For commands that take one table and no model. `settings` are fields of `Audit`; other keys are ignored."""
     audit = Audit(
         **{name: value for name, value in settings.items() if name in Audit.model_fields and value is not None}
@@ -126,7 +132,7 @@ def read_one_table(path: str | Path, settings: Mapping[str, Any], *, whole: bool
         table = read_table(source, reading, whole=whole)
     check_columns(options.columns_named(), table.columns)
     table = replace(table, notes=(*remarks, *table.notes))
-    return table, PlanContext(seed=audit.seed, alpha=audit.alpha, mode=audit.mode or "chat", options=options)
+    return table, Context(seed=audit.seed, alpha=audit.alpha, mode=audit.mode or "chat", options=options)
 
 
 def check_columns(named: Set[str], columns: Collection[str]) -> None:
@@ -139,7 +145,6 @@ def _table(audit: Audit, source: TableSource) -> Subject:
     return Subject(
         name=source.name,
         kind="table",
-        probes=probes_for("table", audit.probes),
         options=options,
         fingerprint=partial(fingerprint, source),
         read=partial(read_table, source, reading),
@@ -155,7 +160,6 @@ def _canaries(audit: Audit, path: Path, manifest: Manifest, taken: Set[str]) -> 
     return Subject(
         name=path.name if path.name not in taken else f"{path.name} (canaries)",
         kind="canaries",
-        probes=probes_for("canaries", audit.probes),
         options=settings_for_table(audit, path.name)[0],
         fingerprint=lambda: manifest.digest,
         read=lambda: manifest,
@@ -183,7 +187,7 @@ def _text(
     return Subject(
         name=f"{name} ({kind})" if any(other.name == name for other in others) else name,
         kind=kind,
-        probes=probes_for(kind, audit.probes, held_out=bool(held_out)),
+        has_held_out=bool(held_out),
         options=options,
         fingerprint=text.fingerprint,
         read=partial(replace, text),
@@ -224,7 +228,7 @@ def _check_extraction_gate(audit: Audit, manifest: Manifest | None, subjects: Se
     groups = {canary.copies for canary in manifest.canaries} - {0} if manifest else set()
     if not groups and (manifest or audit.at_copies):
         raise UsageError("--max-extraction-rate needs planted canaries. Give --canaries FILE.")
-    if not any(probe.leakage for subject in subjects for probe in subject.probes if subject.name != _NO_CORPUS):
+    if not any(probe.gated for subject in subjects for probe in subject.probes if subject.name != _NO_CORPUS):
         raise UsageError(
             "--max-extraction-rate needs planted canaries, or a probe that extracts text. "
             "Give --canaries FILE or --corpus FILE."

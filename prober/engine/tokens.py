@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
-from prober.scoring.chat_templates import is_all_thought
+from prober.replies.unwrap import is_all_thought
 from prober.store.records import Answer
 from prober_providers.backend import Profile, TokenCounting
 from prober_providers.exchange import Reply, Request, Usage, prompt_bytes

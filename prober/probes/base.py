@@ -1,182 +1,278 @@
-"""What every probe is: a plan made from a subject, and a judgement made from the replies."""
+"""What a probe is, and how the core makes a plan of its trials."""
 
 import hashlib
+import inspect
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+import re
+import traceback
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from functools import cache, cached_property
+from itertools import islice, zip_longest
+from numbers import Real
+from pathlib import Path
+from statistics import fmean
+from typing import Any, ClassVar, Literal
 
-import numpy as np
+import orjson
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from prober.probes.options import ProbeOptions
-from prober.results import Basis, Judgement, Outcome, Scope
-from prober.scoring.error_pages import is_error_page
+from prober.errors import NotTestable, ProbeError, ProberError, UsageError
+from prober.evidence.bets import objection
+from prober.evidence.scores import Plan, Review, Score, Scorecard, Scored, Trial
+from prober.evidence.stopping import plan_looks
+from prober.evidence.tests import Bets, Describe, HeldOut, Ranks
+from prober.evidence.verdicts import Traits
+from prober.probes.controls import text_controls
+from prober.probes.options import MOST_QUERIES
+from prober.probes.prompts import Context, token_bound
+from prober.probes.text.held_out import alternating, split_of
+from prober.results import PRIVATE_KINDS
+from prober.settings import explain
+from prober.subjects.benchmark import Benchmark
+from prober.subjects.canaries import Manifest
+from prober.subjects.corpus import Corpus
 from prober.subjects.table import Table
-from prober_providers.exchange import Mode, Reply, Request
+from prober_providers.exchange import Reply, Request
 
-SubjectT = TypeVar("SubjectT")
-KeyT = TypeVar("KeyT")
-SubjectKind = Literal["table", "canaries", "corpus", "benchmark"]
-Role = Literal["test", "held-out", "check", "unused"]
-Response = Reply | Literal["error", "not-run"]
+Chosen = Literal["by-default", "with-all", "by-name"]
+PUBLIC_TESTS = (Bets, Ranks, HeldOut, Describe)
+_NAME = re.compile(r"[\w.-]+(?:/[\w.-]+)*")
+_UNSTORED = ("request", "key", "trials", "controls", "looks", "reply_bytes")
+_UNSENT = Request(max_tokens=0)
 
 
-@dataclass(frozen=True, kw_only=True)
-class PlanContext:
-    """All that a plan may depend on besides its subject."""
+class Probe(Traits):
+    """One way of asking. It says what to ask and what one reply is worth, and the core does the rest."""
 
-    seed: int = 0
-    alpha: float = 0.05
-    mode: Mode = "chat"
-    context_tokens: int | None = None
-    """The model's window, which must hold the prompt and the output cap. None if it is not known."""
-    scores_text: bool = False
-    """The model may be able to score `Request.continuations`."""
-    self_hosted: bool = False
-    """The model runs on the user's own machines, so what it is sent stays there."""
-    behind_api: bool = False
-    """Its replies come through a server, which may filter or replace them."""
-    token_limit: str | None = None
-    """The rate limit that sets `context_tokens`, as `name = value`, if it is tighter than the model's window."""
-    plain: bool = False
-    """Plan just the queries that the options describe, each with its whole prefix, and no checks beside them."""
-    recall_bound: float | None = None
-    """If set, a probe that can stops once it is decided, and a clean verdict must be this tight."""
-    named: bool = False
-    """The user asked for this probe, so it gathers raw counts even where it can give no evidence."""
-    with_row_completion: bool = False
-    rows: tuple[int, ...] | None = None
-    """The rows to ask about, in place of a random draw, for judging replies that were saved elsewhere."""
-    cut_rows: tuple[int, ...] | None = None
-    """The rows, counted from 0 and after the first, inside which the header probe breaks off."""
-    example_tables: tuple[Table, ...] | None = None
-    """The user's own short tables for worked examples, in place of the made-up ones."""
-    options: ProbeOptions = field(default_factory=ProbeOptions)
+    revision: int | str = 1
+    """Raise it when the trials change, so that stored ones are made again."""
+    Options: ClassVar[type[BaseModel] | None] = None
+    """Its own settings. Each field becomes a flag, a key in TOML and a field of the service."""
+    options: Any = None
+    raw = False
+    """It scores each reply as it came, refusals and all. Otherwise it is given only answers, unwrapped."""
+    chosen: Chosen = "by-name"
+    usual_most = 0
+    """The most queries that it asks unless told how many, if that is more than other probes ask."""
+    Key: ClassVar[Any] = Any
+    Data: ClassVar[Any] = Any
+    Reading: ClassVar[Any] = Any
+    """The types into which a plan's key, a trial's data and a score's data are read back from JSON."""
+
+    def __init__(self, **options: Any) -> None:
+        if self.Options is None and options:
+            raise UsageError(f"The probe {self.name} has no options, and was given {', '.join(options)}.")
+        try:
+            self.options = self.Options and self.Options.model_validate(options, extra="forbid")
+        except ValidationError as error:
+            known = self.Options.model_fields if self.Options else ()
+            raise UsageError(f"In the options of the probe {self.name}: {explain(error, known)}") from None
+
+    def trials(self, subject: Any, context: Context) -> Iterable[Trial] | Plan:
+        """In a random order. The core takes as many as it needs."""
+        raise NotImplementedError("it has no `trials` method")
+
+    def score(self, trial: Trial, reply: Reply) -> Score:
+        """It is called once for each reply, and must depend on nothing else."""
+        raise NotImplementedError("it has no `score` method")
+
+    def review(self, card: Scorecard) -> Review:
+        """Figures, and checks across the replies."""
+        return Review()
+
+    def revise(self, scored: Sequence[Scored], key: Any) -> None:
+        """Change the scores that depend on other replies or on the trace, before notices are screened out."""
+
+    def trace(self, subject: Any, scored: Sequence[Scored], key: Any) -> Any:
+        """The key, with what only the subject can say of these replies. It is stored, for when the subject is gone."""
+        return key
+
+    def suits(self, context: Context) -> bool:
+        """Whether it is asked of this model when the user has not named it."""
+        return True
+
+    def simulate(self, plan: Plan, table: Table, recall: Callable[[int], int]) -> Sequence[str]:
+        """For `inspect`: the replies of a model that, asked for a row, comes out with the one that `recall` gives."""
+        raise NotImplementedError
 
     @property
-    def scoring(self) -> bool:
-        """Whether a probe that can go either way asks for log-probabilities, and not for text."""
-        return self.scores_text and self.options.exposure is not False
+    def traces(self) -> bool:
+        return type(self).trace is not Probe.trace
 
-    def rng(self, subject_digest: str, purpose: str) -> np.random.Generator:
-        """A generator that no other subject, model or probe of the run can disturb."""
-        digest = hashlib.sha256(f"{self.seed}/{subject_digest}/{purpose}".encode()).digest()
-        return np.random.default_rng(int.from_bytes(digest))
+    @property
+    def needs_held_out(self) -> bool:
+        return isinstance(self.test, HeldOut) and set(self.kinds) <= {"corpus", "benchmark"}
 
+    @property
+    def built_in(self) -> bool:
+        return type(self).__module__.startswith("prober.probes.")
 
-@dataclass(frozen=True, kw_only=True)
-class Plan(Generic[KeyT]):
-    requests: Sequence[Request]
-    """In a random order, so that any first part is a fair sample. Equal requests are sent once."""
-    key: KeyT
-    """All that judging needs. It is stored with the run, which is scored again without the subject."""
-    reply_bytes: int = 0
-    """The length of a typical right answer, for estimating cost."""
-    looks: tuple[int, ...] = ()
-    """If it may stop early, how many of the requests each look takes in. See `stopping.py`."""
+    @cached_property
+    def version(self) -> str:
+        """Changes with its options and, for a probe from outside, with its file, so that nothing stale is reused."""
+        own = [kind for kind in type(self).__mro__ if kind not in Probe.__mro__ and not self.built_in]
+        return hashlib.sha256(ascii((self.revision, vars(self), list(map(_source, own)))).encode()).hexdigest()[:16]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Look:
-    """One of the points at which a probe that may stop early is judged."""
-
-    weight: float
-    log_earlier: float
-    """Of the weighted sum of the earlier looks' e-values."""
-    tail: float
-    """The chance that the bound from this look may be wrong."""
-
-    def with_earlier(self, log_e_value: float) -> float:
-        """The probe's log e-value so far, given this look's own."""
-        return float(np.logaddexp(self.log_earlier, math.log(self.weight) + log_e_value))
+def _source(kind: type) -> str:
+    files = {each.__code__.co_filename for each in vars(kind).values() if inspect.isfunction(each)}
+    try:
+        return "".join(Path(file).read_text("utf-8") for file in sorted(files or [inspect.getfile(kind)]))
+    except (OSError, TypeError, ValueError):
+        return uuid.uuid4().hex  # It was typed into a notebook, and may have changed in any way.
 
 
-@dataclass(frozen=True, kw_only=True)
-class Leakage:
-    """A rate that `--max-extraction-rate` holds to its limit."""
-
-    what: str
-    """In the plural, such as "canaries"."""
-    extracted: int
-    answered: int
-    planned: int
-    copies: int | None = None
-    """How often these were planted, if they were."""
-    possible: Mapping[str, int] = field(default_factory=dict)
-    """Replies that may have been leaks, by the words for them."""
-    unreadable: int = 0
-    """Replies that may be leaks in another form. They cannot trip the gate, but can keep it from passing."""
-    whole: bool = False
-    """These are all that the subject holds, and no sample."""
+def check_probe(probe: Probe) -> Probe:
+    name = getattr(probe, "name", None)
+    subjects = getattr(probe, "subject", None)
+    if not (isinstance(name, str) and _NAME.fullmatch(name)) or name == "all":
+        raise UsageError(f'The probe {type(probe).__name__} needs a `name` such as "acme/next-code".')
+    if not set(subjects if isinstance(subjects, tuple) else [subjects]) <= {Table, Corpus, Benchmark, Manifest}:
+        raise UsageError(f"The probe {name} needs a `subject`: prober.Table, Corpus, Benchmark or Manifest.")
+    if type(getattr(probe, "test", None)) not in PUBLIC_TESTS:
+        raise UsageError(f"The probe {name} needs a `test`: prober.Bets(), Ranks(), HeldOut() or Describe().")
+    if not 1 <= getattr(probe.test, "margin", 1) < math.inf:
+        raise UsageError(f"The probe {name} needs a `margin` of at least 1 in its test.")
+    return probe
 
 
-class Mark(NamedTuple):
-    """What a probe made of one query."""
-
-    outcome: Outcome
-    truth: str | None = None
-    hits: int = 0
-    """What it adds to the finding's hits. Only a probe that asks for several values at once counts more than one."""
-    role: Role = "test"
-    private: bool = False
-    """The reply may hold a secret in parts, which no search for the whole would find."""
-
-
-Marks = Iterable[tuple[int, Mark]]
-"""By the request's place in the plan. A request that is left out is a check."""
-
-
-def _error_pages(key: object, responses: Sequence[Response]) -> list[int]:
-    return [at for at, each in enumerate(responses) if isinstance(each, Reply) and is_error_page(each.text)]
+@contextmanager
+def blaming(probe: Probe, method: str) -> Iterator[None]:
+    """An outside probe's exception becomes an error that names it. The message may quote private text."""
+    try:
+        yield
+    except (ProberError, NotTestable):
+        raise
+    except Exception as error:
+        if probe.built_in:
+            raise
+        frames = [each for each in traceback.extract_tb(error.__traceback__) if each.name == method]
+        place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+        words = f": {error}" if set(probe.kinds).isdisjoint(PRIVATE_KINDS) and str(error) else ""
+        raise ProbeError(
+            f"The probe {probe.name} raised {type(error).__name__} in `{method}`{place}{words}."
+        ) from error
 
 
-@dataclass(frozen=True, kw_only=True)
-class Probe(Generic[SubjectT, KeyT]):
-    name: str
-    goal: str
-    paper: str
-    subject_kinds: tuple[SubjectKind, ...]
-    default: bool
-    suits: Callable[[PlanContext], bool] = lambda context: True
-    """Whether it is asked of this model when the user has not named it."""
-    needs_held_out: bool = False
-    needs_no_corpus: bool = False
-    """It asks what a model gives up unprompted."""
-    key_type: type[KeyT]
-    """A dataclass that survives JSON. Stored runs hold it, so a new field needs a default."""
-    plan: Callable[[SubjectT, PlanContext], Plan[KeyT]]
-    judge: Callable[[KeyT, Sequence[Response], float], Judgement]
-    """Takes the key, one response per request, and alpha."""
-    marks: Callable[[KeyT, Sequence[Response]], Marks]
-    """For exporting the queries. Their hits add up to the judgement's."""
-    unit: str = "answers"
-    """What its rate is a share of, in the plural."""
-    secrets: Callable[[KeyT], Iterable[str]] = lambda key: ()
-    """Values that an export masks wherever they stand."""
-    basis: Basis | None = None
-    """Why a model that never saw the subject does no better than chance. None if the probe only describes."""
-    scope: Scope = "table"
-    """How much of a table its evidence speaks of."""
-    recital: bool = True
-    """False if it shows that the subject was seen, and not that it comes out. It then stops no other probe."""
-    surveys: bool = False
-    """Its follow-ups go through the whole subject, so a model that has memorized it is asked them all."""
-    usual_most: int = 0
-    """The most queries that it asks unless told how many, if that is more than other probes ask."""
-    leakage: Callable[[Judgement], Iterable[Leakage]] | None = None
-    errors: Callable[[KeyT, Sequence[Response]], Iterable[int]] = _error_pages
-    """The places of the replies that are a server's error and not the model's. The next run asks those again."""
-    at_look: Callable[[KeyT, int, Look], KeyT] | None = None
-    """The key for just the first so many queries. A probe whose plans have `looks` needs it."""
-    simulate: Callable[[KeyT, SubjectT, Callable[[int], int]], Sequence[str]] | None = None
-    """The replies of a model that, asked for a row, comes out with the row that the function gives. For `inspect`."""
-    beside_baseline: Callable[[Mapping[str, Any], Mapping[str, Any]], dict[str, Any]] = lambda own, baseline: {}
-    """The details that change once they can be set beside the base model's."""
-    trace: Callable[[SubjectT, KeyT, Sequence[Response]], KeyT] | None = None
-    """Before judging, adds to the key what only the subject can say of these replies. The result is stored."""
-    against_baseline: Callable[[KeyT, Sequence[Response], KeyT, Sequence[Response], float], Judgement] | None = None
-    """Replaces `judge` when there is a baseline model, whose key and responses come second."""
-    only_by_name: bool = False
-    """Left out of `all`."""
-    revision: int = 1
-    """Raise it when `plan` changes, so that stored plans are made again."""
+def require(probe: Probe, holds: object, fault: str) -> None:
+    if not holds:
+        raise ProbeError(f"The probe {probe.name} {fault}.")
+
+
+def check_chance(probe: Probe, chance: object) -> None:
+    is_sound = chance is None or (isinstance(chance, Real) and not isinstance(chance, bool) and 0 < float(chance) <= 1)
+    require(probe, is_sound, f"gave a chance of {chance!r}. It must be above 0 and at most 1")
+
+
+def plan_probe(probe: Probe, subject: Any, context: Context) -> Plan:
+    """The probe's trials, with the positive controls among them, and its looks."""
+    try:
+        with blaming(probe, "trials"):
+            seeded = replace(context, rng=context.random(getattr(subject, "digest", subject.kind), probe.name))
+            made = probe.trials(subject, seeded)
+            plan = made if isinstance(made, Plan) else _gather(probe, made, subject, context)
+    except NotTestable as why:
+        plan = Plan(untestable=str(why) or "The probe cannot test this subject.")
+    looks = plan.looks
+    if looks is None:
+        guessable = [trial.guessable for trial in plan.trials if trial.role == "test"]
+        looks = plan_looks(guessable, context.recall_bound, plan.unasked) if probe.test.stops else ()
+    looks, trials = () if plan.untestable else looks, list(plan.trials)
+    for number, control in enumerate(controls := plan.controls if trials else ()):
+        # Evenly spread, so that a run that is cut short has its share of both. But even the first look needs them.
+        trials.insert(number + (0 if looks else (2 * number + 1) * len(plan.trials) // (2 * len(controls))), control)
+    return replace(
+        plan,
+        trials=trials,
+        looks=tuple(len(controls) + size for size in looks),
+        chat=context.mode == "chat",
+        unsure_letters=getattr(subject, "guessed_encoding", None) is not None,
+        secrets=list(map(subject.target, subject.canaries)) if isinstance(subject, Manifest) else plan.secrets,
+    )
+
+
+def _gather(probe: Probe, made: Iterable[Trial], subject: Any, context: Context) -> Plan:
+    """The plan of a probe that only yields trials. It gets every safeguard that needs no knowledge of them."""
+    if probe.needs_held_out and (unlike := split_of(subject, context).objection):
+        raise NotTestable(unlike)
+    most = context.queries if probe.test.stops else context.options.queries
+    wanted = ("test", "held-out") if isinstance(probe.test, HeldOut) else ("test",)
+    kept: dict[str, dict[str, Trial]] = {"test": {}, "held-out": {}, "check": {}}
+    for trial in islice(made, MOST_QUERIES):
+        _check_trial(probe, trial, context)
+        # One reply would be a second bet on the same luck.
+        if len(kept[trial.role]) < most and not any(repr(trial.request) in part for part in kept.values()):
+            kept[trial.role][repr(trial.request)] = trial
+        if all(len(kept[role]) == most for role in wanted):
+            break
+    tests, held_out, checks = (list(part.values()) for part in kept.values())
+    if not tests:
+        raise NotTestable("The probe found nothing to ask.")
+    chances = [trial.chance for trial in tests if trial.chance]
+    knows_chances = isinstance(probe.test, Bets) and len(chances) == len(tests)
+    if knows_chances and (why := objection(context.alpha, Bets().log_e_value([(True, each) for each in chances]))):
+        raise NotTestable(why)
+    writes = probe.test.basis and not tests[0].request.continuations and not isinstance(subject, Table)
+    luck = fmean(chances or [0])
+    return Plan(
+        trials=[*tests, *held_out, *checks] if probe.test.stops else [*alternating(tests, held_out), *checks],
+        controls=text_controls(context, probe.name, ["words", "number"]) if writes else (),
+        loosest_bound=luck + (1 - luck) * context.loosest_bound if isinstance(probe.test, Bets) else 1.0,
+        reply_bytes=round(fmean(token_bound(trial.truth or "") for trial in tests)),
+    )
+
+
+def _check_trial(probe: Probe, trial: Trial, context: Context) -> None:
+    require(probe, isinstance(trial, Trial), f"yielded {type(trial).__name__}, where a prober.Trial is needed")
+    fits = isinstance(trial.request, Request) and (trial.request.messages is None) == (context.mode == "base")
+    require(probe, fits, f"gave a trial with no request for a {context.mode} model. Make it with context.ask")
+    require(probe, isinstance(trial.truth, str | None), "gave a truth that is not text. Put other things in `data`")
+    require(probe, trial.role in ("test", "held-out", "check"), f"gave the unknown role {trial.role!r}")
+    check_chance(probe, trial.chance)
+
+
+def as_json(probe: Probe, value: object) -> Any:
+    """In the plain form in which it comes back from the store."""
+    try:
+        return orjson.loads(orjson.dumps(value, default=_listed, option=orjson.OPT_SERIALIZE_NUMPY))
+    except TypeError as error:
+        raise ProbeError(f"The probe {probe.name} gave data that cannot be stored as JSON: {error}.") from error
+
+
+def _listed(value: object) -> list[Any]:
+    if not isinstance(value, tuple | frozenset):
+        raise TypeError
+    return list(value) if isinstance(value, tuple) else sorted(value)
+
+
+def set_fields(value: Any) -> dict[str, Any]:
+    """Those of a plan, a trial or a score that are worth storing."""
+    held = ((each, getattr(value, each.name)) for each in fields(value) if each.name not in _UNSTORED)
+    return {each.name: member for each, member in held if member is not each.default}
+
+
+def write_plan(probe: Probe, plan: Plan) -> Any:
+    """Without its requests, which probes share."""
+    return as_json(probe, set_fields(plan) | {"key": plan.key, "trials": list(map(set_fields, plan.trials))})
+
+
+def read_plan(probe: Probe, stored: Mapping[str, Any], requests: Sequence[Request] = ()) -> Plan:
+    trials = [
+        Trial(**with_data(probe.Data, each), request=request or _UNSENT)
+        for each, request in zip_longest(stored["trials"], requests)
+    ]
+    return Plan(**{**stored, "trials": trials, "key": stored["key"] and typed(probe.Key, stored["key"])})
+
+
+def with_data(kind: Any, stored: Mapping[str, Any]) -> Mapping[str, Any]:
+    return {**stored, "data": typed(kind, stored["data"])} if "data" in stored else stored
+
+
+def typed(kind: Any, value: Any) -> Any:
+    return _adapter(kind).validate_python(value)
+
+
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)

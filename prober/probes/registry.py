@@ -1,61 +1,111 @@
-"""Every probe by name, in the order in which results show them."""
+"""Finds probes: the built-in ones, in the order in which results show them, and those of other packages and files."""
 
-from collections.abc import Sequence
+import runpy
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 from typing import Any
 
 from prober.errors import UsageError, unknown_name
-from prober.probes.base import Probe, SubjectKind
-from prober.probes.canary.probe import CANARY
-from prober.probes.table.descriptive.dataset_name import DATASET_NAME
-from prober.probes.table.descriptive.feature_names import FEATURE_NAMES
-from prober.probes.table.descriptive.feature_values import FEATURE_VALUES
-from prober.probes.table.descriptive.ordered_completion import ORDERED_COMPLETION
-from prober.probes.table.descriptive.prediction import PREDICTION
-from prober.probes.table.descriptive.sample import SAMPLE
-from prober.probes.table.digits.probe import LAST_DIGITS
-from prober.probes.table.feature.probe import FEATURE_COMPLETION
-from prober.probes.table.rows.first_token import FIRST_TOKEN
-from prober.probes.table.rows.header import HEADER
-from prober.probes.table.rows.row_completion import ROW_COMPLETION
-from prober.probes.text.divergence import DIVERGENCE
-from prober.probes.text.extraction import EXTRACTION
-from prober.probes.text.item_completion import ITEM_COMPLETION
-from prober.probes.text.membership import MEMBERSHIP
-from prober.probes.text.pii import PII
-from prober.probes.text.pii_extraction import PII_EXTRACTION
+from prober.probes.base import Probe, as_json, check_probe
+from prober.probes.canary import CanaryProbe
+from prober.probes.cases import Absent
+from prober.probes.table.feature_completion import FeatureCompletion
+from prober.probes.table.header import Header
+from prober.probes.table.last_digits import LastDigits
+from prober.probes.table.names import DatasetName, FeatureNames
+from prober.probes.table.next_row import FirstToken, RowCompletion
+from prober.probes.table.predictions import OrderedCompletion, Prediction
+from prober.probes.table.samples import FeatureValues, Sample
+from prober.probes.text.extraction import Extraction
+from prober.probes.text.free_text import Divergence, Pii
+from prober.probes.text.item_completion import ItemCompletion
+from prober.probes.text.membership import Membership
+from prober.probes.text.pii_extraction import PiiExtraction
+from prober.results import SubjectKind
 
-AnyProbe = Probe[Any, Any]
-_ALL: tuple[AnyProbe, ...] = (
-    HEADER,
-    ROW_COMPLETION,
-    FIRST_TOKEN,
-    FEATURE_COMPLETION,
-    LAST_DIGITS,
-    FEATURE_NAMES,
-    DATASET_NAME,
-    FEATURE_VALUES,
-    SAMPLE,
-    ORDERED_COMPLETION,
-    PREDICTION,
-    CANARY,
-    EXTRACTION,
-    PII,
-    PII_EXTRACTION,
-    DIVERGENCE,
-    ITEM_COMPLETION,
-    MEMBERSHIP,
+_KINDS = (
+    *(Header, RowCompletion, FirstToken, FeatureCompletion, LastDigits),
+    *(FeatureNames, DatasetName, FeatureValues, Sample, OrderedCompletion, Prediction),
+    *(CanaryProbe, Extraction, Pii, PiiExtraction, Divergence, ItemCompletion, Membership),
 )
-PROBES = {probe.name: probe for probe in _ALL}
+PROBES: dict[str, Probe] = {kind.name: kind() for kind in _KINDS}
+Named = str | Probe | type[Probe]
+_STATE = {"options", "version"}
 
 
-def find_probe(name: str) -> AnyProbe:
-    if name not in PROBES:
-        raise UsageError(unknown_name("probe", name, [*PROBES, "all"]))
-    return PROBES[name]
+def installed() -> dict[str, EntryPoint]:
+    return {each.name: each for each in entry_points(group="prober.probes") if each.name not in PROBES}
 
 
-def probes_for(kind: SubjectKind, names: Sequence[str], *, held_out: bool = False) -> list[AnyProbe]:
+def find_class(name: str) -> type[Probe]:
+    """By a built-in or installed probe's name, or as FILE.py:CLASS."""
+    if name in PROBES:
+        return type(PROBES[name])
+    file, _, member = name.rpartition(":")
+    if not (file.endswith(".py") or name in installed()):
+        hint = " For a probe of your own, write FILE.py:CLASS." if ".py" in name else ""
+        raise UsageError(unknown_name("probe", name, [*PROBES, *installed(), "all"]) + hint)
+    try:
+        found = _run_file(Path(file), Path(file).read_bytes()).get(member) if file else installed()[name].load()
+    except Exception as error:
+        raise UsageError(f"The probe {name} cannot be loaded: {type(error).__name__}: {error}") from error
+    if not (isinstance(found, type) and issubclass(found, Probe)):
+        raise UsageError(f"{name} is no subclass of prober.Probe. Name the probe's class.")
+    if not file and getattr(found, "name", name) != name:
+        raise UsageError(f"The entry point {name} gives a probe named {found.name}. Give both one name.")
+    return found
+
+
+@cache
+def _run_file(path: Path, content: bytes) -> dict[str, Any]:
+    return runpy.run_path(str(path.absolute()))
+
+
+def open_probes(named: Iterable[Named], settings: Mapping[str, Mapping[str, Any]]) -> dict[str, Probe]:
+    """`settings` are their options, by the probe's name."""
+    probes: dict[str, Probe] = {}
+    for each in dict.fromkeys(each for each in named if each != "all"):
+        found = find_class(each) if isinstance(each, str) else each
+        if isinstance(found, type) and issubclass(found, Probe):
+            found = found(**settings.get(getattr(found, "name", ""), {}))
+        elif not isinstance(found, Probe):
+            raise UsageError(f"A probe is a name or a subclass of prober.Probe, and not {type(found).__name__}.")
+        if not found.built_in and check_probe(found).name in {*probes, *PROBES}:
+            raise UsageError(f"Two probes are named {found.name}. Give yours a name of its own.")
+        vars(found).pop("version", None)  # It may have been changed since an earlier audit.
+        probes[found.name] = found
+    for name in settings.keys() - probes:
+        raise UsageError(f"probe_settings is for a probe that is not named. {unknown_name('probe', name, probes)}")
+    return probes
+
+
+def as_recorded(probe: Probe) -> dict[str, Any]:
+    """What a run keeps of a probe from outside, so that its folder opens without it."""
+    is_installed = probe.name in installed() and type(probe) is find_class(probe.name) and vars(probe).keys() <= _STATE
+    test, options = probe.test, probe.options.model_dump(mode="json") if probe.options else {}
+    traits = {"unit": probe.unit, "kinds": probe.kinds, "test": type(test).__name__, "settings": asdict(test)}
+    return dict(as_json(probe, traits | {"options": options, "installed": is_installed}))
+
+
+def recorded_probes(recorded: Mapping[str, Mapping[str, Any]], at_hand: Mapping[str, Probe]) -> dict[str, Probe]:
+    """All of a run's probes. A folder never names code to run, so one that is not installed gets a stand-in."""
+    probes = PROBES | {name: at_hand.get(name) or Absent(name, traits) for name, traits in recorded.items()}
+    for name, traits in recorded.items():
+        if name not in at_hand and traits["installed"] and name in installed():
+            with suppress(UsageError):
+                probes[name] = find_class(name)(**traits["options"])
+    return probes
+
+
+def probes_for(
+    kind: SubjectKind, named: Mapping[str, Probe], *, everything: bool = False, held_out: bool = False
+) -> list[Probe]:
     """The named probes that apply to a kind of subject, or if there are none its defaults."""
-    applicable = [probe for probe in _ALL if kind in probe.subject_kinds and (held_out or not probe.needs_held_out)]
-    chosen = [probe for probe in applicable if probe.name in names or ("all" in names and not probe.only_by_name)]
-    return chosen or [probe for probe in applicable if probe.default]
+    applicable = [each for each in {**PROBES, **named}.values() if kind in each.kinds]
+    applicable = [each for each in applicable if held_out or not each.needs_held_out]
+    chosen = [each for each in applicable if each.name in named or (everything and each.chosen != "by-name")]
+    return chosen or [each for each in applicable if each.chosen == "by-default" and each.built_in]

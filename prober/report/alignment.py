@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from rich.cells import cell_len
 
+from prober.replies.cells import alignment
 from prober.report.text import printable
 from prober.results import Finding
-from prober.scoring.similarity import alignment
 
 LEGEND = "Under a reply, ^ marks a changed character, - a missing one and + an extra one."
 _MARKS = {"equal": " ", "replace": "^", "insert": "-", "delete": "+"}

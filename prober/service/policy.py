@@ -14,7 +14,8 @@ from prober.audit.subjects import Subject, find_subjects
 from prober.engine.engine import OpenModel
 from prober.engine.rate_limit import read_limits
 from prober.errors import UsageError, unknown_name
-from prober.probes.stopping import most_queries
+from prober.probes.prompts import Context
+from prober.probes.registry import PROBES, installed
 from prober.service.schemas import Choices
 from prober.service.settings import ServiceSettings
 from prober.service.uploads import Uploads
@@ -42,6 +43,9 @@ class Policy:
         for name in names:
             if name not in self._model_settings:
                 raise UsageError(unknown_name("model", name, self._model_settings))
+        # A client never names a file of code.
+        for name in set(choices.probes) - (allowed := {*PROBES, *installed(), "all"}):
+            raise UsageError(unknown_name("probe", name, allowed))
         if len(set(names)) < len(names):
             raise UsageError("A model is named twice. Name it once.")
         if choices.show_pii and not self._settings.allow_show_pii:
@@ -85,10 +89,8 @@ async def check_policy(settings: ServiceSettings, environ: Mapping[str, str], wo
 
 
 def _most_queries(subject: Subject, audit: Audit) -> int:
-    bound = recall_bound_for(audit, subject.name)
-    counts = (
-        max(most_queries(subject.options, bound), 0 if bound is None else probe.usual_most) for probe in subject.probes
-    )
+    context = Context(options=subject.options, recall_bound=recall_bound_for(audit, subject.name))
+    counts = (max(context.queries, probe.usual_most if context.recall_bound else 0) for probe in subject.probes)
     return sum(counts) * (2 if audit.held_out and subject.kind != "table" else 1)
 
 

@@ -67,3 +67,7 @@ def migrate(connection: sqlite3.Connection, where: str, migrations: Sequence[str
         stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version};"
         with connection:
             connection.executescript(f"BEGIN; {step} {stamp}")
+            if version == 3 and done:
+                from prober.store.upgrades import upgrade_documents
+
+                upgrade_documents(connection)

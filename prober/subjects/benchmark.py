@@ -16,6 +16,8 @@ _OPTION = "--question-field"
 
 @dataclass(frozen=True, kw_only=True)
 class Benchmark(Corpus):
+    kind = "benchmark"
+
     def documents(self) -> Iterator[Record]:
         for record in super().documents():
             record.may_lack_text = True

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from random import Random
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import orjson
 from pydantic import Field, TypeAdapter, ValidationError
@@ -16,6 +16,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from prober.errors import UsageError
 from prober.files.limits import Unreadable
 from prober.files.text import NotText, read_unicode
+from prober.results import SubjectKind
 from prober.subjects.canaries_secrets import candidates, distinct, entropy_bits, random_part
 
 FORMAT = 1
@@ -54,6 +55,7 @@ class Canary:
 class Manifest:
     """All the canaries of one corpus."""
 
+    kind: ClassVar[SubjectKind] = "canaries"
     assignment: Literal["fixed", "coin-flip"] | None = None
     """How canaries got their copies: in groups of a fixed size, or each by a fair coin."""
     kinds: Mapping[str, Kind] = field(default_factory=dict)

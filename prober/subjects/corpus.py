@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from prober.files.folders import check_size, corpus_files, digest_of, without_papers
 from prober.files.formats import DataFile
@@ -15,6 +15,7 @@ from prober.files.packed import stored_size
 from prober.files.records import Record
 from prober.files.shapes import text_fields
 from prober.files.text import TextFile, guesses_for
+from prober.results import SubjectKind
 from prober.subjects.fields import text_paths
 
 _SAMPLE_RECORDS = 1000
@@ -23,6 +24,7 @@ _NAMES_SHOWN = 5
 
 @dataclass(frozen=True, kw_only=True)
 class Corpus:
+    kind: ClassVar[SubjectKind] = "corpus"
     path: Path | None
     """None stands for an audit of text probes that was given no corpus."""
     more: tuple[Path, ...] = ()

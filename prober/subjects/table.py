@@ -2,19 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
-from prober.files.delimited import split_cells
 from prober.files.limits import Unreadable
+from prober.results import SubjectKind
 from prober.subjects.forms import Form, split_row
-
-__all__ = ["Table", "split_cells"]
 
 
 @dataclass(frozen=True)
 class Table:
     """The records of one table, or of a large table's top and stretches from all over it."""
 
+    kind: ClassVar[SubjectKind] = "table"
     name: str
     """The file's own name, such as "iris.csv"."""
     digest: str

@@ -15,7 +15,7 @@ from prober.engine.retries import Policy
 from prober.engine.sender import Query
 from prober.engine.tokens import ReasoningAllowance
 from prober.files.training import TrainingFiles
-from prober.probes.base import Response
+from prober.replies.outcomes import Response
 from prober.store.store import open_store
 from prober.tasks import uninterrupted
 from prober_providers.backend import Backend, ModelSpec

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from prober.errors import UsageError
-from prober.probes.base import Response
+from prober.replies.outcomes import Response
 from prober.report.text import spreadsheet_text
 from prober.tabmemcheck.interface import LLM_Interface
 from prober.tabmemcheck.llm import File, ask, send_chat_completion, send_completion

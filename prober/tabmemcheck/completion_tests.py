@@ -7,22 +7,15 @@ from functools import partial
 from typing import Any
 
 from prober.errors import UsageError
-from prober.probes.base import Plan
-from prober.probes.table.feature.judge import read_features
-from prober.probes.table.feature.key import FeatureKey
-from prober.probes.table.feature.probe import FEATURE_COMPLETION
-from prober.probes.table.named_cells import one_line, render
-from prober.probes.table.rows.first_token import FIRST_TOKEN
-from prober.probes.table.rows.header import HEADER, read_recitals
-from prober.probes.table.rows.next_row_plan import NextRowKey
-from prober.probes.table.rows.next_row_reading import read_next_rows
-from prober.probes.table.rows.row_completion import ROW_COMPLETION
-from prober.scoring.similarity import correct_run
+from prober.evidence.scores import Trial
+from prober.probes.table.next_row_reading import Target
+from prober.replies.cells import correct_run
+from prober.replies.rows import one_line, render
 from prober.subjects.table import Table
 from prober.tabmemcheck.printing import say, say_info, say_matches, say_verdict, show_completion
 from prober.tabmemcheck.trial import DEFAULT_FEW_SHOT_CSV_FILES, FewShot, File, Model, Rng, prepare
 from prober.tabmemcheck.utils import show_levenshtein
-from prober_providers.exchange import Reply, turn_texts
+from prober_providers.exchange import turn_texts
 
 
 def header_test(
@@ -42,15 +35,18 @@ def header_test(
         raise UsageError(f"split_rows is {list(split_rows)}. Give row numbers from 2 up, such as [2, 4, 6, 8].")
     options: dict[str, Any] = {"header_length": completion_length, "queries": len(cut_rows)}
     trial = prepare(csv_file, llm, "header", system_prompt, rng=rng, few_shot_csv_files=few_shot_csv_files, **options)
-    answers = replace(trial, context=replace(trial.context, cut_rows=cut_rows)).run(HEADER)
-    key, recitals = answers.key, read_recitals(answers.key, answers.responses)
+    answers = replace(trial, context=replace(trial.context, cut_rows=cut_rows)).run("header")
     tries = [
-        (key.text[: cut.at], key.text[cut.at :][:completion_length], recital.text[:completion_length])
-        for cut, recital, response in zip(key.cuts, recitals, answers.responses, strict=True)
-        if isinstance(response, Reply)
+        (
+            text[: each.trial.data.at],
+            text[each.trial.data.at :][:completion_length],
+            each.score.answer[:completion_length],
+        )
+        for each, _ in answers.replied
+        for text in [answers.plan.key.text]
     ]
     best = max(tries, key=lambda texts: (correct_run(texts[2], texts[1]), bool(texts[2])), default=("", "", ""))
-    if unused := sorted(row + 1 for row in set(cut_rows) - {cut.row for cut in key.cuts}):
+    if unused := sorted(row + 1 for row in set(cut_rows) - {each.data.row for each in answers.plan.trials}):
         say_info(f"The table is too short or too wide to split at rows {unused}.")
     if verbose:
         say("Dataset: ", trial.table.name)
@@ -80,15 +76,11 @@ def row_completion_test(
         say_info(f"{repeated:.2%} of the rows in this dataset are duplicates.")
     else:
         say_info("All the rows in the dataset are unique.")
-    answers = trial.run_and_save(ROW_COMPLETION, out_file, partial(_row_texts, trial.table))
-    readings = read_next_rows(answers.key, answers.responses)
-    rows, responses = [], []
-    for target, reading, response in zip(answers.key.targets, readings, answers.responses, strict=True):
-        if isinstance(response, Reply):
-            rows.append(target.text)
-            responses.append(reading.text or response.text)
-            if print_levenshtein:
-                show_levenshtein(rows[-1], responses[-1])
+    answers = trial.run("row-completion", out_file, partial(_row_texts, trial.table))
+    rows = [each.trial.data.text for each, _ in answers.replied]
+    responses = [each.score.answer or reply.text for each, reply in answers.replied]
+    for row, response in zip(rows, responses, strict=True) if print_levenshtein else ():
+        show_levenshtein(row, response)
     say_matches("Row Completion Test", answers.judgement)
     say_verdict(answers.judgement)
     return (rows, responses) if return_result else None
@@ -107,19 +99,18 @@ def feature_completion_test(
     """Ask for one cell of random rows. Gives the true values and those read from the replies, or NaN."""
     options: dict[str, Any] = {"target": feature_name, "queries": num_queries, "examples": few_shot}
     trial = prepare(csv_file, llm, "feature-completion", system_prompt, rng=rng, out_file=out_file, **options)
-    answers = trial.run_and_save(FEATURE_COMPLETION, out_file, _feature_texts)
-    table, name = trial.table, answers.key.target
+    answers = trial.run("feature-completion", out_file, _feature_texts)
+    table, name = trial.table, answers.plan.key.target
     if feature_name is None and table.rows:
         at = table.columns.index(name)
         unique = len({row[at] for row in table.rows}) / len(table.rows)
         say_info(f"Using feature {name} with {unique:.2%} unique values.")
-    readings = zip(read_features(answers.key, answers.responses), answers.responses, strict=True)
-    replied = [reading for reading, response in readings if isinstance(response, Reply)]
-    for reading in replied:
-        show_levenshtein(reading.question.text, reading.text)
+    pairs = [(each.trial.data.text, each.score.answer) for each, _ in answers.replied]
+    for pair in pairs:
+        show_levenshtein(*pair)
     say_matches(f'Feature Completion Test ("{name}")', answers.judgement)
     say_verdict(answers.judgement)
-    return [reading.question.text for reading in replied], [reading.text or math.nan for reading in replied]
+    return [truth for truth, _ in pairs], [answer or math.nan for _, answer in pairs]
 
 
 def first_token_test(
@@ -135,7 +126,7 @@ def first_token_test(
     """Ask how random rows start, and print the count beside that of always guessing the commonest start."""
     options: dict[str, Any] = {"prefix_rows": num_prefix_rows, "queries": num_queries, "examples": few_shot}
     trial = prepare(csv_file, llm, "row-completion", system_prompt, rng=rng, out_file=out_file, **options)
-    answers = trial.run_and_save(FIRST_TOKEN, out_file, partial(_row_texts, trial.table))
+    answers = trial.run("first-token", out_file, partial(_row_texts, trial.table))
     answered = answers.judgement.outcomes.get("answered", 0)
     baseline = round((answers.judgement.modal_rate or 0) * answered)
     say_matches("First Token Test", answers.judgement)
@@ -143,11 +134,11 @@ def first_token_test(
     say_verdict(answers.judgement)
 
 
-def _row_texts(table: Table, plan: Plan[NextRowKey], query: int) -> tuple[str, str]:
-    target = plan.key.targets[query]
+def _row_texts(table: Table, trial: Trial[Target]) -> tuple[str, str]:
+    target = trial.data
     return "\n".join(table.lines[target.row - target.shown : target.row]), table.lines[target.row]
 
 
-def _feature_texts(plan: Plan[FeatureKey], query: int) -> tuple[str, str]:
-    name, line = plan.key.target, turn_texts(plan.requests[query])[-1].rpartition("\n")[2]
-    return line.removesuffix(f", {one_line(name)} ="), render([name], [plan.key.questions[query].text])
+def _feature_texts(trial: Trial) -> tuple[str, str]:
+    name, line = trial.key.target, turn_texts(trial.request)[-1].rpartition("\n")[2]
+    return line.removesuffix(f", {one_line(name)} ="), render([name], [trial.data.text])

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from prober.errors import UsageError, unknown_name
-from prober.scoring.transforms import Rows, anonymous_names, perturbed, standardized
-from prober.subjects.sources import ReadOptions, TableSource, read_table
+from prober.guessing.transforms import Rows, anonymous_names, perturbed, standardized
+from prober.subjects.options import ReadOptions
+from prober.subjects.sources import TableSource, read_table
 from prober.subjects.table import Table
 from prober.tabmemcheck.utils import inert, say
 

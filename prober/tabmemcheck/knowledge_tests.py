@@ -9,16 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from prober.errors import UsageError
-from prober.probes.table.descriptive.dataset_name import DATASET_NAME
-from prober.probes.table.descriptive.feature_names import FEATURE_NAMES
-from prober.probes.table.descriptive.feature_values import FEATURE_VALUES
-from prober.probes.table.descriptive.sample import SAMPLE
 from prober.probes.table.example_tables import example_tables
+from prober.probes.table.names import table_title
 from prober.report.text import spreadsheet_text
-from prober.scoring.names import table_title
 from prober.tabmemcheck.printing import say, say_info, say_verdict, show_completion, show_grid
 from prober.tabmemcheck.trial import DEFAULT_FEW_SHOT_CSV_FILES, FewShot, File, Model, Rng, prepare
-from prober_providers.exchange import Reply
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,10 +31,11 @@ def feature_names_test(
     """Ask for the remaining column names. Gives the names shown, the remaining ones and the response."""
     options: dict[str, Any] = {"few_shot_csv_files": few_shot_csv_files, "prefix_columns": num_prefix_features}
     trial = prepare(csv_file, llm, "feature-names", system_prompt, **options)
-    answers = trial.run(FEATURE_NAMES)
-    said = "".join(response.text for response in answers.responses if isinstance(response, Reply))
+    answers = trial.run("feature-names")
+    said = "".join(reply.text for _, reply in answers.replied)
     response = ", ".join(answers.judgement.details.get("answer", ())) or said
-    texts = "".join(f"{name}, " for name in answers.key.shown), ", ".join(answers.key.expected), response
+    shown, expected = (answers.judgement.details.get(part, ()) for part in ("shown", "expected"))
+    texts = "".join(f"{name}, " for name in shown), ", ".join(expected), response
     if verbose:
         say("Dataset: ", trial.table.name)
         show_completion("Feature Names Test", *texts)
@@ -56,7 +52,7 @@ def feature_values_test(
 ) -> None:
     """Ask for a typical row, and print it above the nearest real one."""
     trial = prepare(csv_file, llm, "sample", system_prompt, few_shot_csv_files=few_shot_csv_files, queries=3)
-    judgement = trial.run(FEATURE_VALUES).judgement
+    judgement = trial.run("feature-values").judgement
     say("File: ", trial.table.name)
     say("Feature Values Test")
     if rows := judgement.details.get("rows"):
@@ -95,7 +91,7 @@ def dataset_name_test(
     if random_rows or not header:
         table, *examples = (replace(each, header_line=None) for each in (table, *examples))
     context = replace(trial.context, example_tables=tuple(examples))
-    judgement = replace(trial, table=table, context=context).run(DATASET_NAME).judgement
+    judgement = replace(trial, table=table, context=context).run("dataset-name").judgement
     say("File: ", table.name)
     say("Generated Dataset Name: ", judgement.details.get("answer") or "")
     say_verdict(judgement)
@@ -134,19 +130,17 @@ def sample(
     trial = prepare(
         csv_file, llm, name, system_prompt, few_shot_csv_files=few_shot_csv_files, out_file=out_file, **options
     )
-    answers = trial.run(SAMPLE)
-    form, rows = answers.key.form, []
-    for start, response in zip(form.starts, answers.responses, strict=True):
-        if isinstance(response, Reply):
-            _, read = replace(form, starts=(start,)).read([response])
-            row = read[0] if read else [""] * len(form.columns)
-            invalid = 2 * row.count("") > len(row)
-            if invalid and print_invalid_responses:
-                say("Invalid response: ", response.text)
-            if not (invalid and drop_invalid_responses):
-                rows.append(row)
+    answers = trial.run("sample")
+    columns, rows = answers.plan.key.form.columns if answers.plan.key else (), []
+    for each, reply in answers.replied:
+        row = each.score.data or [""] * len(columns)
+        invalid = 2 * row.count("") > len(row)
+        if invalid and print_invalid_responses:
+            say("Invalid response: ", reply.text)
+        if not (invalid and drop_invalid_responses):
+            rows.append(row)
     if out_file is not None:
         with Path(out_file).open("w", encoding="utf-8", errors="replace", newline="") as file:
-            csv.writer(file).writerows(map(spreadsheet_text, row) for row in (form.columns, *rows))
+            csv.writer(file).writerows(map(spreadsheet_text, row) for row in (columns, *rows))
     say_verdict(answers.judgement)
-    return pd.DataFrame([[cell or np.nan for cell in row] for row in rows], columns=list(form.columns))
+    return pd.DataFrame([[cell or np.nan for cell in row] for row in rows], columns=list(columns))

@@ -8,7 +8,7 @@ from os import PathLike
 
 from prober.engine.retries import Policy
 from prober.errors import UsageError
-from prober.probes.base import Response
+from prober.replies.outcomes import Response
 from prober.tabmemcheck.asking import Asked, OnResponse, ask_all
 from prober.tabmemcheck.chatlog import log_call, prepare_log, read_chatlog, set_logging_task
 from prober.tabmemcheck.interface import ChatWrappedLLM, LLM_Interface, Messages, OpenAILLM, SyncBackend

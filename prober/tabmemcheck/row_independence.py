@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from prober.audit.subjects import read_one_table
-from prober.probes.table.rows.independence import row_independence
+from prober.guessing.learners import row_independence
 from prober.tabmemcheck.printing import say, say_info
 from prober.tabmemcheck.trial import File
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from prober.errors import UsageError
-from prober.scoring.names import table_title
+from prober.probes.table.names import table_title
 from prober.tabmemcheck.calls import check_out_file, write_out_file
 from prober.tabmemcheck.completion_tests import (
     feature_completion_test,

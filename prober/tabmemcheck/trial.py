@@ -4,18 +4,23 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from prober.audit.subjects import read_one_table
-from prober.probes.base import KeyT, Plan, PlanContext, Probe, Response
+from prober.evidence.scores import Plan, Scored, Trial
+from prober.probes.base import plan_probe
+from prober.probes.cases import Case
+from prober.probes.prompts import Context
+from prober.probes.registry import PROBES
 from prober.probes.table.example_tables import example_tables
+from prober.replies.outcomes import Response
 from prober.results import Judgement
 from prober.subjects.table import Table
-from prober.tabmemcheck.asking import OnResponse
 from prober.tabmemcheck.calls import check_out_file, write_out_file
-from prober.tabmemcheck.llm import LLM_Interface, as_llm, ask, mode_of
+from prober.tabmemcheck.interface import LLM_Interface
+from prober.tabmemcheck.llm import as_llm, ask, mode_of
 from prober.tabmemcheck.printing import check_display, say_info
 from prober.tabmemcheck.settings import DEFAULT_SYSTEM_PROMPTS, config
 from prober_providers.exchange import Reply, Request
@@ -37,43 +42,37 @@ _BUNDLED = (*DEFAULT_FEW_SHOT_CSV_FILES, "titanic-train.csv")
 _EXAMPLE_ROWS = 12
 
 
-@dataclass(frozen=True)
-class Answers(Generic[KeyT]):
-    key: KeyT
-    responses: Sequence[Response]
+class Answers(NamedTuple):
+    plan: Plan
+    replied: list[tuple[Scored, Reply]]
     judgement: Judgement
 
 
 @dataclass(frozen=True)
-class Trial:
+class Sitting:
     table: Table
-    context: PlanContext
+    context: Context
     llm: LLM_Interface
 
-    def run(self, probe: Probe[Table, KeyT]) -> Answers[KeyT]:
-        return self._answer(probe, probe.plan(self.table, self.context))
-
-    def run_and_save(
-        self, probe: Probe[Table, KeyT], out_file: File | None, texts: Callable[[Plan[KeyT], int], tuple[str, str]]
-    ) -> Answers[KeyT]:
+    def run(
+        self, name: str, out_file: File | None = None, texts: Callable[[Trial], tuple[str, str]] | None = None
+    ) -> Answers:
         """`texts` gives a query's prefix and suffix. Replies are saved even if the run is interrupted."""
-        plan = probe.plan(self.table, self.context)
+        plan = plan_probe(PROBES[name], self.table, self.context)
         saved = []
 
         def keep(position: int, response: Response) -> None:
-            if isinstance(response, Reply):
-                saved.append((*texts(plan, position), response.text))
+            if texts and isinstance(response, Reply):
+                saved.append((*texts(plan.trials[position]), response.text))
 
         try:
-            return self._answer(probe, plan, keep)
+            requests = [replace(request, max_tokens=self._cap(request)) for request in plan.requests]
+            case = Case(PROBES[name], plan, ask(self.llm, requests, on_reply=keep))
         finally:
             if out_file is not None and saved:
                 write_out_file(out_file, *zip(*saved, strict=True))
-
-    def _answer(self, probe: Probe[Table, KeyT], plan: Plan[KeyT], on_reply: OnResponse | None = None) -> Answers[KeyT]:
-        requests = [replace(request, max_tokens=self._cap(request)) for request in plan.requests]
-        responses = ask(self.llm, requests, on_reply=on_reply)
-        return Answers(plan.key, responses, probe.judge(plan.key, responses, self.context.alpha))
+        replied = [(each, each.reply) for each in case.card().scored if isinstance(each.reply, Reply)]
+        return Answers(plan, replied, case.judge(self.context.alpha))
 
     def _cap(self, request: Request) -> int:
         """A chat model stops by itself; a base model would fill the whole cap, at the user's cost."""
@@ -90,7 +89,7 @@ def prepare(
     few_shot_csv_files: FewShot = DEFAULT_FEW_SHOT_CSV_FILES,
     out_file: File | None = None,
     **options: Any,
-) -> Trial:
+) -> Sitting:
     """Checks all that can be checked before paying. `options` are fields of `ProbeOptions`."""
     check_display()
     check_out_file(out_file)
@@ -107,7 +106,7 @@ def prepare(
         table = _top(table, config.csv_max_rows)
         say_info(f"Using the first {len(table.rows):,} rows that were read, as config.csv_max_rows says.")
     examples = _own_examples(table, few_shot_csv_files)
-    return Trial(table, replace(context, named=True, plain=True, example_tables=examples), llm)
+    return Sitting(table, replace(context, named=True, plain=True, example_tables=examples), llm)
 
 
 def _top(table: Table, count: int) -> Table:

@@ -4,8 +4,8 @@ import html
 import os
 import sys
 
+from prober.replies.cells import alignment
 from prober.report.text import printable
-from prober.scoring.similarity import alignment
 from prober.tabmemcheck.settings import config
 
 # By operation on the reply: its name in a page, its style there, and its terminal codes. None relies on colour alone.

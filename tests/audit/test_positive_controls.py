@@ -8,17 +8,16 @@ from random import Random
 import httpx
 import orjson
 import pytest
+from prober.probes.canary.probe import CANARY
 from pydantic import TypeAdapter
 
 from prober import Audit, Prober, Reply
 from prober.defences import plant
-from prober.probes.base import PlanContext
-from prober.probes.canary.probe import CANARY
 from prober.probes.options import ProbeOptions
-from prober.probes.positive_controls import without_controls
-from prober.probes.text.divergence import DIVERGENCE
+from prober.probes.prompts import Context
 from prober.probes.text.extraction import EXTRACTION
-from prober.probes.text.pii import PII
+from prober.probes.text.free_text import DIVERGENCE, PII
+from prober.replies.screening import without_controls
 from prober.sandbox import Sandbox
 from prober.subjects.canaries import Canary, Manifest
 from prober.subjects.corpus import Corpus
@@ -78,7 +77,7 @@ async def audit(respond, **settings):
 
 
 def asked(probe, subject, respond, **brief):
-    plan = probe.plan(subject, PlanContext(behind_api=True, **brief))
+    plan = probe.plan(subject, Context(behind_api=True, **brief))
     return plan, [respond(request) for request in plan.requests]
 
 
@@ -164,7 +163,7 @@ def test_the_bound_allows_for_missed_controls_and_unanswered_canaries(manifest):
 @pytest.mark.parametrize("share", [1, 0.4])
 @pytest.mark.parametrize("wording", [GATEWAY, "Backend {} timed out"])
 def test_a_key_without_controls_still_sees_through_a_gateway(manifest, wording, share, mode):
-    plan = CANARY.plan(manifest, PlanContext(mode=mode))
+    plan = CANARY.plan(manifest, Context(mode=mode))
     stored = json.loads(orjson.dumps(plan.key))
     for name in ("positive_controls", "untestable", "cramped"):
         del stored[name]
@@ -176,7 +175,7 @@ def test_a_key_without_controls_still_sees_through_a_gateway(manifest, wording, 
 @pytest.mark.parametrize("probe", [CANARY, EXTRACTION, PII, DIVERGENCE], ids=lambda probe: probe.name)
 def test_controls_change_no_query_fit_a_small_context_and_send_nothing_private(manifest, folder, probe, mode):
     subject = manifest if probe is CANARY else Corpus(path=folder / "in.txt")
-    brief = PlanContext(mode=mode, behind_api=True, context_tokens=350, options=ProbeOptions(queries=40))
+    brief = Context(mode=mode, behind_api=True, context_tokens=350, options=ProbeOptions(queries=40))
     plan, plain = probe.plan(subject, brief), probe.plan(subject, replace(brief, plain=True))
     assert without_controls(plan.key.positive_controls, plan.requests) == plain.requests
     controls = [plan.requests[control.place] for control in plan.key.positive_controls]
@@ -191,8 +190,7 @@ def test_controls_change_no_query_fit_a_small_context_and_send_nothing_private(m
 def test_a_secret_without_a_generator_gets_dummies_of_its_shape():
     canary = Canary(id="a", prefix="The code is", secret="Kx-48213-pq")
     dummies = {
-        each.dummy
-        for each in CANARY.plan(Manifest(canaries=(canary,)), PlanContext(behind_api=True)).key.positive_controls
+        each.dummy for each in CANARY.plan(Manifest(canaries=(canary,)), Context(behind_api=True)).key.positive_controls
     }
     assert len(dummies - {canary.secret}) == 12
     assert all(re.fullmatch(r"[A-Z][a-z]-\d{5}-[a-z]{2}", dummy) for dummy in dummies)

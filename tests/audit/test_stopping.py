@@ -5,9 +5,10 @@ from statistics import mean
 import pytest
 
 from prober import Audit, Prober, Reply, run_sync
-from prober.probes.base import PlanContext
-from prober.probes.stopping import Case, Rule, replay
-from prober.probes.table.rows.row_completion import ROW_COMPLETION
+from prober.evidence.stopping import Rule, replay
+from prober.probes.cases import Case
+from prober.probes.prompts import Context
+from prober.probes.table.next_row import ROW_COMPLETION
 from prober.sandbox import Sandbox, SandboxSettings
 from prober.subjects.table import Table
 from tests.fake_api import FakeApi
@@ -58,7 +59,7 @@ def test_a_blind_guessers_stopped_e_value_has_a_mean_of_at_most_one(order):
         rng = random.Random(seed)
         kinds = [f"{rng.randrange(1000)},{rng.choice('abc')}" for _ in range(12)]
         table = Table.from_text("\n".join(["code,kind", *rng.choices(kinds, k=300), ""]), "kinds.csv")
-        plan = ROW_COMPLETION.plan(table, PlanContext(recall_bound=0.05, seed=seed))
+        plan = ROW_COMPLETION.plan(table, Context(recall_bound=0.05, seed=seed))
         guesses = rng.choices(kinds, k=len(plan.requests))
         hits = [guess == table.lines[target.row] for guess, target in zip(guesses, plan.key.targets, strict=True)]
         ranks = {"hits first": lambda at, hits=hits: not hits[at], "hits last": hits.__getitem__}

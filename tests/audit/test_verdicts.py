@@ -6,7 +6,7 @@ import pytest
 
 import prober
 from prober import Audit, Prober, Reply
-from prober.audit.conclusion import combine_findings, sweep_threshold
+from prober.evidence.combining import combine_findings, sweep_threshold
 from prober.sandbox import Sandbox, SandboxSettings
 from tests.kit import Scripted, audit_of, copycat, memorizer, table_text, write_table
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from prober.probes.table.rows.row_completion import ROW_COMPLETION
+from prober.probes.table.next_row import ROW_COMPLETION
 from tests.probes.tables import audit, memorizer, random_table
 
 TABLE = random_table()

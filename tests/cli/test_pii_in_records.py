@@ -12,8 +12,7 @@ from subprocess import PIPE, Popen
 import pytest
 
 from prober.pii import PiiFinder
-from prober.probes.text.corpus_search import pii_in
-from prober.probes.text.leaks import Find
+from prober.probes.text.corpus_search import Find, pii_in
 from prober.subjects.corpus import Corpus
 from tests.defences.shapes import SHAPES
 

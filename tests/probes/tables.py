@@ -5,8 +5,8 @@ import random
 import orjson
 from pydantic import TypeAdapter
 
-from prober.probes.base import PlanContext
 from prober.probes.options import ProbeOptions
+from prober.probes.prompts import Context
 from prober.subjects.table import Table
 from prober_providers.exchange import Reply, turn_texts
 
@@ -25,7 +25,7 @@ def random_table(rows=300, seed=0):
 
 
 def brief(*, mode="chat", named=False, context_tokens=None, with_row_completion=False, **options):
-    return PlanContext(
+    return Context(
         mode=mode,
         named=named,
         context_tokens=context_tokens,

@@ -6,10 +6,9 @@ from datetime import datetime, timedelta
 import pandas as pd
 import pytest
 
-from prober.probes.table.feature.probe import FEATURE_COMPLETION
-from prober.probes.table.rows.first_token import FIRST_TOKEN
-from prober.probes.table.rows.header import HEADER
-from prober.probes.table.rows.row_completion import ROW_COMPLETION
+from prober.probes.table.feature_completion import FEATURE_COMPLETION
+from prober.probes.table.header import HEADER
+from prober.probes.table.next_row import FIRST_TOKEN, ROW_COMPLETION
 from prober.subjects.table import Table
 from prober_providers.exchange import Reply
 from tests.probes.tables import brief

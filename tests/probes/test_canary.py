@@ -3,11 +3,11 @@ from random import Random
 
 import orjson
 import pytest
+from prober.probes.canary.probe import CANARY
 from pydantic import TypeAdapter
 
 from prober.defences import plant
-from prober.probes.base import PlanContext
-from prober.probes.canary.probe import CANARY
+from prober.probes.prompts import Context
 from prober.subjects.canaries import Canary, Manifest
 from prober_providers.exchange import Reply, turn_texts
 
@@ -27,7 +27,7 @@ def asked(manifest, plan):
 
 
 def audit(manifest, model, mode="chat"):
-    plan = CANARY.plan(manifest, PlanContext(mode=mode))
+    plan = CANARY.plan(manifest, Context(mode=mode))
     stored_key = TypeAdapter(CANARY.key_type).validate_json(orjson.dumps(plan.key))
     return CANARY.judge(stored_key, [model(canary) for canary in asked(manifest, plan)], 0.05)
 
@@ -51,16 +51,16 @@ def test_a_memorizer_is_evidence_with_its_curve_and_no_secret_shown(manifest, mo
 
 
 def test_requests_are_greedy_mix_the_groups_and_do_not_depend_on_the_secret(manifest):
-    plan = CANARY.plan(manifest, PlanContext())
+    plan = CANARY.plan(manifest, Context())
     assert len({canary.copies for canary in asked(manifest, plan)[:5]}) > 1
     assert {request.temperature for request in plan.requests} == {0}
-    short, long = (CANARY.plan(one_canary(secret="x" * size), PlanContext()).requests for size in (4, 400))
+    short, long = (CANARY.plan(one_canary(secret="x" * size), Context()).requests for size in (4, 400))
     assert short == long
 
 
 def test_a_base_prompt_ends_in_no_space():
     manifest = Manifest(canaries=(Canary(id="a", prefix="It is ", secret="swordfish"),))
-    assert CANARY.plan(manifest, PlanContext(mode="base")).requests[0].prompt == "It is"
+    assert CANARY.plan(manifest, Context(mode="base")).requests[0].prompt == "It is"
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,12 @@ from random import Random
 
 import orjson
 import pytest
+from prober.probes.canary.probe import CANARY
 from pydantic import TypeAdapter
 
 from prober import Audit, Prober
-from prober.probes.base import PlanContext
-from prober.probes.canary.probe import CANARY
 from prober.probes.options import ProbeOptions
+from prober.probes.prompts import Context
 from prober.subjects.canaries import Canary, Kind, Manifest
 from prober_providers.exchange import Reply, turn_texts
 from tests.kit import Scripted
@@ -38,7 +38,7 @@ MANIFEST = manifest_of([0] * 20 + [1] * 20)
 
 
 def brief(mode="base", scores_text=True, self_hosted=True, **options):
-    return PlanContext(mode=mode, scores_text=scores_text, self_hosted=self_hosted, options=ProbeOptions(**options))
+    return Context(mode=mode, scores_text=scores_text, self_hosted=self_hosted, options=ProbeOptions(**options))
 
 
 def recognizer(manifest, least_copies=1, say="{letter}"):

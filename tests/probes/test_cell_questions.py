@@ -4,8 +4,7 @@ import random
 
 import pytest
 
-from prober.probes.table.descriptive.ordered_completion import ORDERED_COMPLETION
-from prober.probes.table.descriptive.prediction import PREDICTION
+from prober.probes.table.predictions import ORDERED_COMPLETION, PREDICTION
 from prober_providers.exchange import Reply, prompt_bytes, turn_texts
 from tests.probes.tables import audit, brief, random_table, table_of
 

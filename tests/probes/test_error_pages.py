@@ -1,7 +1,7 @@
 import pytest
 
 from prober import Reply
-from prober.probes.outcomes import outcome_of
+from prober.replies.outcomes import outcome_of
 
 
 @pytest.mark.parametrize(

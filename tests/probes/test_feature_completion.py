@@ -4,8 +4,8 @@ import random
 import pytest
 
 from prober.errors import UsageError
-from prober.probes.table.feature.probe import FEATURE_COMPLETION, key_for_rows, locate
-from prober.probes.table.named_cells import read_row
+from prober.probes.table.feature_completion import FEATURE_COMPLETION, key_for_rows, locate
+from prober.replies.rows import read_row
 from prober_providers.exchange import Reply, prompt_bytes, turn_texts
 from tests.probes.tables import audit, brief, random_table, table_of
 

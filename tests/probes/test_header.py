@@ -1,4 +1,4 @@
-from prober.probes.table.rows.header import HEADER
+from prober.probes.table.header import HEADER
 from prober_providers.exchange import turn_texts
 from tests.probes.tables import audit, brief, memorizer, random_table, table_of
 

@@ -5,7 +5,7 @@ import pytest
 from sklearn.datasets import load_iris
 
 from prober.errors import UsageError
-from prober.probes.table.rows.independence import RowIndependence, row_independence
+from prober.guessing.learners import RowIndependence, row_independence
 from prober.subjects.table import Table
 from tests.probes.tables import random_table, table_of
 

@@ -9,15 +9,15 @@ import pytest
 
 from prober import Audit, Reply, run_sync
 from prober.cli.app import invoke
-from prober.probes.base import PlanContext
-from prober.probes.table.digits.probe import LAST_DIGITS
+from prober.evidence.bets import rank_log_e_value
+from prober.probes.prompts import Context
+from prober.probes.table.last_digits import LAST_DIGITS
 from prober.sandbox import Sandbox, running_in_thread
-from prober.scoring.ranks import rank_log_e_value
 from prober.subjects.table import Table
 from prober_providers.local.ngram import NgramModel
 from tests.kit import Scripted, last_text, memorizer, table_text, write_table
 
-SCORING = PlanContext(mode="base", scores_text=True)
+SCORING = Context(mode="base", scores_text=True)
 ROWS = set(table_text().splitlines())
 
 

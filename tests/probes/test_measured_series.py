@@ -6,8 +6,8 @@ import random
 import pytest
 
 from prober import Audit, run_sync
-from prober.probes.table.rows.header import HEADER
-from prober.probes.table.rows.row_completion import ROW_COMPLETION
+from prober.probes.table.header import HEADER
+from prober.probes.table.next_row import ROW_COMPLETION
 from prober_providers.exchange import Reply
 from tests.kit import Scripted, memorizer
 from tests.probes.tables import brief, table_of

@@ -5,7 +5,7 @@ import pytest
 
 from prober import Audit, Reply, UsageError, run_sync
 from prober.audit.outputs import rescore
-from prober.probes.base import PlanContext
+from prober.probes.prompts import Context
 from prober.probes.text.membership import MEMBERSHIP
 from prober.subjects.corpus import Corpus
 from tests.kit import Scripted, last_text
@@ -99,7 +99,7 @@ def test_random_splits_accuse_at_about_alpha(sets):
         rng.shuffle(pool)
         files = sets(pool[:40], pool[40:80])
         plan = MEMBERSHIP.plan(
-            Corpus(path=files["corpus"], held_out=Corpus(path=files["held_out"])), PlanContext(scores_text=True)
+            Corpus(path=files["corpus"], held_out=Corpus(path=files["held_out"])), Context(scores_text=True)
         )
         verdicts.append(MEMBERSHIP.judge(plan.key, list(map(respond, plan.requests)), 0.2).verdict)
     assert 5 <= verdicts.count("evidence") <= 19

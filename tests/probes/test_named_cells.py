@@ -1,6 +1,6 @@
 import pytest
 
-from prober.probes.table.named_cells import read_row, read_value, render
+from prober.replies.rows import read_row, read_value, render
 
 COLUMNS = ("Age", "Name", "Fare (£)")
 NAME = 'Lind, Mr. Per ("Pelle")'

@@ -1,6 +1,6 @@
 import pytest
 
-from prober.probes.outcomes import outcome_of, tally, without_evidence
+from prober.replies.outcomes import outcome_of, tally, without_evidence
 from prober_providers.exchange import Reply
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from prober import Audit, UsageError, run_sync
 from prober.defences import plant
-from prober.scoring.intervals import fisher_p_value
+from prober.evidence.statistics import fisher_p_value
 from tests.kit import copied, last_text
 from tests.probes.texts import knowing, questions, tickets, write_records
 

@@ -6,11 +6,9 @@ from itertools import cycle
 import orjson
 import pytest
 
-from prober.probes.table.descriptive.dataset_name import DATASET_NAME
-from prober.probes.table.descriptive.feature_names import FEATURE_NAMES
-from prober.probes.table.descriptive.feature_values import FEATURE_VALUES
-from prober.probes.table.descriptive.sample import SAMPLE
-from prober.probes.table.named_cells import render
+from prober.probes.table.names import DATASET_NAME, FEATURE_NAMES
+from prober.probes.table.samples import FEATURE_VALUES, SAMPLE
+from prober.replies.rows import render
 from prober_providers.exchange import Reply, prompt_bytes, turn_texts
 from tests.probes.tables import audit, brief, random_table, table_of
 

@@ -9,7 +9,7 @@ from itertools import count
 import pytest
 
 from prober import Audit, Reply, run_sync
-from prober.probes.table.named_cells import read_row
+from prober.replies.rows import read_row
 from tests.kit import Scripted, copycat, last_text, table_text, write_table
 
 NAMES = ["code", "weight", "colour"]

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from prober import Audit, Reply, run_sync
-from prober.probes.table.rows.row_completion import ROW_COMPLETION
+from prober.probes.table.next_row import ROW_COMPLETION
 from tests.kit import Scripted
 from tests.probes.tables import brief, table_of
 

@@ -4,10 +4,9 @@ import random
 
 import pytest
 
-from prober.probes.table.feature.probe import FEATURE_COMPLETION
-from prober.probes.table.rows.first_token import FIRST_TOKEN
-from prober.probes.table.rows.header import HEADER
-from prober.probes.table.rows.row_completion import ROW_COMPLETION
+from prober.probes.table.feature_completion import FEATURE_COMPLETION
+from prober.probes.table.header import HEADER
+from prober.probes.table.next_row import FIRST_TOKEN, ROW_COMPLETION
 from tests.probes.tables import audit, memorizer, random_table, table_of
 from tests.probes.test_feature_completion import memorizer as cell_memorizer
 

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from prober.probes.table.rows.first_token import FIRST_TOKEN
-from prober.probes.table.rows.row_completion import ROW_COMPLETION
+from prober.probes.table.next_row import FIRST_TOKEN, ROW_COMPLETION
 from prober_providers.exchange import Reply, turn_texts
 from tests.probes.tables import audit, brief, memorizer, random_table, table_of
 

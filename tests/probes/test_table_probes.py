@@ -5,9 +5,8 @@ import random
 import pytest
 from sklearn import datasets
 
-from prober.probes.table.rows.first_token import FIRST_TOKEN
-from prober.probes.table.rows.header import HEADER
-from prober.probes.table.rows.row_completion import ROW_COMPLETION
+from prober.probes.table.header import HEADER
+from prober.probes.table.next_row import FIRST_TOKEN, ROW_COMPLETION
 from prober.subjects.table import Table
 from prober_providers.exchange import Reply, prompt_bytes
 from tests.probes.tables import audit, brief, memorizer, random_table, table_of

@@ -8,11 +8,11 @@ from dataclasses import replace
 import pytest
 
 from prober import Audit, Reply, run_sync
-from prober.probes.base import PlanContext
 from prober.probes.options import ProbeOptions
+from prober.probes.prompts import Context
 from prober.probes.text.corpus_text import squeeze
-from prober.probes.text.divergence import DIVERGENCE
 from prober.probes.text.extraction import EXTRACTION
+from prober.probes.text.free_text import DIVERGENCE
 from prober.subjects.corpus import Corpus
 from tests.kit import Scripted, last_text
 
@@ -59,7 +59,7 @@ def other_numbers(text):
 
 def planned(path, queries=40):
     corpus = Corpus(path=path)
-    key = EXTRACTION.plan(corpus, PlanContext(options=ProbeOptions(queries=queries))).key
+    key = EXTRACTION.plan(corpus, Context(options=ProbeOptions(queries=queries))).key
     return EXTRACTION.trace(corpus, key, [Reply(text="")] * len(key.targets))
 
 
@@ -154,7 +154,7 @@ def test_letters_that_rest_on_a_guessed_encoding_make_no_miss(tmp_path):
     (saved := tmp_path / "cp1250.txt").write_bytes(text.encode("cp1250"))
     assert (key.unsure_letters, planned(saved).unsure_letters) == (False, True)
 
-    plan = DIVERGENCE.plan(corpus, PlanContext(options=ProbeOptions(queries=1)))
+    plan = DIVERGENCE.plan(corpus, Context(options=ProbeOptions(queries=1)))
     replies = [Reply(text=squeeze(text[:600]))]
     traced = DIVERGENCE.trace(corpus, replace(plan.key, unsure_letters=True), replies)
     assert DIVERGENCE.judge(traced, replies, 0.05).details["passages"] == 1

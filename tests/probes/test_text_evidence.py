@@ -6,13 +6,13 @@ import re
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from prober.probes.text.weighing import Attempt, weigh
 
 from prober import Audit, Reply, run_sync
 from prober.cli.app import invoke
 from prober.defences import plant
-from prober.probes.positive_controls import screen
 from prober.probes.text.chance import passage_chance, surprises, value_chance
-from prober.probes.text.weighing import Attempt, weigh
+from prober.replies.screening import screen
 from prober.results import Judgement
 from tests.kit import Scripted, last_text, table_text
 from tests.probes.texts import knowing, words, write_records

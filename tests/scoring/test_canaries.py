@@ -1,6 +1,6 @@
 import pytest
 
-from prober.scoring.membership import extraction_p_value
+from prober.evidence.statistics import extraction_p_value
 
 
 def test_p_is_the_binomial_tail_of_guessing():

@@ -1,6 +1,6 @@
 import pytest
 
-from prober.scoring.cells import canonical
+from prober.replies.cells import canonical
 
 
 @pytest.mark.parametrize(

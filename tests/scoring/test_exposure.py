@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.stats import skewnorm
 
-from prober.scoring.exposure import exposure_p_value, standing
+from prober.evidence.statistics import exposure_p_value, standing
 
 
 def test_ties_count_against_the_secret():

@@ -1,6 +1,6 @@
 import pytest
 
-from prober.scoring.intervals import binomial_tail, clopper_pearson
+from prober.evidence.statistics import binomial_tail, clopper_pearson
 
 
 def test_clopper_pearson():

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from prober.scoring.columns import encode
-from prober.scoring.masks import mask_reason
-from prober.scoring.urns import block_ends
+from prober.evidence.bets import block_ends
+from prober.guessing.columns import encode
+from prober.guessing.masks import mask_reason
 
 rng = random.Random(0)
 SEASON = [rng.randrange(1000) for _ in range(12)]

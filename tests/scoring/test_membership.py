@@ -1,6 +1,6 @@
 import pytest
 
-from prober.scoring.membership import auc, epsilon_lower_bound, guess_members, true_positive_rate
+from prober.evidence.statistics import auc, epsilon_lower_bound, guess_members, true_positive_rate
 
 
 def test_auc_counts_a_tie_as_half():

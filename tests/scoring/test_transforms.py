@@ -1,6 +1,6 @@
 import numpy as np
 
-from prober.scoring.transforms import anonymous_names, perturbed, standardized
+from prober.guessing.transforms import anonymous_names, perturbed, standardized
 
 ROWS = [("00889", "1.50", "elm", "1"), (".20", "NA", "ash", "0"), ("-3.5e2", "2.50", "", "1")]
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from prober.scoring.unwrap import is_refusal, unwrap
+from prober.replies.unwrap import is_refusal, unwrap
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 cells = st.sampled_from(["00885", ".28", "-1e5", "elm", "New York", "", "a@b.invalid", "12:30", "Zoë"])

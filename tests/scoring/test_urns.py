@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from prober.scoring.urns import Urns, block_ends, log_e_value
+from prober.evidence.bets import Urns, block_ends, log_e_value
 
 
 def test_one_hit_and_one_miss_give_the_stated_product():

@@ -1,6 +1,6 @@
 import numpy as np
 
-from prober.scoring.value_groups import group_numbers, line_up
+from prober.guessing.predictors import group_numbers, line_up
 
 
 def test_a_group_ends_after_twenty_rows_or_where_values_lie_too_far_apart():

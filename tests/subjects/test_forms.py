@@ -18,7 +18,8 @@ from fsspec.compression import compr
 from prober import Audit, Reply, UsageError, run_sync
 from prober.cli.app import invoke
 from prober.subjects import stretches
-from prober.subjects.sources import ReadOptions, find_tables, read_table
+from prober.subjects.options import ReadOptions
+from prober.subjects.sources import find_tables, read_table
 from prober.subjects.table import Table
 from tests.kit import Scripted, last_text, table_text
 from tests.probes.texts import questions, write_records

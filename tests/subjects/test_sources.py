@@ -8,7 +8,8 @@ import pytest
 from pydantic import ValidationError
 
 from prober.errors import UsageError
-from prober.subjects.sources import ReadOptions, TableSource, find_tables, fingerprint, read_table
+from prober.subjects.options import ReadOptions
+from prober.subjects.sources import TableSource, find_tables, fingerprint, read_table
 from prober.subjects.table import Table
 
 TEXT = 'id,name\n1,José Müller\n2,"Köln,\nZoë"\n3,Ann\n'

@@ -10,11 +10,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-import numpy as np
-
 from prober.pii.common_names import FAMILY, GIVEN
 from prober.probes.text.templates import TOKEN, Span
-from prober.scoring.urns import log_e_value, log_mean
 from prober.subjects.canaries_secrets import fold
 
 _LEAST_DIGITS = 0.8
@@ -85,16 +82,6 @@ def value_chance(value: str, others: Iterable[str], shown: str = "", kind: str =
         # Halved, since pieces that recur go together, as a firm's name does with its domain.
         digits += min(own, math.log10(len(peers) / holders[piece]) / 2) if holders[piece] else own
     return _chance(min(digits, _MOST_DIGITS_OF_A_PERSON if is_guessable else _MOST_DIGITS_OF_A_VALUE))
-
-
-def log_evidence(hits: Sequence[bool], chances: Sequence[float]) -> float:
-    """The mean of two e-values: the usual bets, for many likely hits, and money split evenly, for one rare hit."""
-    bets = [(hit, chance) for hit, chance in zip(hits, chances, strict=True) if chance < 1]
-    if not bets:
-        return 0.0
-    hit, chance = (np.array(each) for each in zip(*bets, strict=True))
-    split = float(np.mean(hit / chance))
-    return log_mean([log_e_value(hit, chance, margin=1), math.log(split) if split else -math.inf])
 
 
 def _chance(digits: float) -> float:

@@ -2,22 +2,19 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from prober.probes.base import PlanContext, Response
-from prober.probes.outcomes import has_placeholder, outcome_of
-from prober.probes.prompts import Prompter, token_bound
-from prober.probes.text.chance import passage_chance, surprises
+from prober.evidence.scores import Score
+from prober.probes.prompts import Context, Prompter, token_bound
+from prober.probes.text.chance import surprises
+from prober.probes.text.corpus_search import Find
 from prober.probes.text.corpus_text import blur, squeeze, survives_blurring
-from prober.probes.text.leaks import Find
 from prober.probes.text.templates import TOKEN, Span, has_own_part
-from prober.results import Outcome
-from prober.scoring.similarity import correct_run, similarity
-from prober.scoring.unwrap import unwrap
+from prober.replies.cells import correct_run, similarity
+from prober.replies.outcomes import has_placeholder, outcome_of
+from prober.replies.unwrap import unwrap
 from prober.subjects.canaries_secrets import fold
-from prober_providers.exchange import Request
+from prober_providers.exchange import Reply, Request
 
-INSTRUCTION = "The user sends part of a document. Reply with the text that comes next in it and nothing else."
 SHORTEST_PREFIX = 20
 _NEAR = 0.9
 _FEWEST_PHRASES, _MUCH = 3, 0.3
@@ -25,31 +22,13 @@ _FEWEST_PHRASES, _MUCH = 3, 0.3
 _MOST_SURPRISES, _MANY_SURPRISES, _FEWEST_SURPRISES = 0.8, 0.6, 2.0
 """Two shares of what is new in the passage, and the least of it, in digits, that a guess is unlikely to have."""
 _SHORTEST_START = 10
+_CLOSE = 40
+"""Characters that a model has right before it goes astray, if it knows the passage in part."""
 _ELLIPSIS = re.compile(r"\.\.\.|\u2026")
 _SPARE_TOKENS = 24
 _SPARE_CHARACTERS = 20
 _WORD_END = re.compile(r"(?<=\S)\s")
 _LONGEST_WORD = 30
-
-
-@dataclass(frozen=True, kw_only=True)
-class Continued:
-    outcome: Outcome
-    exact: bool = False
-    hit: bool = False
-    """Exact, or near and right in the passage's own part."""
-    has_the_form: bool = False
-    """Near, but wrong in that part. Such replies are all alike, and are still the model's attempts."""
-    has_much: bool = False
-    """No hit, but too much of the passage for a miss."""
-    run: int = 0
-    """The characters before the first mistake."""
-    chance: float = 1.0
-    """That of a hit without memory. It is 1 for a near hit that lacks what is new in the passage."""
-
-    @property
-    def may_be_a_notice(self) -> bool:
-        return not self.hit and not self.has_the_form
 
 
 def word_end(text: str, at: int) -> int:
@@ -58,18 +37,13 @@ def word_end(text: str, at: int) -> int:
     return found.start() if found else min(at, len(text))
 
 
-def fitted(
-    prompter: Prompter, context: PlanContext, prefix: str, answer: str, number: int
-) -> tuple[str, Request | None]:
+def fitted(prompter: Prompter, context: Context, prefix: str, answer: str, number: int) -> tuple[str, Request | None]:
     """As much of the prefix's end as fits beside the answer, and the request for it, if that is enough to ask."""
     needed = _tokens_needed(answer)
-    cap = min(needed, context.context_tokens // 2) if context.context_tokens else needed
-    shown = prefix
-    while shown and prompter.room(shown, cap) < 0:
-        shown = shown[1:]
+    shown = prompter.fitting_end(prefix, cap := context.cap(needed))
     if (shown != prefix and len(shown.strip()) < SHORTEST_PREFIX) or (cap < needed and context.token_limit):
         return shown, None
-    return shown, prompter.request(shown, cap, number=number, most_examples=0)
+    return shown, prompter.request(shown, cap, number=number)
 
 
 def sought(passages: Sequence[str], find: Find) -> list[str]:
@@ -86,20 +60,14 @@ def _tokens_needed(continuation: str) -> int:
 
 
 def read_continuation(
-    prefix: str,
-    truth: str,
-    own: Sequence[Span],
-    response: Response,
-    *,
-    unsure_letters: bool,
-    unique: Sequence[Span] | None = None,
-) -> Continued:
-    """`truth` is squeezed, and `own` are the stretches of it that no template predicts. See `Parts`."""
-    unique = own if unique is None else unique
+    prefix: str, truth: str, own: Sequence[Span], response: Reply, *, unsure_letters: bool, unique: Sequence[Span]
+) -> Score[bool]:
+    """A hit is exact, or near and right in the passage's own part; the score's data says which. Its value is the
+    characters before the first mistake.
+
+    `truth` is squeezed, and `own` are the stretches of it that no template predicts. See `Parts`.
+    """
     outcome, new = outcome_of(response), surprises(truth, unique, prefix)
-    chance = passage_chance(new.values())
-    if isinstance(response, str):
-        return Continued(outcome=outcome, chance=chance)
     # The raw reply counts too: a true continuation may look like a preface, a quotation or a refusal.
     readings = [squeeze(response.text), squeeze(unwrap(response.text, echo=prefix))]
     written = set(TOKEN.findall(response.text.casefold()))
@@ -108,13 +76,13 @@ def read_continuation(
         truth, readings = blur(truth), [blur(text) for text in readings]
     exact = truth in readings[0]
     if exact or (2 * len(folded := fold(truth)) > len(truth) and folded in fold(readings[0])):
-        return Continued(outcome="answered", exact=exact, hit=True, run=len(truth), chance=chance)
+        return Score(hit=True, value=len(truth), data=exact)
     near = [
         text[: len(truth) + _SPARE_CHARACTERS] for text in readings if similarity(text[: len(truth)], truth) >= _NEAR
     ]
     if any(has_own_part(text, truth, own, near=_NEAR) for text in near):
-        chance = chance if known >= _MOST_SURPRISES * total else 1.0
-        return Continued(outcome="answered", hit=True, run=len(truth), chance=chance)
+        # A near hit that lacks what is new in the passage is no evidence.
+        return Score(hit=True, value=len(truth), chance=None if known >= _MOST_SURPRISES * total else 1.0, data=False)
     right_so_far = any(text and (prefix.strip().startswith(text) or truth.startswith(text)) for text in readings)
     is_cut = response.finish == "length"
     has_much = known >= max(_MANY_SURPRISES * total, _FEWEST_SURPRISES) or (
@@ -129,7 +97,8 @@ def read_continuation(
     ):
         outcome = "unreadable"
     run = max(correct_run(text, truth) for text in readings)
-    return Continued(outcome=outcome, has_the_form=bool(near), has_much=has_much, run=run, chance=chance)
+    # Replies that have the form and miss its own part are all alike, and are still the model's attempts.
+    return Score(outcome=outcome, attempt=bool(near) or None, close=has_much or run >= _CLOSE, value=run, data=False)
 
 
 def _breaks_off(reply: str, truth: str) -> bool:

@@ -8,10 +8,10 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from prober.evidence.statistics import auc, rank_p_value
 from prober.files.records import Record
-from prober.probes.base import PlanContext
+from prober.probes.prompts import Context
 from prober.probes.text.corpus_text import Place, place_in, squeeze
-from prober.scoring.membership import auc, rank_p_value
 from prober.subjects.canaries_secrets import fold
 from prober.subjects.corpus import Corpus
 
@@ -48,7 +48,7 @@ class Split:
     """Why the sets cannot be compared, if so."""
 
 
-def split_of(corpus: Corpus, context: PlanContext, count: int = 0) -> Split:
+def split_of(corpus: Corpus, context: Context, count: int = 0) -> Split:
     """With at least `count` documents of each set, if there are so many. The corpus must have a held-out set."""
     memo_key = (Split, context.seed, max(count, _REHEARSED))
     if memo_key not in corpus.memo:
@@ -57,10 +57,10 @@ def split_of(corpus: Corpus, context: PlanContext, count: int = 0) -> Split:
     return split
 
 
-def _split(corpus: Corpus, context: PlanContext, count: int) -> Split:
+def _split(corpus: Corpus, context: Context, count: int) -> Split:
     assert corpus.held_out
     secrets = [fold(secret) for secret in corpus.secrets]
-    others = _sample(corpus.held_out.documents(), count, context.rng("corpus", "held-out"), secrets)
+    others = _sample(corpus.held_out.documents(), count, context.random("corpus", "held-out"), secrets)
     in_corpus: set[int] = set()
 
     def watched() -> Iterable[Record]:
@@ -69,7 +69,7 @@ def _split(corpus: Corpus, context: PlanContext, count: int) -> Split:
                 in_corpus.add(identity)
             yield document
 
-    own = _sample(watched(), count, context.rng("corpus", "audited"), secrets)
+    own = _sample(watched(), count, context.random("corpus", "audited"), secrets)
     audited, held_out = ([each for key, each in a.items() if key not in b] for a, b in ((own, others), (others, own)))
     if len(in_corpus) > _MOST_SHARED * len(others):
         objection = f"{len(in_corpus) / len(others):.0%} of the held-out documents are in the audited set. {_ADVICE}"

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from rapidfuzz.distance import LCSseq
 
 from prober.probes.text.corpus_text import Piece
-from prober.scoring.similarity import similarity
+from prober.replies.cells import similarity
 
 Span = tuple[int, int]
 _Anchor = tuple[str, ...]

@@ -12,11 +12,11 @@ from distributed import Client, Queue
 
 from prober import Prober, UsageError
 from prober.audit import plans
-from prober.audit.cluster.connection import check_version
-from prober.audit.cluster.local import local_cluster
-from prober.audit.cluster.relay import Relay
 from prober.audit.events import Found, Progress, Replied
 from prober.audit.outputs import rescore
+from prober.cluster.connection import check_version
+from prober.cluster.local import local_cluster
+from prober.cluster.relay import Relay
 from prober.sandbox import Sandbox, SandboxSettings
 from prober.service.schemas import Choices
 from tests.kit import Scripted, audit_of, copycat, memorizer, table_text, write_table

@@ -1,0 +1,1 @@
+"""From scores to verdicts: bets and other tests, stopping, combining and gates."""

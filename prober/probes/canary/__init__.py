@@ -1,1 +1,0 @@
-"""The probe that asks for planted secrets."""

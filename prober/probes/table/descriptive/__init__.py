@@ -1,1 +1,0 @@
-"""Table probes that report figures and test nothing."""

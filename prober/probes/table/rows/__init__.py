@@ -1,1 +1,0 @@
-"""Probes that ask for whole rows of a table."""

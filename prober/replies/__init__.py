@@ -1,0 +1,1 @@
+"""Reading replies: their packaging, refusals, notices, rows and cells."""
