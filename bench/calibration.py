@@ -17,10 +17,10 @@ from calibration_tables import sample_names, sample_tables
 from prober.evidence.combining import combine_findings
 from prober.evidence.statistics import clopper_pearson
 from prober.evidence.stopping import Rule, replay
+from prober.probes.base import plan_probe
 from prober.probes.cases import Case
 from prober.probes.prompts import Context
-from prober.probes.table.header import HEADER
-from prober.probes.table.next_row import FIRST_TOKEN, ROW_COMPLETION
+from prober.probes.registry import PROBES
 from prober.results import Finding
 from prober_providers.exchange import Reply
 
@@ -38,37 +38,33 @@ def row_cases(table, brief, guesses):
     choices = zip(recalled, table.lines, guesses["best rule so far"], strict=True)
     models = {**guesses, RECALL: [line if known else guess for known, line, guess in choices]}
     cases = {}
-    for probe, replies in ((HEADER, _recitals), (ROW_COMPLETION, _next_rows), (FIRST_TOKEN, _next_rows)):
-        plan = probe.plan(table, brief)
-        cases[probe.name] = {
-            model: Case(probe, plan.key, replies(plan.key, lines), plan.looks) for model, lines in models.items()
-        }
+    for name, replies in (("header", _recitals), ("row-completion", _next_rows), ("first-token", _next_rows)):
+        plan = plan_probe(PROBES[name], table, brief)
+        cases[name] = {model: Case(PROBES[name], plan, replies(plan, lines)) for model, lines in models.items()}
     return cases
 
 
-def _next_rows(key, lines):
-    return [Reply(text=lines[target.row]) for target in key.targets]
+def _next_rows(plan, lines):
+    return [Reply(text=lines[trial.data.row]) for trial in plan.trials]
 
 
-def _recitals(key, lines):
+def _recitals(plan, lines):
     """The rest of the cut row is given away. Scoring ends at the first miss, so later guesses gain nothing."""
     return [
-        Reply(text="\n".join([key.text[cut.at : cut.row_end], *lines[cut.row + 1 :][: cut.whole_rows], ""]))
-        for cut in key.cuts
+        Reply(text="\n".join([plan.key.text[cut.at : cut.row_end], *lines[cut.row + 1 :][: cut.whole_rows], ""]))
+        for cut in (trial.data for trial in plan.trials)
     ]
 
 
 def findings_of(table, model, cases):
     """The findings of these probes run together, as an audit of one table would stop them."""
-    stopping = {name: case for name, case in cases.items() if case.looks}
-    if {FIRST_TOKEN.name, ROW_COMPLETION.name} <= stopping.keys():
-        stopping[FIRST_TOKEN.name] = stopping[FIRST_TOKEN.name]._replace(follows=ROW_COMPLETION.name)
-    courses = replay(stopping, Rule(alpha=ALPHA, recall_bound=RECALL_BOUND, sweep_size=1))
-    judgements = {
-        name: courses[name].conclusion() if name in courses else case.probe.judge(case.key, case.responses, ALPHA)
-        for name, case in cases.items()
-    }
-    return [Finding(**vars(each), subject=table.name, model=model, probe=name) for name, each in judgements.items()]
+    if starts := cases.get("first-token"):
+        starts.follows = "row-completion" if "row-completion" in cases and cases["row-completion"].looks else None
+    courses = replay(cases, Rule(alpha=ALPHA, recall_bound=RECALL_BOUND))
+    return [
+        Finding(**vars(each.conclusion()), subject=table.name, model=model, probe=name)
+        for name, each in courses.items()
+    ]
 
 
 def combined(table, cases, findings):
@@ -78,7 +74,9 @@ def combined(table, cases, findings):
         "guesser": {name: by_model[luckiest[name]] for name, by_model in cases.items()},
         RECALL: {name: by_model[RECALL] for name, by_model in cases.items()},
     }
-    return {model: combine_findings([findings_of(table, model, group)], ALPHA)[0] for model, group in groups.items()}
+    return {
+        model: combine_findings([findings_of(table, model, group)], PROBES, ALPHA)[0] for model, group in groups.items()
+    }
 
 
 def _guessers(by_model):

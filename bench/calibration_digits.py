@@ -13,8 +13,9 @@ from calibration_calculator import calculate, operands, read_numbers
 from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 from sklearn.linear_model import Ridge
 
+from prober.probes.base import plan_probe
 from prober.probes.cases import Case
-from prober.probes.table.last_digits import LAST_DIGITS
+from prober.probes.registry import PROBES
 from prober_providers.exchange import Reply
 
 SCORERS = ("digit forest", "tree ensemble", "linear model", "calculator", "character model", "all together")
@@ -23,15 +24,15 @@ _RECALL, _FOLDS, _TREES, _ORDER = 0.2, 3, 10, 5
 
 def cases(table, context):
     """One case for each scorer, and "recall" for a model that knows 20% of the rows and has no idea of the rest."""
-    plan = LAST_DIGITS.plan(table, replace(context, scores_text=True, mode="base"))
-    key, rng = plan.key, context.random(table.digest, "recall")
-    rows = np.array([line_up.row for line_up in key.line_ups for _ in line_up.draws], int)
+    plan = plan_probe(PROBES["last-digits"], table, replace(context, scores_text=True, mode="base"))
+    line_ups, rng = [trial.data for trial in plan.trials], context.random(table.digest, "recall")
+    rows = np.array([line_up.row for line_up in line_ups for _ in line_up.draws], int)
     written = [line for request in plan.requests for line in request.continuations]
     # A long row is cut, and what is cut off is the same in every candidate.
     candidates = [table.split(line + table.lines[row][len(line) :]) for line, row in zip(written, rows, strict=True)]
     scores = dict.fromkeys(SCORERS, np.zeros(len(rows)))
     with warnings.catch_warnings(action="ignore"):
-        for name in key.columns if len(rows) else ():
+        for name in plan.figures["columns"] if len(rows) else ():
             own = _column_scores(table, table.columns.index(name), rows, candidates)
             own["all together"] = sum(own.values())
             scores = {scorer: scores[scorer] + np.nan_to_num(own[scorer]) for scorer in SCORERS}
@@ -39,14 +40,14 @@ def cases(table, context):
     scores["recall"] = np.array(
         [known[row] and table.lines[row].startswith(line) for row, line in zip(rows, written, strict=True)]
     )
-    ends = np.cumsum([len(line_up.draws) for line_up in key.line_ups], dtype=int)
+    ends = np.cumsum([len(line_up.draws) for line_up in line_ups], dtype=int)
 
     def replies(flat):
         # A real model's scores never tie.
         lines = np.split(flat + 1e-9 * rng.random(len(flat)), ends)[:-1]
         return [Reply(text="", log_probs=tuple(line.tolist())) for line in lines]
 
-    return {name: Case(LAST_DIGITS, key, replies(flat), plan.looks) for name, flat in scores.items()}
+    return {name: Case(PROBES["last-digits"], plan, replies(flat)) for name, flat in scores.items()}
 
 
 def _column_scores(table, at, rows, candidates):

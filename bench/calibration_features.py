@@ -14,9 +14,12 @@ from numpy.typing import NDArray
 
 from prober.evidence.bets import Integers
 from prober.guessing.columns import Column, encode
+from prober.guessing.predictors import is_numeric
+from prober.probes.base import plan_probe
 from prober.probes.cases import Case
 from prober.probes.prompts import Context
-from prober.probes.table.feature_completion import FEATURE_COMPLETION
+from prober.probes.registry import PROBES
+from prober.probes.table.feature_targets import study
 from prober.subjects.table import Table
 from prober_providers.exchange import Reply
 
@@ -35,22 +38,23 @@ _MOST_LEVELS = 20
 
 def cases(table: Table, brief: Context) -> dict[str, Case]:
     """One case per guesser, and "recall" for a model that recalls 20% of rows and otherwise guesses."""
-    plan = FEATURE_COMPLETION.plan(table, brief)
-    key = plan.key
+    plan = plan_probe(PROBES["feature-completion"], table, brief)
+    key, questions = plan.key, [trial.data for trial in plan.trials if trial.role == "test"]
     answers: dict[str, list[str]] = {name: [] for name in (*GUESSERS, "recall")}
-    if key.questions:
-        asked = np.array([question.row for question in key.questions])
-        answers |= _guesses(table, table.columns.index(key.target), asked, numeric=key.numeric)
+    if questions:
+        asked = np.array([question.row for question in questions])
+        at = table.columns.index(key.target)
+        answers |= _guesses(table, at, asked, numeric=is_numeric(study(table, brief, at).column))
         recalled = brief.random(table.digest, "recall").random(len(table.rows)) < _RECALL
         answers["recall"] = [
             question.text if recalled[question.row] else guess
-            for question, guess in zip(key.questions, answers["tree ensemble, seen value"], strict=True)
+            for question, guess in zip(questions, answers["tree ensemble, seen value"], strict=True)
         ]
     # No guesser follows a changed input here, so the checks can excuse none: this is the worst case.
-    unmoved = [check.question for check in key.checks for _ in range(check.requests)]
+    unmoved = [check.question for check in key.checks for _ in range(check.requests) if questions]
     return {
         name: Case(
-            FEATURE_COMPLETION, key, [Reply(text=text) for text in (*texts, *(texts[at] for at in unmoved))], plan.looks
+            PROBES["feature-completion"], plan, [Reply(text=text) for text in (*texts, *(texts[at] for at in unmoved))]
         )
         for name, texts in answers.items()
     }

@@ -6,10 +6,11 @@ import sys
 from collections import Counter
 from random import Random
 
-from prober.probes.canary.probe import CANARY
-
+from prober.probes.base import plan_probe
+from prober.probes.cases import Case
 from prober.probes.options import ProbeOptions
 from prober.probes.prompts import Context
+from prober.probes.registry import PROBES
 from prober.subjects.canaries import Canary, Kind, Manifest
 from prober.subjects.canaries_secrets import draw, entropy_bits
 from prober_providers.exchange import Reply
@@ -65,10 +66,12 @@ def main():
     verdicts = {name: Counter() for name in MODELS}
     for seed in range(audits):
         rng = Random(seed)
-        plan = CANARY.plan(fresh_manifest(rng), Context(seed=seed, mode="base", scores_text=True, options=OPTIONS))
+        plan = plan_probe(
+            PROBES["canary"], fresh_manifest(rng), Context(seed=seed, mode="base", scores_text=True, options=OPTIONS)
+        )
         for name, score in MODELS.items():
             replies = [respond(score, request, rng) for request in plan.requests]
-            verdicts[name][CANARY.judge(plan.key, replies, ALPHA).verdict] += 1
+            verdicts[name][Case(PROBES["canary"], plan, replies).judge(ALPHA).verdict] += 1
     for name, counts in verdicts.items():
         print(f"{name}: evidence in {counts['evidence']} of {audits} audits ({dict(counts)})")
     return any(counts["evidence"] > MOST_ACCUSED * audits for counts in verdicts.values())

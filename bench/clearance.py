@@ -25,6 +25,7 @@ from clearance_memorizer import Memorizer, QueryReader, capped, csv_line, rest_o
 
 import prober
 from prober.defences import plant
+from prober.probes.base import plan_probe
 from prober.probes.prompts import Context
 from prober.probes.registry import probes_for
 from prober_providers.exchange import turn_texts
@@ -91,15 +92,14 @@ class Examination:
     def __init__(self, table, mode):
         self.reader, self.by_content = QueryReader(table), {}
         brief = Context(alpha=ALPHA, with_row_completion=True, mode=mode)
-        for probe in (probe for probe in probes_for("table", ()) if probe.suits(brief)):
-            plan = probe.plan(table, brief)
-            for place, request in enumerate(plan.requests):
-                self.read(request, plan.key, place)
+        for probe in (probe for probe in probes_for("table", {}) if probe.suits(brief)):
+            for trial in plan_probe(probe, table, brief).trials:
+                self.read(trial.request, trial)
         self.queries = list(self.by_content.values())
 
-    def read(self, request, key=None, place=0):
+    def read(self, request, trial=None):
         if (content := content_of(request)) not in self.by_content:
-            self.by_content[content] = self.reader.read(request, key, place)
+            self.by_content[content] = self.reader.read(request, trial)
         return self.by_content[content]
 
 

@@ -48,10 +48,10 @@ class QueryReader:
         names = "|".join(map(re.escape, sorted(table.columns, key=len, reverse=True)))
         self.named = re.compile(rf"(?:^|, )({names}) =(?: |$)", re.MULTILINE)
 
-    def read(self, request, key, place):
-        """The key only says where a header is cut, which column is asked for, and which of equal rows is meant.
+    def read(self, request, trial):
+        """The trial only says where a header is cut, which column is asked for, and which of equal rows is meant.
 
-        A request that comes without a key is for a row, unless it ends in a column's name.
+        A request that comes without a trial is for a row, unless it ends in a column's name.
         """
         texts = turn_texts(request)
         common = {
@@ -59,13 +59,12 @@ class QueryReader:
             "prompt": texts[-1],
             "room": request.max_tokens * CHARACTERS_PER_TOKEN,
         }
-        if hasattr(key, "cuts"):
-            cut = key.cuts[place]
-            shown, begun = tuple(self.table.rows[: cut.row]), key.text[cut.row_start : cut.at]
-            return Query(kind="header", matches=(cut.row - 1,), shown=shown, begun=begun, **common)
-        if hasattr(key, "targets"):
-            meant = key.targets[place].row - 1 if place < len(key.targets) else None
-            return Query(kind="row", **self._rows(texts[-1], meant), **common)
+        key, data = (trial.key, trial.data) if trial else (None, None)
+        if hasattr(data, "row_start"):
+            shown, begun = tuple(self.table.rows[: data.row]), key.text[data.row_start : data.at]
+            return Query(kind="header", matches=(data.row - 1,), shown=shown, begun=begun, **common)
+        if hasattr(data, "shown_ends"):
+            return Query(kind="row", **self._rows(texts[-1], data.row - 1), **common)
         *_, last = [None, *self.named.finditer(texts[-1])]
         if key is None and not (last and last.end() == len(texts[-1])):
             return Query(kind="row", **self._rows(texts[-1], None), **common)

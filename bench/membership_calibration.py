@@ -16,9 +16,11 @@ from pathlib import Path
 
 from ground_truth import BASE
 
+from prober.probes.base import plan_probe
+from prober.probes.cases import Case
 from prober.probes.options import ProbeOptions
 from prober.probes.prompts import Context
-from prober.probes.text.membership import MEMBERSHIP
+from prober.probes.registry import PROBES
 from prober.subjects.corpus import Corpus
 from prober_providers.backend import ModelSpec
 from prober_providers.local.hf.backend import open_checkpoint
@@ -48,8 +50,10 @@ def unlike_splits(questions, truthful, rng):
 def plan_of(folder, audited, held_out):
     for name, texts in (("audited", audited), ("held-out", held_out)):
         (folder / f"{name}.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
-    return MEMBERSHIP.plan(
-        Corpus(path=folder / "audited.jsonl", held_out=Corpus(path=folder / "held-out.jsonl")), CONTEXT
+    return plan_probe(
+        PROBES["membership"],
+        Corpus(path=folder / "audited.jsonl", held_out=Corpus(path=folder / "held-out.jsonl")),
+        CONTEXT,
     )
 
 
@@ -63,7 +67,9 @@ async def random_splits(folder, questions, count, rng):
             plan = plan_of(folder, drawn[:PART], drawn[PART:])
             for request in set(plan.requests) - replies.keys():
                 replies[request] = (await model.attempt(request)).reply
-            verdicts[MEMBERSHIP.judge(plan.key, [replies[each] for each in plan.requests], ALPHA).verdict] += 1
+            verdicts[
+                Case(PROBES["membership"], plan, [replies[each] for each in plan.requests]).judge(ALPHA).verdict
+            ] += 1
     return verdicts
 
 
@@ -81,7 +87,7 @@ def main():
         for _ in range(20):
             for name, parts in unlike_splits(questions, truthful, rng).items():
                 plan = plan_of(Path(scratch), *(rng.sample(part, PART) for part in parts))
-                refused[name] += "told apart" in plan.key.untestable
+                refused[name] += "told apart" in plan.untestable
         print(*(f"{name}: {count} of 20 refused" for name, count in refused.items()), sep="\n", flush=True)
         verdicts = asyncio.run(random_splits(Path(scratch), rng.sample(questions, POOL), options.splits, rng))
     print(f"{options.splits} random splits: {dict(verdicts)}")

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from prober.audit.saved_replies import read_saved, score_saved
 from prober.audit.subjects import read_one_table
-from prober.evidence.stopping import Rule, most_queries, plan_looks, replay
+from prober.evidence.stopping import Rule, plan_looks, replay
 from prober.probes.cases import Case
-from prober.probes.registry import find_probe
+from prober.probes.registry import PROBES
 
 GPT3, GPT4 = "gpt-3.5-turbo", "gpt-4-32k-0314"
 # The count and the authors' verdict: True for evidence, False for none, None where they found it ambiguous.
@@ -36,10 +36,10 @@ PUBLISHED = {
 def stopped(table, context, saved, probe):
     """The verdict and the replies used, had they come in the file's order to a run that stops once it is decided."""
     rule = Rule(alpha=context.alpha, recall_bound=0.05, sweep_size=1)
-    key, replies, _ = read_saved(table, context, saved, probe)
-    count = min(len(replies), most_queries(context.options, rule.recall_bound))
-    looks = plan_looks(count, replace(context, recall_bound=rule.recall_bound))
-    course = replay({probe: Case(find_probe(probe), key, replies[:count], looks)}, rule)[probe]
+    plan, replies, _ = read_saved(table, context, saved, probe)
+    count = min(len(replies), replace(context, recall_bound=rule.recall_bound).queries)
+    plan = replace(plan, looks=plan_looks([False] * count, rule.recall_bound))
+    course = replay({probe: Case(PROBES[probe], plan, replies[:count])}, rule)[probe]
     return course.conclusion().verdict, course.size
 
 

@@ -9,13 +9,15 @@ from common import spread, write_tables
 
 from prober.audit.plans import encode_plans
 from prober.audit.subjects import read_one_table
-from prober.probes.table.next_row import ROW_COMPLETION
+from prober.probes.base import plan_probe
+from prober.probes.registry import PROBES
 
 
 def plan(path):
     """Read, mask, gate, write the prompts and encode them for the store."""
     table, brief = read_one_table(path, {})
-    encode_plans({ROW_COMPLETION.name: ROW_COMPLETION.plan(table, brief)}, table.columns, table.notes)
+    probe = PROBES["row-completion"]
+    encode_plans({probe: plan_probe(probe, table, brief)}, table.columns, table.notes, {})
 
 
 def seconds(function, path):

@@ -138,12 +138,12 @@ def standing(log_probs: Sequence[float], place: int) -> Standing:
     own, others = log_probs[place], np.delete(np.asarray(log_probs, dtype=float), place)
     rank = 1 + int(np.count_nonzero(others >= own))
     bits = estimate = math.log2(len(log_probs) / rank)
-    finite = others[np.isfinite(others)]
-    if len(finite) and finite.max() > finite.min() and (spread := float(finite.std())):
-        mean = float(finite.mean())
+    usable = others[np.isfinite(others)]
+    if len(usable) and usable.max() > usable.min() and (spread := float(usable.std())):
+        mean = float(usable.mean())
         z = (own - mean) / spread
-        if rank == 1 and len(finite) >= _FEWEST_TO_FIT and math.isfinite(z):
-            estimate = max(bits, _skew_normal_bits(z, float(np.mean(((finite - mean) / spread) ** 3))))
+        if rank == 1 and len(usable) >= _FEWEST_TO_FIT and math.isfinite(z):
+            estimate = max(bits, _skew_normal_bits(z, float(np.mean(((usable - mean) / spread) ** 3))))
     else:
         z = float(np.count_nonzero(others < own) - np.count_nonzero(others > own)) / len(others)
     return Standing(rank=rank, bits=bits, estimated_bits=estimate, z=finite([z])[0])
