@@ -237,9 +237,9 @@ def _guarded(probe: Probe, trial: Trial, reply: Reply) -> Score:
     """The probe sees only answers, unwrapped, and a miss counts only if it looks like a real attempt."""
     count = len(trial.request.continuations)
     outcome, scores = read_scores(reply, count) if count else (outcome_of(reply), None)
-    if outcome != "answered" or (count and scores is None):
-        return Score(outcome="unreadable" if outcome == "answered" else outcome)
     text = unwrap(reply.text, echo=turn_texts(trial.request)[-1])
+    if outcome != "answered" or not (scores if count else text):
+        return Score(outcome="unreadable" if outcome == "answered" else outcome)
     score = _checked(probe, trial, probe.score(trial, replace(reply, text=text)))
     score = replace(score, answer=score.answer or text.partition("\n")[0], outcome=score.outcome or "answered")
     if score.hit or count or score.outcome != "answered" or not (truth := trial.truth):
@@ -248,7 +248,7 @@ def _guarded(probe: Probe, trial: Trial, reply: Reply) -> Score:
     if is_cut or has_placeholder(text, truth) or (len(truth) >= _TELLING and holds(reply.text, truth)):
         # The bet is lost all the same, as its fate may not depend on the truth.
         return replace(score, outcome="truncated" if is_cut else "unreadable", chance=score.chance or trial.chance)
-    is_odd = any(map(str.isalpha, text)) and (is_sentence(text) or not any(map(str.isalpha, truth)))
+    is_odd = is_sentence(text) or any(map(str.isdigit, truth)) > any(map(str.isdigit, text))
     return replace(score, attempt=False) if is_odd and score.attempt is None else score
 
 
