@@ -50,8 +50,6 @@ class Traits:
     """How much of a table its evidence speaks of."""
     unprompted = False
     """It asks what a model gives up without being led to it, and so needs no corpus."""
-    surveys = False
-    """Once it has evidence, it goes through the whole subject."""
 
     @property
     def kinds(self) -> tuple[SubjectKind, ...]:
@@ -66,6 +64,11 @@ class Traits:
     def gated(self) -> bool:
         """Whether its hits are private text that came out."""
         return bool(self.recital and self.test.basis) and set(self.kinds) <= set(PRIVATE_KINDS)
+
+    @property
+    def surveys(self) -> bool:
+        """Once it has evidence, it asks all its trials, so that every leak is listed."""
+        return self.gated
 
     def leakage(self, finding: Judgement) -> Iterable[Leakage]:
         if finding.planned:

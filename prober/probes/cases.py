@@ -41,6 +41,12 @@ from prober.subjects.corpus import Corpus
 from prober.subjects.table import Table
 from prober_providers.exchange import Reply, turn_texts
 
+_SPOKEN_FOR = {
+    *("added", "alignment", "all_asked", "answer", "auc", "baseline", "by_copies", "correlations", "distributions"),
+    *("examples", "items", "leaks", "masked", "most_at_risk", "positive_controls", "rests_on", "samples", "scope"),
+    *("score", "score_distributions", "signs_of_memory", "stopped", "guessable_rows"),
+}
+"""Figures that verdicts, gates or the report read in a form of their own."""
 _TELLING = 4
 """Characters of a truth that is unlikely to stand in a reply by chance."""
 
@@ -177,7 +183,8 @@ class Case:
             shown = {"leaks": [leak("passage", text, 1, None) for text in given[:MOST_LEAKS]]}
         asks_scores = all(each.trial.request.continuations for each in card.tests) and self.probe.test.basis
         untestable = review.untestable or (cannot_score(each.reply for each in card.scored) if asks_scores else "")
-        return replace(review, figures={**review.figures, **shown}, untestable=untestable)
+        own = {f"own_{name}" if name in _SPOKEN_FOR else name: each for name, each in review.figures.items()}
+        return replace(review, figures=own | shown, untestable=untestable)
 
     def _identity(self, places: Sequence[int]) -> object:
         return len(places), zlib.crc32(orjson.dumps([self._traced, [self._stamps[at] for at in places]]))

@@ -51,8 +51,9 @@ def cells_of(finding: Finding, example: Mapping[str, Any]) -> Sequence[Sequence[
 
 
 def example_title(example: Mapping[str, Any]) -> str:
-    unit = "row" if "row" in example else "item"
-    return f"{unit.capitalize()} {example[unit]:,}: {'hit' if example['hit'] else 'miss'}"
+    place = (f"{name} {value}" for name, value in example.items() if name not in ("truth", "reply", "hit", "cells"))
+    title = ", ".join(place) or "example"
+    return f"{title[0].upper()}{title[1:]}: {'hit' if example['hit'] else 'miss'}"
 
 
 def aligned_lines(truth: str, reply: str, width: int) -> list[list[Piece]]:

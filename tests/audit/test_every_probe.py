@@ -10,7 +10,7 @@ from prober.audit.outputs import rescore
 from prober.probes.registry import PROBES
 from tests.kit import Scripted, table_text, write_table
 
-TABLE_PROBES = [name for name, probe in PROBES.items() if "table" in probe.subject_kinds]
+TABLE_PROBES = [name for name, probe in PROBES.items() if "table" in probe.kinds]
 
 
 @pytest.mark.parametrize("mode", ["chat", "base"])
