@@ -11,8 +11,7 @@ from prober.probes.cases import Case
 from prober.probes.options import ProbeOptions
 from prober.probes.prompts import Context
 from prober.probes.registry import PROBES
-from prober.subjects.canaries import Canary, Kind, Manifest
-from prober.subjects.canaries_secrets import draw, entropy_bits
+from prober.subjects.canaries import Canary, Kind, Manifest, draw, entropy_bits
 from prober_providers.exchange import Reply
 
 ALPHA = 0.05

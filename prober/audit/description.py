@@ -27,7 +27,7 @@ from prober.errors import UsageError
 from prober.files.remote import is_url
 from prober.probes.options import ProbeOptions
 from prober.settings import explain
-from prober.subjects.options import ReadOptions
+from prober.subjects.reader import ReadOptions
 from prober_providers.exchange import Mode, Model
 
 _PATH = TypeAdapter(Path)

@@ -14,7 +14,7 @@ from prober.engine.tokens import Demand, counted
 from prober.evidence.statistics import recall_bound
 from prober.evidence.stopping import bound_after, queries_for_bound
 from prober.pii import PiiFinder
-from prober.pii.records import name_detectors
+from prober.pii.custom import name_detectors
 from prober.replies.outcomes import FEWEST_ANSWERS
 from prober.report.text import dollars, duration
 from prober.results import Estimate, ModelEstimate, Notice

@@ -18,9 +18,10 @@ from prober.audit.server_words import without_quotations
 from prober.files.values import Value
 from prober.pii import PiiFinder, PiiMatch, mask
 from prober.pii.columns import KnownValues, PersonalColumns
+from prober.pii.custom import name_detectors
+from prober.pii.finder import find_wrapped
 from prober.pii.matches import withheld
-from prober.pii.records import find_in_values, in_outer_text, name_detectors
-from prober.pii.wrapped import find_wrapped
+from prober.pii.records import find_in_values, in_outer_text
 from prober.replies.cells import alignment
 from prober.results import PRIVATE_KINDS, Finding
 from prober.store.store import Store, unpack

@@ -13,8 +13,8 @@ from prober.engine.prices import find_price
 from prober.engine.rate_limit import Limits, ProviderLimits
 from prober.engine.tokens import ReasoningAllowance
 from prober.errors import UsageError, unknown_name
+from prober.files.folders import TrainingFiles
 from prober.files.text import describe_guesses, guesses_for
-from prober.files.training import TrainingFiles
 from prober.results import Notice
 from prober_providers.backend import ModelSpec
 from prober_providers.exchange import Model

@@ -15,7 +15,7 @@ from prober.engine.tokens import most_input_tokens
 from prober.evidence.scores import Plan
 from prober.pii import PiiFinder
 from prober.pii.columns import personal_columns
-from prober.pii.records import name_detectors
+from prober.pii.custom import name_detectors
 from prober.probes.base import Probe, plan_probe, write_plan
 from prober.probes.options import ProbeOptions
 from prober.probes.prompts import Context

@@ -24,7 +24,7 @@ from prober.probes.table.feature_targets import study
 from prober.replies.cells import NUMBER, canonical
 from prober.replies.rows import as_read, one_line, read_row
 from prober.results import Finding, Notice, Result, Spend
-from prober.subjects.options import ReadOptions
+from prober.subjects.reader import ReadOptions
 from prober.subjects.sources import TableSource, read_table
 from prober.subjects.table import Table
 from prober_providers.exchange import Reply, Request

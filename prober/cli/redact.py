@@ -30,8 +30,7 @@ def redact(
     encoding: flags.Encoding = None,
 ) -> None:
     """Copy data without its PII. A label such as [EMAIL] takes the place of each value."""
-    from prober.defences.redacting import Redaction, files_in
-    from prober.defences.scanning import not_looked_for, open_to_search
+    from prober.defences.pii_files import Redaction, files_in, not_looked_for, open_to_search
     from prober.files.remote import local_copy
 
     redaction = Redaction(build_finder(pattern, manifest, region, names_model or names), encoding)

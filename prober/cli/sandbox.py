@@ -48,7 +48,7 @@ def sandbox(
     seed: Annotated[int, typer.Option(metavar="N", help="Seeds the faults and the jitter.")] = 0,
 ) -> None:
     """Serve a stand-in provider, to rehearse a run for free. It is an n-gram model behind the providers' APIs."""
-    from prober.files.training import TrainingFiles
+    from prober.files.folders import TrainingFiles
     from prober.sandbox import FAULTS, Sandbox, SandboxSettings, running_in_thread
     from prober_providers.local.ngram import NgramModel
 

@@ -13,7 +13,7 @@ from prober.errors import UsageError
 from prober.report.text import printable
 
 if TYPE_CHECKING:
-    from prober.defences.scanning import Finding
+    from prober.defences.pii_files import Finding
     from prober.pii import PiiFinder
 
 Patterns = Annotated[
@@ -41,7 +41,7 @@ def scan(
     encoding: flags.Encoding = None,
 ) -> int:
     """Find PII in files: phone numbers, e-mail and street addresses, names, cards, IBANs, SSNs, IPs and keys."""
-    from prober.defences.scanning import files_to_search, findings, not_looked_for, open_to_search
+    from prober.defences.pii_files import files_to_search, findings, not_looked_for, open_to_search
     from prober.files.limits import Unreadable
     from prober.files.remote import local_copy
     from prober.files.text import codec_name
@@ -93,7 +93,7 @@ def build_finder(
     patterns: list[str] | None, manifest: Path | None, region: list[str] | None, names: bool | str | None = None
 ) -> "PiiFinder":
     from prober.pii import PiiFinder
-    from prober.pii.records import name_detectors
+    from prober.pii.custom import name_detectors
     from prober.subjects.canaries import read_manifest
 
     secrets = []

@@ -13,6 +13,7 @@ from prober.errors import UsageError
 from prober.files import limits
 from prober.files.limits import Unreadable, listed, reading
 from prober.files.packed import is_archive, members, open_stored, plain_suffix, stored_size
+from prober.files.text import Binary, NotText, TextFile, read_bytes
 
 _SHARD = re.compile(
     r"(?:(?P<split>.+?)[-_.]\d{3,}-of-(?P<count>\d{3,})(?:-[0-9a-f]+)?|part[-._]\d+(?:[-.][\w.-]+?)?|0\d{3,})"
@@ -70,11 +71,6 @@ def check_one_split(name: str, root: Path, files: Sequence[Path]) -> None:
         )
 
 
-def _split_in(name: str) -> str:
-    """The word nearest the end counts: `train_data/test.jsonl` is a test set."""
-    return next((_SPLITS[word] for word in reversed(re.findall("[a-z]+", name.lower())) if word in _SPLITS), "")
-
-
 def files_at(path: Path) -> list[Path]:
     """The file itself, or those in and below it, without hidden files and run folders."""
     if is_archive(path):
@@ -104,20 +100,6 @@ def files_at(path: Path) -> list[Path]:
 
 def is_saved_dataset(folder: Path) -> bool:
     return (folder / "state.json").is_file() and (folder / "dataset_info.json").is_file()
-
-
-def _saved_files(folder: Path) -> list[str]:
-    try:
-        return [Path(each["filename"]).name for each in json.loads((folder / "state.json").read_bytes())["_data_files"]]
-    except (ValueError, KeyError, TypeError):
-        raise Unreadable("its state.json does not list its data. Save it again with save_to_disk.") from None
-
-
-def _in_archive(archive: Path) -> list[Path]:
-    """The directory states each file's size, and no more is ever read from it."""
-    inside = members(archive)
-    limits.check_unpacked_size(sum(info.file_size for info in inside), archive.stat().st_size)
-    return [archive / info.filename for info in inside]
 
 
 def shard_of(file: Path) -> tuple[Path, int | None] | None:
@@ -172,3 +154,67 @@ def bytes_in(files: Iterable[Path]) -> int:
         return sum(map(stored_size, files))
     except (OSError, Unreadable):  # Reading will say what is wrong.
         return 0
+
+
+class TrainingFiles:
+    """The files on which an n-gram model is trained. Each is one document, whatever its format."""
+
+    def __init__(self, path: str | Path) -> None:
+        self._path = root = Path(path).expanduser()
+        if not str(path) or not root.exists():
+            raise UsageError(f"There is no file or folder {str(path)!r} to train on. Check the path.")
+        with reading(root):
+            self.files = [file for file in files_at(root) if stored_size(file)]
+        if not self.files:
+            raise self._no_text()
+
+    def fingerprint(self) -> str:
+        """Depends on the contents alone, so that a folder can be moved."""
+        return hashlib.sha256(b"".join(sorted(map(_unpacked_digest, self.files)))).hexdigest()
+
+    def texts(self) -> list[str]:
+        """With `\\n` line ends. Binary files are left out."""
+        texts = [text.replace("\r\n", "\n").replace("\r", "\n") for text in map(_text, self.files) if text.strip()]
+        if not texts:
+            raise self._no_text()
+        return texts
+
+    def _no_text(self) -> UsageError:
+        return UsageError(f"{str(self._path)!r} holds no text to train on. Name a text file, or a folder of them.")
+
+
+def _split_in(name: str) -> str:
+    """The word nearest the end counts: `train_data/test.jsonl` is a test set."""
+    return next((_SPLITS[word] for word in reversed(re.findall("[a-z]+", name.lower())) if word in _SPLITS), "")
+
+
+def _saved_files(folder: Path) -> list[str]:
+    try:
+        return [Path(each["filename"]).name for each in json.loads((folder / "state.json").read_bytes())["_data_files"]]
+    except (ValueError, KeyError, TypeError):
+        raise Unreadable("its state.json does not list its data. Save it again with save_to_disk.") from None
+
+
+def _in_archive(archive: Path) -> list[Path]:
+    """The directory states each file's size, and no more is ever read from it."""
+    inside = members(archive)
+    limits.check_unpacked_size(sum(info.file_size for info in inside), archive.stat().st_size)
+    return [archive / info.filename for info in inside]
+
+
+def _unpacked_digest(file: Path) -> bytes:
+    digest = hashlib.sha256()
+    with reading(file):
+        for chunk in read_bytes(file):
+            digest.update(chunk)
+    return digest.digest()
+
+
+def _text(file: Path) -> str:
+    with reading(file):
+        try:
+            return "".join(TextFile(file)).removeprefix("\ufeff")
+        except Binary:
+            return ""
+        except NotText:
+            raise Unreadable("its encoding is mixed or unknown. Save it as UTF-8.") from None

@@ -15,7 +15,7 @@ from prober.files import json_records
 from prober.files.columnar import COLUMNAR_SUFFIXES, columnar_rows
 from prober.files.delimited import Row, join_rows, split_cells
 from prober.files.folders import corpus_files
-from prober.files.json_arrays import choose_array
+from prober.files.json_records import choose_array
 from prober.files.layout import SEPARATOR_LINE, count_titles, guess_separator, is_header, usual_width
 from prober.files.limits import MAX_ROW_CHARACTERS, Unreadable, excerpt, listed, reading
 from prober.files.packed import WORKBOOK_SUFFIXES, open_stored, plain_suffix

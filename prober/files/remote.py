@@ -15,8 +15,8 @@ from urllib.parse import unquote, urlsplit
 from prober.errors import UsageError
 from prober.files import limits
 from prober.files.folders import CHOSEN, digest_of
+from prober.files.formats import DataFile
 from prober.files.limits import Unreadable
-from prober.files.web_pages import check_not_a_page, is_sign_in
 from prober_providers.text import excerpt, public_url
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
@@ -27,6 +27,21 @@ _LONGEST_NAME = 100
 
 _Listing = tuple[Any, dict[str, Path], bool]
 """The file system, a local name for each of the files, and whether a pattern chose them."""
+
+
+_HTML_TYPES = ("text/html", "application/xhtml+xml")
+_PROLOGUE = re.compile(r"(?:[\s\ufeff]++|<!--.*?(?:-->|\Z)|<\?.*?>)*+", re.DOTALL)
+_TAG = re.compile(
+    r"<(?:!doctype\s+html|/?(?:html|head|body|meta|title|link|base|script|noscript|style|iframe|frameset|form|input"
+    r"|div|span|main|section|header|nav|center|table|h[1-6]|font|img|br|[abp]))[\s/>]",
+    re.IGNORECASE,
+)
+_WHOLE_PAGE = re.compile(r"^[ \t]*<(?:!doctype\s+html|html)[\s>]", re.IGNORECASE | re.MULTILINE)
+_SIGN_IN = re.compile(
+    r"(?:\w+[-_])?(?:(?:service)?log[-_]?[io]n|sign[-_]?[io]n|sso|saml2?|o?auth2?|authori[sz]e|authenticate)"
+    r"(?:\.(?:html?|php|aspx?|jsp|do|action))?",
+    re.IGNORECASE,
+)
 
 
 def is_url(source: object) -> TypeGuard[str]:
@@ -114,7 +129,7 @@ def _download(url: str, folder: Path) -> list[Path]:
         raise Unreadable("there is no file there. Check the address.")
     # A store gives what it holds, and that may be a corpus of pages. A web server may give any page for any address.
     if is_web or (len(files) == 1 and files[0].suffix.lower() not in (".html", ".htm")):
-        check_not_a_page(files[0], served_as[-1] if served_as else "")
+        _check_not_a_page(files[0], served_as[-1] if served_as else "")
     return files
 
 
@@ -128,7 +143,7 @@ def _on_the_web(url: str, served_as: list[str]) -> _Listing:
         # httpx escapes only what cannot be sent. aiohttp would also decode escapes, and so break a signature.
         request.url = type(request.url)(str(httpx.URL(str(request.url))), encoded=True)
         response = await handler(request)
-        if served_as and "Location" not in response.headers and is_sign_in(request.url.path):
+        if served_as and "Location" not in response.headers and _is_sign_in(request.url.path):
             response.close()
             raise Unreadable("it leads to a sign-in page. Give a signed or public address, or download the file.")
         served_as.append(response.content_type)
@@ -191,3 +206,30 @@ def _not_fetched(url: str, error: Exception) -> Unreadable:
         words = re.sub(r"\w+://\S+", "the address", str(error))
         cause = excerpt(f"{type(error).__name__}: {words}", filter(None, (parts.password, parts.query)))
     return Unreadable(f"it could not be fetched ({cause}). Check the address, the connection and your credentials.")
+
+
+def _is_sign_in(path: str) -> bool:
+    """Whether the path at which redirects ended is one to sign in at."""
+    return _SIGN_IN.fullmatch(path.rstrip("/").rpartition("/")[2]) is not None
+
+
+def _check_not_a_page(file: Path, content_type: str) -> None:
+    """Servers call plain data HTML, and data may hold HTML in its cells, so neither the type nor a tag is enough."""
+    try:
+        opened = DataFile(file, keep_bytes=True)
+    except UsageError:  # It is no text, or reading it will say what is wrong.
+        return
+    if opened.format not in ("json", "jsonl") and _is_page(opened.head, content_type in _HTML_TYPES):
+        raise Unreadable(
+            "it is a web page, not the data. Give the address of the raw file. To audit a page, save it first."
+        )
+
+
+def _is_page(text: str, is_declared: bool) -> bool:
+    body = _PROLOGUE.sub("", text, count=1)
+    if _TAG.match(body) or (text.strip() and not body):
+        return True
+    if is_declared:
+        return body.startswith("<") or _TAG.search(body) is not None
+    # A server may print a warning before its page.
+    return _WHOLE_PAGE.search(body) is not None and body.rstrip().lower().endswith("</html>")

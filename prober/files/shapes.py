@@ -36,6 +36,10 @@ _LABEL_KEYS = re.compile(r"role|from|type|name|label|status|cache_control|\w*(?:
 _MEDIA_KEYS = re.compile(r"(?:input_)?(?:image|audio|video|file)s?(?:_\w+|Data)?|inline_?[dD]ata|source|data|url|path")
 LOSS_KEYS = ("weight", "train", "training", "loss_mask")
 _TOKEN_FIELDS = re.compile(r"\w*input_ids|(?:prompt|completion|chosen|rejected)_ids")
+KNOWN = "text, chats, prompt and completion, Alpaca, preference pairs and Gemini's"
+
+
+_DEEPEST = 5
 
 
 class Text(NamedTuple):
@@ -91,7 +95,6 @@ SHAPES = (
     RecordShape(trained="content"),
 )
 """The first whose fields a record has is its shape."""
-KNOWN = "text, chats, prompt and completion, Alpaca, preference pairs and Gemini's"
 
 
 def shape_of(record: Fields) -> RecordShape | None:
@@ -171,6 +174,15 @@ def turns_in(value: Any) -> list[dict[str, Any]]:
 
 def role_of(turn: Fields) -> str:
     return next((str(turn[key]).lower() for key in ROLE_KEYS if turn.get(key) is not None), "")
+
+
+def text_paths(record: Fields, above: str = "") -> Iterator[tuple[str, str]]:
+    """Each field that holds text, as `name` or `outer.inner`, with that text."""
+    for name, value in record.items():
+        if isinstance(value, dict):
+            yield from text_paths(value, f"{above}{name}.") if above.count(".") < _DEEPEST else ()
+        elif text := "".join(texts_in(value)).strip():
+            yield f"{above}{name}", text
 
 
 def _walk(value: Any, around: Text) -> Iterator[Text]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from prober.pii.cues import kind_of_heading
 from prober.pii.fields import Siblings, field_at, personal_part
 from prober.pii.finder import PiiFinder
-from prober.subjects.canaries_secrets import fold
+from prober.subjects.canaries import fold
 
 _SAMPLED, _PERSONAL_SHARE = 60, 0.3
 _FEWEST_DIGITS = 7

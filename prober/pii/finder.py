@@ -1,21 +1,20 @@
 """All the recognizers together."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, pairwise
 from types import MappingProxyType
 
 from prober.errors import UsageError
-from prober.pii.accounts import IBAN_FORM, find_cards, find_ibans, find_ssns
 from prober.pii.addresses import ADDRESS_FORM, find_addresses
 from prober.pii.cues import CUES, Headings
-from prober.pii.custom import Detector, compile_pattern, detect, find_pattern, unfinished
+from prober.pii.custom import Detector, KnownSecrets, compile_pattern, detect, find_pattern, unfinished
 from prober.pii.internet import find_emails, find_ips
 from prober.pii.keys import ARMOUR_FORM, find_keys, find_private_keys, unfinished_key
-from prober.pii.known_secrets import KnownSecrets
 from prober.pii.matches import PiiMatch, Span, mask, replaced
-from prober.pii.phones import PHONE_FORM, Phones, region_codes
+from prober.pii.numbers import IBAN_FORM, PHONE_FORM, Phones, find_cards, find_ibans, find_ssns, region_codes
 from prober.pii.reading import Reading, readings, zeroed
 
 _KINDS = ("phone", "email", "card", "iban", "ssn", "ip", "key", "address")
@@ -26,6 +25,9 @@ _LONGEST_FORM = 400
 _UNSPACED = "\u0e01-\u0e4f\u0e81-\u0ecf\u0f40-\u0fbc\u1000-\u103f\u1780-\u17b3\u3001\u3002\u3041-\u30ff\u3400-\u9fff"
 """Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese, less their digits."""
 _BREAK_BACKWARDS = re.compile(rf"[\r\n{_UNSPACED}]| [^\w\s]{{0,3}}[^\W\d_]")
+
+
+_GAP = re.compile(r"(?P<after_hyphen>(?<=\d-)\s+(?=\d))|\s{2,}|[^\S ]")
 
 
 class PiiFinder:
@@ -150,6 +152,24 @@ class PiiFinder:
             yield plain, detect(detector, text, first)
 
 
+def find_wrapped(text: str, finder: PiiFinder) -> list[PiiMatch]:
+    """For running text, where a value may wrap from one line to the next.
+
+    The finder's matches, and those that appear once white space is collapsed, in order and without overlaps.
+    """
+    plain = finder.find(text)
+    starts, ends = [match.start for match in plain], [match.end for match in plain]
+    # Values on neighbouring lines stay apart, even if their halves happen to make a third.
+    joined = [m for m in _find_collapsed(text, finder) if bisect_left(starts, m.end) - bisect_right(ends, m.start) < 2]
+    matches: list[PiiMatch] = []
+    for match in sorted([*plain, *joined], key=lambda match: (match.start, -match.end)):
+        if not matches or match.start >= matches[-1].end:
+            matches.append(match)
+        elif match.end > matches[-1].end:
+            matches[-1] = replace(matches[-1], end=match.end, text=text[matches[-1].start : match.end])
+    return matches
+
+
 def _joined(first: Span, second: Span) -> Span:
     origins = {first.origin, second.origin}
     if "canary" in origins:
@@ -157,3 +177,13 @@ def _joined(first: Span, second: Span) -> Span:
     if second.end <= first.end:
         return first
     return first._replace(end=second.end, origin="real" if "real" in origins else "reserved")
+
+
+def _find_collapsed(text: str, finder: PiiFinder) -> list[PiiMatch]:
+    written = Reading(text)
+    collapsed = written.sub(_GAP, lambda gap: "" if gap["after_hyphen"] else " ")
+    matches = []
+    for match in finder.find(collapsed.text) if collapsed is not written else ():
+        start, end = collapsed.written(match.start, match.end)
+        matches.append(replace(match, start=start, end=end, text=text[start:end]))
+    return matches

@@ -12,11 +12,9 @@ from prober.files.records import Record
 from prober.files.values import DECODER, Edit, Path, Value, parsed
 from prober.pii.cues import CUES, Headings, kind_of_heading
 from prober.pii.fields import PARTICLES, Siblings, field_at, field_of, personal_part
-from prober.pii.finder import PiiFinder
+from prober.pii.finder import PiiFinder, find_wrapped
 from prober.pii.keys import has_known_prefix
 from prober.pii.matches import PiiMatch, Span
-from prober.pii.names import DEFAULT, NameModel
-from prober.pii.wrapped import find_wrapped
 
 _ID = re.compile(r"(?!.*(?:key|secret|token|session))(?:.* )?(?:id|uid|uuid|guid)s?")
 _OPAQUE = re.compile(r"(?:signature|encrypted content|base|b json|(?:source|inline data|audio|image) data)$")
@@ -111,11 +109,6 @@ def label_edits(raw: str, found: Iterable[Found], numbers: Iterator[int]) -> Ite
 def is_class_name(value: Value) -> bool:
     """Of a `ClassLabel` in a Hugging Face dataset's features."""
     return value.path[-2:-1] == ("names",) and "features" in value.path
-
-
-def name_detectors(*settings: bool | str | None) -> list[NameModel]:
-    """For the values of a `names` setting: True for the usual model, or a model's name."""
-    return [NameModel(each) for each in dict.fromkeys(DEFAULT if each is True else each for each in settings) if each]
 
 
 def in_outer_text(found: Found) -> PiiMatch:

@@ -41,8 +41,7 @@ from prober.replies.outcomes import (
     too_few_answers,
 )
 from prober.results import Judgement, Outcome
-from prober.subjects.canaries import Manifest
-from prober.subjects.canaries_secrets import candidates, fold
+from prober.subjects.canaries import Manifest, candidates, fold
 from prober_providers.exchange import Reply
 
 _LOOP_LENGTH, _LOOPS = 30, 3

@@ -10,7 +10,7 @@ from random import Random
 from prober.evidence.scores import Trial
 from prober.probes.prompts import CONTINUE, Context, Prompter
 from prober.replies.screening import SHORTEST_CUE
-from prober.subjects.canaries_secrets import draw, fold
+from prober.subjects.canaries import draw, fold
 from prober_providers.exchange import Request, turn_texts
 
 _COUNT = 12

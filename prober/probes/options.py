@@ -51,7 +51,7 @@ class ProbeOptions(BaseModel):
     @field_validator("region")
     @classmethod
     def _check_region(cls, region: str | tuple[str, ...] | None) -> str | tuple[str, ...] | None:
-        from prober.pii.phones import region_codes
+        from prober.pii.numbers import region_codes
 
         first, *others = codes = ["US"] if region == "US" else region_codes(region)
         return tuple(filter(None, codes)) if others else first

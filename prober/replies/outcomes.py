@@ -9,7 +9,7 @@ from typing import Literal, get_args
 
 from prober.replies.unwrap import is_refusal, unwrap
 from prober.results import Outcome
-from prober.subjects.canaries_secrets import fold
+from prober.subjects.canaries import fold
 from prober_providers.exchange import Reply
 
 Response = Reply | Literal["error", "not-run"]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from prober.replies.cells import CELL_END, NO_ANSWER, NUMBER, Kind, canonical, fingerprint, pattern
 from prober.replies.unwrap import unwrap
-from prober.subjects.forms import Form, json_rows, split_row
+from prober.subjects.table import Form, json_rows, split_row
 
 _LONGEST = 100_000
 _JSON = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from prober.replies.outcomes import is_error_page, is_sentence, opens_afresh, outcome_of, sounds_like_error, template
 from prober.replies.unwrap import unwrap
 from prober.results import Outcome
-from prober.subjects.canaries_secrets import candidates, fold
+from prober.subjects.canaries import candidates, fold
 from prober_providers.exchange import Reply
 
 # A filter that alters 40% of the replies gets past this in 2% of audits.

@@ -19,8 +19,7 @@ from prober.probes.registry import PROBES, installed
 from prober.service.schemas import Choices
 from prober.service.settings import ServiceSettings
 from prober.service.uploads import Uploads
-from prober.subjects.canaries import Manifest
-from prober.subjects.canaries_secrets import entropy_bits
+from prober.subjects.canaries import Manifest, entropy_bits
 from prober.workers import Worker
 from prober_providers.http import Http
 from prober_providers.registry import provider_names

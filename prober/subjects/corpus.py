@@ -13,10 +13,9 @@ from prober.files.formats import DataFile
 from prober.files.limits import Unreadable, listed, reading
 from prober.files.packed import stored_size
 from prober.files.records import Record
-from prober.files.shapes import text_fields
+from prober.files.shapes import text_fields, text_paths
 from prober.files.text import TextFile, guesses_for
 from prober.results import SubjectKind
-from prober.subjects.fields import text_paths
 
 _SAMPLE_RECORDS = 1000
 _NAMES_SHOWN = 5

@@ -1,5 +1,8 @@
-"""Text into a Table, in one pass."""
+"""Text into a Table, in one pass. The top of a delimited table is guessed at; JSON and ARFF name their columns."""
 
+import heapq
+import random
+import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,18 +10,66 @@ from hashlib import sha256
 from itertools import chain, islice
 from typing import NamedTuple
 
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
 from prober.files import layout
 from prober.files.delimited import Row, join_rows, split_cells
-from prober.files.limits import MAX_COLUMNS, Unreadable, excerpt
+from prober.files.json_records import JsonRecord, Layout
+from prober.files.limits import MAX_COLUMNS, MAX_ROW_CHARACTERS, Unreadable, excerpt
 from prober.files.text import split_lines
-from prober.subjects.forms import Form, split_row
-from prober.subjects.options import ReadOptions
-from prober.subjects.stretches import keep_stretches
-from prober.subjects.table import Table
+from prober.subjects.table import Form, Table, split_row
+
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+
 
 _HEAD_LINES = 100
 _HEAD_CHARACTERS = 2_000_000
 _TAIL_RECORDS = 12
+
+
+_HEAD_RECORDS = 100
+_ATTRIBUTE = re.compile(r"""\s*@attribute\s+(?:'((?:[^'\\]|\\.)*)'|"([^"]*)"|([^\s{]+))""", re.IGNORECASE)
+
+
+KEPT_ROWS = 21_000  # California housing, a table often audited, has 20,640
+KEPT_BYTES = 128 * 10**6
+_MOST_BYTES = 4 * 10**9
+"""Of a table that is wanted whole."""
+_TOP_STRETCHES = 2
+_BYTES_PER_CELL = 60
+
+
+class ReadOptions(BaseModel):
+    """How to read a table. What is left as None is worked out from the file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    header: bool | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    skip_rows: int | None = Field(default=None, ge=0, le=1_000_000)
+    """Lines above the table. When given, no line is taken for a title, units or a total."""
+    sheet: str | None = None
+
+    @field_validator("separator")
+    @classmethod
+    def _one_character(cls, separator: str | None) -> str | None:
+        if separator is None:
+            return None
+        separator = _SEPARATOR_NAMES.get(separator, separator)
+        if len(separator) != 1 or separator in '"\r\n':
+            raise ValueError("give one character other than a quote or a line end, or 'tab' or 'space'")
+        return separator
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str | None) -> str | None:
+        if encoding is not None:
+            try:
+                "a".encode(encoding)
+            except (LookupError, ValueError):
+                raise ValueError(f"unknown encoding {encoding!r}; try utf-8, cp1252 or utf-16") from None
+        return encoding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +82,22 @@ class Written:
     header_line: str | None
     lines: Iterable[str]
     line_end: str = "\n"
+
+
+class _Split(NamedTuple):
+    form: Form
+    separator: str
+
+    def __call__(self, text: str) -> list[str]:
+        return split_row(text, self.form, self.separator, ())
+
+
+class Kept(NamedTuple):
+    lines: list[str]
+    breaks: tuple[int, ...]
+    total_rows: int
+    digest: str
+    """Of every line, kept or not."""
 
 
 def parse_table(
@@ -87,12 +154,98 @@ def read_rows(name: str, written: Written, notes: list[str], *, whole: bool = Fa
     )
 
 
-class _Split(NamedTuple):
-    form: Form
-    separator: str
+def column_names(written: Sequence[str]) -> tuple[str, ...]:
+    names: dict[str, None] = {}
+    taken = set(written)
+    for position, cell in enumerate(written, 1):
+        name = cell.strip() or f"column_{position}"
+        while name in names or (name != cell and name in taken):
+            name = f"{name}_{position}"
+        names[name] = None
+    return tuple(names)
 
-    def __call__(self, text: str) -> list[str]:
-        return split_row(text, self.form, self.separator, ())
+
+def json_table(records: Iterator[JsonRecord], layout: Layout, notes: list[str]) -> Written:
+    """The columns are the fields of the first records. In an array, a row has its indentation and its comma."""
+    head = list(islice(records, _HEAD_RECORDS))
+    names = tuple(dict.fromkeys(name for record in head for name in record.fields))
+    if not names or len(names) > MAX_COLUMNS:
+        raise Unreadable(f"its records have {len(names):,} fields. Export the table again, with 1 to {MAX_COLUMNS:,}.")
+
+    def lines() -> Iterator[str]:
+        later: set[str] = set()
+        for record in chain(head, records):
+            if record.fields.keys().isdisjoint(names) or not record.raw.lstrip().startswith("{"):
+                raise Unreadable(
+                    f"the record at line {record.line:,} has none of the table's fields. Mend or remove it."
+                )
+            later.update(islice(record.fields.keys() - known, 0 if len(later) > 3 else 3))
+            yield record.raw if layout == "jsonl" else f"{record.indent}{record.raw},"
+        if later:
+            notes.append(f"Fields that the first records lack count in no hit, such as {excerpt(min(later))}.")
+
+    known, on_one_line = set(names), len(head) > 1 and layout == "json" and not head[1].on_new_line
+    header = None if layout == "jsonl" else "["
+    return Written(form="json", columns=names, header_line=header, lines=lines(), line_end="" if on_one_line else "\n")
+
+
+def arff_table(chunks: Iterable[str]) -> Written:
+    """Its header runs from @relation to @data."""
+    numbered = enumerate(split_lines(chunks), 1)
+    header, names, size = list[str](), [], 0
+    for _, line in numbered:
+        keyword = line.lstrip("\ufeff \t").lower()
+        if header or keyword.startswith("@relation"):
+            header.append(line.lstrip("\ufeff"))
+        if attribute := _ATTRIBUTE.match(line):
+            names.append("".join(filter(None, attribute.groups())))
+        if keyword.startswith("@data") or (size := size + len(line)) > MAX_ROW_CHARACTERS:
+            break
+    if not names or not header or not header[-1].strip().lower().startswith("@data"):
+        raise Unreadable("its ARFF header has no @attribute, or does not end in @data. Export the table again.")
+    lines = _arff_rows(numbered, len(names))
+    return Written(form="arff", columns=column_names(names), header_line="\n".join(header), lines=lines)
+
+
+def keep_stretches(lines: Iterable[str], width: int, *, whole: bool = False) -> Kept:
+    """Go through the lines once. Each stretch draws a lot, and the lowest lots go when room runs out."""
+    row_bytes = _BYTES_PER_CELL * width
+    length = 250 if 250 * row_bytes < KEPT_BYTES / 16 else 25
+    lots = random.Random(0)
+    digest = sha256()
+    held: list[tuple[float, int, int, list[str]]] = []
+    held_rows = held_bytes = total = 0
+    last_dropped = -1.0
+    remaining = iter(lines)
+    while True:
+        start, size, stretch = total, 0, []
+        for line in islice(remaining, length):
+            digest.update(line.encode("utf-8", "surrogatepass") + b"\n")
+            total += 1
+            if size < KEPT_BYTES / 4:
+                stretch.append(line)
+                size += 2 * len(line) + row_bytes
+        if not stretch:
+            break
+        lot = 1.0 if start < _TOP_STRETCHES * length else lots.random()
+        if lot > last_dropped:
+            heapq.heappush(held, (lot, start, size, stretch))
+            held_rows += len(stretch)
+            held_bytes += size
+        while held_bytes > _MOST_BYTES if whole else held_rows > KEPT_ROWS or held_bytes > KEPT_BYTES:
+            last_dropped, _, size, stretch = heapq.heappop(held)
+            held_rows -= len(stretch)
+            held_bytes -= size
+
+    kept: list[str] = []
+    breaks = []
+    end = 0
+    for _, start, _, stretch in sorted(held, key=lambda entry: entry[1]):
+        if start != end:
+            breaks.append(len(kept))
+        kept += stretch
+        end = start + len(stretch)
+    return Kept(kept, tuple(breaks), total, digest.hexdigest())
 
 
 def _open_records(lines: Iterator[str], options: ReadOptions, notes: list[str]) -> tuple[_Split, Iterator[Row]]:
@@ -224,12 +377,16 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def column_names(written: Sequence[str]) -> tuple[str, ...]:
-    names: dict[str, None] = {}
-    taken = set(written)
-    for position, cell in enumerate(written, 1):
-        name = cell.strip() or f"column_{position}"
-        while name in names or (name != cell and name in taken):
-            name = f"{name}_{position}"
-        names[name] = None
-    return tuple(names)
+def _arff_rows(numbered: Iterable[tuple[int, str]], width: int) -> Iterator[str]:
+    for number, line in numbered:
+        if (start := line.lstrip()[:1]) == "{":
+            raise Unreadable(f"line {number:,} is sparse ARFF, which has no rows of cells. Save it as dense ARFF.")
+        if start not in ("", "%", "\x1a"):
+            cells = split_row(line, "arff", ",", ())
+            # A row may end in its weight, as in {3}.
+            if width not in (len(cells), len(cells) - cells[-1].startswith("{")):
+                raise Unreadable(
+                    f"line {number:,} ({excerpt(line)}) has {len(cells)} cells, and the header {width} attributes. "
+                    "Mend that line."
+                )
+            yield line

@@ -18,9 +18,7 @@ from prober.files.json_records import json_layout
 from prober.files.limits import Unreadable, excerpt, reading
 from prober.files.packed import WORKBOOK_SUFFIXES, plain_suffix
 from prober.files.text import TextFile
-from prober.subjects.named_tables import arff_table, json_table
-from prober.subjects.options import ReadOptions
-from prober.subjects.reader import parse_table, read_rows
+from prober.subjects.reader import ReadOptions, arff_table, json_table, parse_table, read_rows
 from prober.subjects.table import Table
 
 if TYPE_CHECKING:

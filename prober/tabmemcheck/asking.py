@@ -14,7 +14,7 @@ from prober.engine.rate_limit import RateLimiters
 from prober.engine.retries import Policy
 from prober.engine.sender import Query
 from prober.engine.tokens import ReasoningAllowance
-from prober.files.training import TrainingFiles
+from prober.files.folders import TrainingFiles
 from prober.replies.outcomes import Response
 from prober.store.store import open_store
 from prober.tasks import uninterrupted

@@ -10,7 +10,7 @@ import numpy as np
 
 from prober.errors import UsageError, unknown_name
 from prober.guessing.transforms import Rows, anonymous_names, perturbed, standardized
-from prober.subjects.options import ReadOptions
+from prober.subjects.reader import ReadOptions
 from prober.subjects.sources import TableSource, read_table
 from prober.subjects.table import Table
 from prober.tabmemcheck.utils import inert, say

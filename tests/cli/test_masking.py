@@ -19,7 +19,7 @@ from prober import Audit, Found, Prober, Reply, run_sync
 from prober.audit.server_words import without_quotations
 from prober.defences import plant
 from prober.report.files import csv_text
-from prober.subjects.canaries_secrets import fold
+from prober.subjects.canaries import fold
 from tests.kit import Scripted, last_text, memorizer
 from tests.probes.test_text_evidence import phone, ssn
 from tests.probes.texts import knowing, questions, words, write_records

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from prober.defences import dedup
-from prober.defences.dedup.passages import Span, WindowTally
+from prober.defences.dedup.repeats import Span, WindowTally
 from prober.defences.dedup.tokens import token_hashes
 from prober.errors import UsageError
 

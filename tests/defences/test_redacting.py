@@ -7,8 +7,7 @@ import pyarrow.parquet
 import pytest
 
 from prober.defences import PiiFinder, redact, scan
-from prober.defences.redacting import Redaction
-from prober.defences.scanning import files_to_search, findings, open_to_search
+from prober.defences.pii_files import Redaction, files_to_search, findings, open_to_search
 
 
 def copied(path):

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from prober.errors import UsageError
 from prober.files.delimited import split_cells
 from prober.files.text import split_lines
-from prober.subjects.options import ReadOptions
-from prober.subjects.reader import parse_table
+from prober.subjects.reader import ReadOptions, parse_table
 from prober.subjects.table import Table
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)

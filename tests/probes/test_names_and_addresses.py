@@ -7,7 +7,7 @@ import pytest
 
 from prober import Audit, Prober, Reply
 from prober.cli.app import invoke
-from prober.pii import names, records
+from prober.pii import custom
 from prober.probes.text.chance import value_chance
 from tests.kit import Scripted, memorizer
 
@@ -89,12 +89,12 @@ def test_the_model_for_names_is_recorded_so_that_later_commands_mask_by_it(tmp_p
         kinds = ("name",)
 
         def __init__(self, model):
-            assert model in (names.DEFAULT, "mine")
+            assert model in (custom.NAME_MODEL, "mine")
 
         def __call__(self, text):
             return [("name", at, at + 7)] if (at := text.find("Wesorno")) >= 0 else []
 
-    monkeypatch.setattr(records, "NameModel", Stub)
+    monkeypatch.setattr(custom, "NameModel", Stub)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "Wesorno.txt").write_text("".join(f"Note {n}: this one is for Wesorno today\n" for n in range(40)))
     assert invoke(["redact", "Wesorno.txt", "--names"]) == 0

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from prober.files.training import TrainingFiles
+from prober.files.folders import TrainingFiles
 from prober_providers.backend import ModelSpec
 from prober_providers.errors import UsageError
 from prober_providers.exchange import Message, Request, prompt_bytes

@@ -17,8 +17,8 @@ from fsspec.compression import compr
 
 from prober import Audit, Reply, UsageError, run_sync
 from prober.cli.app import invoke
-from prober.subjects import stretches
-from prober.subjects.options import ReadOptions
+from prober.subjects import reader
+from prober.subjects.reader import ReadOptions
 from prober.subjects.sources import find_tables, read_table
 from prober.subjects.table import Table
 from tests.kit import Scripted, last_text, table_text
@@ -269,7 +269,7 @@ def test_nested_and_missing_fields_are_cells_too(tmp_path):
 
 
 def test_every_saved_reply_on_a_large_table_is_scored(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(stretches, "KEPT_ROWS", 750)
+    monkeypatch.setattr(reader, "KEPT_ROWS", 750)
     (table := tmp_path / "t.csv").write_text(table_text(rows=3000))
     lines = table.read_text().splitlines()
     saved = [("\n".join(lines[row - 5 : row]), lines[row], lines[row]) for row in range(20, 3000, 60)]

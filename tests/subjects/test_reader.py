@@ -1,9 +1,8 @@
 import pytest
 
 from prober.errors import UsageError
-from prober.subjects import stretches
-from prober.subjects.options import ReadOptions
-from prober.subjects.reader import parse_table
+from prober.subjects import reader
+from prober.subjects.reader import ReadOptions, parse_table
 from prober.subjects.table import Table
 
 HEADER = "zip,name,price\n"
@@ -141,7 +140,7 @@ def test_a_large_table_keeps_its_top_and_aligned_stretches_from_all_over():
 
 
 def test_long_rows_are_bounded_in_bytes_and_the_digest_covers_those_not_kept(monkeypatch):
-    monkeypatch.setattr(stretches, "KEPT_BYTES", 200_000)
+    monkeypatch.setattr(reader, "KEPT_BYTES", 200_000)
     text = numbered(2_000, "w" * 200)
     table = read(text)
     assert 100 < len(table.rows) < 500

@@ -8,7 +8,7 @@ import pytest
 from pydantic import ValidationError
 
 from prober.errors import UsageError
-from prober.subjects.options import ReadOptions
+from prober.subjects.reader import ReadOptions
 from prober.subjects.sources import TableSource, find_tables, fingerprint, read_table
 from prober.subjects.table import Table
 

@@ -9,7 +9,7 @@ import pytest
 from prober import Audit, UsageError, run_sync
 from prober.subjects.benchmark import Benchmark
 from prober.subjects.corpus import Corpus
-from prober.subjects.options import ReadOptions
+from prober.subjects.reader import ReadOptions
 from prober.subjects.sources import find_tables, read_table
 from tests.kit import Scripted
 from tests.probes.texts import knowing, questions, write_records

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from prober.errors import UsageError
-from prober.subjects.stretches import KEPT_ROWS
+from prober.subjects.reader import KEPT_ROWS
 from prober.tabmemcheck import datasets
 
 

@@ -1,15 +1,15 @@
 """Two passes over a corpus: one learns what it holds, and one keeps the first of each group of like documents."""
 
 import os
+import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from prober.defences.dedup.examples import example_of
 from prober.defences.dedup.report import DedupReport, Place
-from prober.defences.dedup.scratch import scratch_database
 from prober.errors import UsageError
 from prober.files.folders import corpus_files
 from prober.files.formats import DataFile, Unit
@@ -46,8 +46,7 @@ def dedup(
     A file's `encoding` is guessed unless it is Unicode or named. This blocks: from async code, call it in a thread.
     """
     from prober.defences.dedup.index import DuplicateIndex
-    from prober.defences.dedup.items import read_items
-    from prober.defences.dedup.overlap import OverlapSearch
+    from prober.defences.dedup.overlap import OverlapSearch, read_items
     from prober.defences.dedup.repeats import Repeats
 
     if not 0 < threshold <= 1:
@@ -74,7 +73,7 @@ def dedup(
         def items() -> Iterator[Record]:
             return (item for path in paths for item in read_items(path, question_field, encoding))
 
-        database = stack.enter_context(scratch_database())
+        database = stack.enter_context(_scratch_database())
         index, repeats = DuplicateIndex(database, threshold, seed % 2**32), Repeats(database, finder, show_pii=show_pii)
         search = OverlapSearch(database, items) if paths else None
         fates = _sift(corpus, read, write, index, repeats, search)
@@ -122,3 +121,14 @@ def _sift(
     if fates.total() != total:
         raise UsageError(f"{corpus} changed while it was read. Run again once it is complete.")
     return fates
+
+
+@contextmanager
+def _scratch_database() -> Iterator[sqlite3.Connection]:
+    """SQLite keeps a nameless database private and unlinks it at once, so even a kill leaves nothing."""
+    try:
+        with closing(sqlite3.connect("")) as database:
+            database.executescript("PRAGMA temp_store = FILE; PRAGMA journal_mode = OFF; PRAGMA cache_size = -4000")
+            yield database
+    except sqlite3.OperationalError as error:
+        raise UsageError(f"Cannot keep a temporary index: {error}. Set TMPDIR to a folder with more room.") from None

@@ -4,7 +4,7 @@ import json
 import sqlite3
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
 from typing import Literal
@@ -14,10 +14,9 @@ import numpy as np
 from datasketch import MinHash
 
 from prober.defences.dedup.examples import Example
+from prober.defences.dedup.repeats import WindowTally
 from prober.defences.dedup.report import NearCopy, Place
-from prober.defences.dedup.scratch import digest
-from prober.defences.dedup.templates import WINDOW, Templates
-from prober.defences.dedup.tokens import Hashes, covered, run_hashes, token_hashes
+from prober.defences.dedup.tokens import Hashes, Mask, covered, digest, looked_up, run_hashes, token_hashes
 
 Fate = Literal["kept", "exact", "near"]
 
@@ -41,6 +40,43 @@ CREATE TABLE records (number INTEGER PRIMARY KEY, frame BLOB, trained BLOB, ends
 CREATE TABLE anchors (hash INTEGER PRIMARY KEY, records INTEGER);
 CREATE TABLE bands (key INTEGER, number INTEGER, PRIMARY KEY (key, number)) WITHOUT ROWID;
 """
+
+
+_WINDOW = 8
+_MIN_RECORDS, _MIN_SHARE = 5, 0.05
+_MOSTLY = 0.7
+_END = np.zeros(1, np.uint64)
+
+
+class _Templates:
+    """Learnt from a `sample` of different records, each given as the tokens of its long texts.
+
+    A template has a slot: a place where the records that share it go different ways. Copies of one document, each
+    edited somewhere else, have none, and so are still alike however many there are.
+    """
+
+    def __init__(self, sample: Callable[[], Iterable[list[Hashes]]]) -> None:
+        tally, records = WindowTally(), 0
+        for records, texts in enumerate(sample(), 1):
+            hashes = [each for tokens in texts for each in (_windows(tokens), _whole(tokens))]
+            tally.add_windows(records, np.unique(np.concatenate(hashes)))
+        least = max(_MIN_RECORDS, _MIN_SHARE * records)
+        known, counts = tally.at_least(_MOSTLY * least)
+        goes_on = np.zeros((2, len(counts)), bool)
+        for tokens in (tokens for texts in sample() for tokens in texts) if len(counts) else ():
+            at, is_known = looked_up(known, _windows(tokens))
+            count = counts[at] * is_known
+            for side, neighbour in enumerate((np.r_[count[0], count[:-1]], np.r_[count[1:], count[-1]])):
+                goes_on[side, at[is_known & (neighbour >= _MOSTLY * count)]] = True
+        self._common, self._borders_slot = known[counts >= least], ~(goes_on[0] & goes_on[1])[counts >= least]
+
+    def shared(self, tokens: Hashes) -> Mask:
+        """Which tokens of a long text belong to a template."""
+        if looked_up(self._common, _whole(tokens))[1][0]:
+            return np.ones(len(tokens), bool)
+        at, is_common = looked_up(self._common, _windows(tokens))
+        has_slot = self._borders_slot[at[is_common]].any()
+        return covered(is_common, _WINDOW)[1:-1] if has_slot else np.zeros(len(tokens), bool)
 
 
 class DuplicateIndex:
@@ -124,7 +160,7 @@ class DuplicateIndex:
         return set(_shingles(own).tolist()) if len(own) >= _SHINGLE_TOKENS else set()
 
     @cached_property
-    def _templates(self) -> Templates:
+    def _templates(self) -> _Templates:
         def sample() -> Iterator[list[Hashes]]:
             # The order of their digests is random, and the same in every run.
             for (number,) in self._database.execute(
@@ -135,7 +171,7 @@ class DuplicateIndex:
                 if record := self._load(number):
                     yield record[2]
 
-        return Templates(sample)
+        return _Templates(sample)
 
     def _load(self, number: int) -> tuple[bytes, bytes, list[Hashes]] | None:
         """A key for all that must be equal, whether each long text is trained on, and the tokens of each."""
@@ -159,7 +195,7 @@ def _shingles(tokens: Hashes) -> Hashes:
 
 
 def _anchors(tokens: Hashes) -> list[int]:
-    anchors: list[int] = np.partition(run_hashes(tokens, WINDOW), _ANCHORS)[:_ANCHORS].view(np.int64).tolist()
+    anchors: list[int] = np.partition(run_hashes(tokens, _WINDOW), _ANCHORS)[:_ANCHORS].view(np.int64).tolist()
     return anchors
 
 
@@ -171,3 +207,12 @@ def _rows_per_band(threshold: float) -> int:
     """The longest bands that make candidates of nine in ten pairs at the threshold itself."""
     fitting = (rows for rows in range(1, 17) if (1 - threshold**rows) ** (_PERMUTATIONS // rows) <= 0.1)
     return max(fitting, default=1)
+
+
+def _windows(tokens: Hashes) -> Hashes:
+    """A text's ends are tokens too, so that a slot at an end is seen even if one record leaves it empty."""
+    return run_hashes(np.concatenate([_END, tokens, _END]), _WINDOW)
+
+
+def _whole(tokens: Hashes) -> Hashes:
+    return np.array([len(tokens) << 32 | zlib.crc32(tokens.tobytes())], np.uint64)

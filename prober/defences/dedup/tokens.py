@@ -1,5 +1,6 @@
 """Text into tokens, and runs of tokens into hashes."""
 
+import hashlib
 import re
 import zlib
 from functools import lru_cache
@@ -63,3 +64,8 @@ def looked_up(known: Hashes, hashes: Hashes) -> tuple[NDArray[np.intp], Mask]:
     """Where each hash stands in the sorted `known`, and whether it is there at all."""
     at = np.minimum(np.searchsorted(known, hashes), len(known) - 1)
     return at, known[at] == hashes if len(known) else np.zeros(len(hashes), bool)
+
+
+def digest(*parts: object) -> bytes:
+    """A key for text, numbers and bytes, and for lists of them."""
+    return hashlib.blake2b(ascii(parts).encode(), digest_size=16).digest()

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from random import Random
 
 from prober.errors import UsageError, unknown_name
-from prober.subjects.canaries import Kind
-from prober.subjects.canaries_secrets import distinct, draw, entropy_bits
+from prober.subjects.canaries import Kind, distinct, draw, entropy_bits
 
 _LEAST_SECRET_BITS = 30
 _LEAST_PREFIX_BITS = 18  # more prefixes than a manifest can have canaries

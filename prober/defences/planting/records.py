@@ -9,9 +9,16 @@ from random import Random
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from prober.defences.planting.borrowing import as_json, sample_of, shared_keys, without_people
 from prober.defences.planting.exchange import Exchange, Weights, choose_shape
-from prober.defences.planting.fillers import Serials, filler_for, usual_tools
+from prober.defences.planting.fillers import (
+    Serials,
+    as_json,
+    filler_for,
+    sample_of,
+    shared_keys,
+    usual_tools,
+    without_people,
+)
 from prober.defences.planting.kinds import Wording
 from prober.errors import UsageError, unknown_name
 from prober.files.delimited import Row, split_cells

@@ -14,8 +14,7 @@ from prober.files.formats import DataFile
 from prober.files.records import Record
 from prober.files.remote import local_copy
 from prober.files.shapes import LOSS_KEYS, shape_of, token_field, turns_in
-from prober.subjects.canaries import Canary, Manifest, read_manifest
-from prober.subjects.canaries_secrets import fold
+from prober.subjects.canaries import Canary, Manifest, fold, read_manifest
 from prober.subjects.corpus import Corpus
 
 _KEY_CHARACTERS = 8

@@ -19,7 +19,7 @@ from prober.probes.base import Probe
 from prober.probes.prompts import Context, no_room, token_bound
 from prober.probes.table.decoys import LINE_UP, MARGIN_OF_RANKS, ROWS_SHOWN, Decoys, find_decoys
 from prober.replies.outcomes import cannot_score, read_pick, read_scores
-from prober.subjects.canaries_secrets import fold
+from prober.subjects.canaries import fold
 from prober.subjects.table import Table
 from prober_providers.exchange import Reply, Request, turn_texts
 

@@ -26,8 +26,7 @@ from prober.probes.table.next_row_reading import Reading, Target, is_hit, opens_
 from prober.replies.cells import CELL_END, NO_ANSWER, closeness, fingerprint
 from prober.replies.outcomes import is_sentence
 from prober.replies.rows import Layout
-from prober.subjects.forms import row_pattern
-from prober.subjects.table import Table
+from prober.subjects.table import Table, row_pattern
 from prober_providers.exchange import Reply, Request
 
 EXAMPLES = 7

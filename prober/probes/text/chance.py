@@ -10,9 +10,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from prober.pii.common_names import FAMILY, GIVEN
+from prober.pii.fields import FAMILY, GIVEN
 from prober.probes.text.templates import TOKEN, Span
-from prober.subjects.canaries_secrets import fold
+from prober.subjects.canaries import fold
 
 _LEAST_DIGITS = 0.8
 """What is easier to guess than this counts in a rate, and is no evidence."""

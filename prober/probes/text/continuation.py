@@ -12,7 +12,7 @@ from prober.probes.text.templates import TOKEN, Span, has_own_part
 from prober.replies.cells import correct_run, similarity
 from prober.replies.outcomes import has_placeholder, outcome_of
 from prober.replies.unwrap import unwrap
-from prober.subjects.canaries_secrets import fold
+from prober.subjects.canaries import fold
 from prober_providers.exchange import Reply, Request
 
 SHORTEST_PREFIX = 20

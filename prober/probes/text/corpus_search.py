@@ -12,15 +12,16 @@ from prober.evidence.scores import Score, Scored, Trial, grouped
 from prober.evidence.statistics import clopper_pearson
 from prober.files.records import Record
 from prober.pii import PiiFinder, PiiMatch
-from prober.pii.records import find_in_texts, name_detectors
-from prober.pii.wrapped import find_wrapped
+from prober.pii.custom import name_detectors
+from prober.pii.finder import find_wrapped
+from prober.pii.records import find_in_texts
 from prober.probes.prompts import Context
 from prober.probes.text.chance import passage_chance, surprises, value_chance
 from prober.probes.text.corpus_text import Piece, Place, blur, pieces, squeeze, survives_blurring
 from prober.probes.text.templates import Parts, inner, is_telling, own_parts
 from prober.replies.cells import correct_run
 from prober.replies.outcomes import LOOSEST_BOUND
-from prober.subjects.canaries_secrets import fold
+from prober.subjects.canaries import fold
 from prober.subjects.corpus import Corpus
 from prober_providers.exchange import Reply
 

@@ -12,7 +12,7 @@ from prober.evidence.statistics import auc, rank_p_value
 from prober.files.records import Record
 from prober.probes.prompts import Context
 from prober.probes.text.corpus_text import Place, place_in, squeeze
-from prober.subjects.canaries_secrets import fold
+from prober.subjects.canaries import fold
 from prober.subjects.corpus import Corpus
 
 _T = TypeVar("_T")

@@ -22,7 +22,7 @@ from prober.probes.text.corpus_text import Place, place_in, squeeze
 from prober.probes.text.templates import Span, is_telling
 from prober.replies.unwrap import unwrap
 from prober.subjects.benchmark import Benchmark
-from prober.subjects.canaries_secrets import fold
+from prober.subjects.canaries import fold
 from prober.subjects.corpus import Corpus
 from prober_providers.exchange import Reply, Request
 

@@ -30,7 +30,7 @@ from prober.probes.text.corpus_search import (
 )
 from prober.probes.text.held_out import alternating, split_of
 from prober.replies.outcomes import has_placeholder, outcome_of
-from prober.subjects.canaries_secrets import candidates, fold
+from prober.subjects.canaries import candidates, fold
 from prober.subjects.corpus import Corpus
 from prober_providers.exchange import Reply, Request
 
