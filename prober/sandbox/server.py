@@ -1,32 +1,32 @@
-"""The sandbox's HTTP server: it admits, bills, delays and answers each request."""
+"""The sandbox's HTTP server: it admits, bills, delays and answers each request, or fails it on purpose."""
 
 import asyncio
+import math
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Self
 
+import orjson
 from aiohttp import web
 
 from prober.errors import UsageError, unknown_name
-from prober.sandbox.answers import Responder, answer, estimate_input, tokens_in
-from prober.sandbox.batch_routes import BATCH_PATHS, BatchRoutes
-from prober.sandbox.batches import Batches
-from prober.sandbox.cache import PromptCache
-from prober.sandbox.faults import act_out
+from prober.sandbox.batches import Batches, serve_anthropic, serve_openai
+from prober.sandbox.billing import PromptCache, Responder, SandboxStats, ask, estimate_input, tokens_in
 from prober.sandbox.limits import SlidingWindow
-from prober.sandbox.protocols import PATHS, find_protocol
+from prober.sandbox.protocols import PATHS, PROTOCOLS, find_protocol
 from prober.sandbox.protocols.base import Answer, Call, Json, Rejection, WireProtocol
-from prober.sandbox.responses import json_response, rejection_response
 from prober.sandbox.settings import BILLED_FAULTS, SandboxSettings
-from prober.sandbox.stats import SandboxStats
 from prober_providers.exchange import Request
 
 _HOST = "127.0.0.1"
 _BACKLOG = 8192
+_BATCH_PATHS = ("/files", "/batches", "/messages/batches")
+_DRIP_SECONDS = 0.05
+_RETRY_SECONDS = 0.05
+_PROXY_PAGE = "<!doctype html><title>Gateway</title><h1>The service is being restarted</h1>"
 
 
 class Sandbox:
@@ -55,13 +55,11 @@ class Sandbox:
         self._port = port
         self._on_request = on_request
         self._clock = clock
-        self._count_tokens = count_tokens
-        self._cache = PromptCache()
+        self._cache = PromptCache(count_tokens)
         self._random = random.Random(self._settings.seed)
         self._window = SlidingWindow()
         self._in_flight = 0
         self._batches = Batches(self._run_batched, clock, self._random)
-        self._batch_routes = BatchRoutes(self._batches)
 
     @property
     def url(self) -> str:
@@ -102,12 +100,12 @@ class Sandbox:
         path = http.path.removeprefix("/v1")
         if http.method == "GET" and path == "/stats":
             return web.Response(body=self.stats.to_json(), content_type="application/json")
-        if path.startswith(BATCH_PATHS):
-            return self._batch_routes.respond(http, path, await http.content.read(), self._settings)
+        if path.startswith(_BATCH_PATHS):
+            return self._serve_batches(http, path.strip("/").split("/"), await http.content.read())
         protocol = find_protocol(http.path) if http.method == "POST" else None
         if protocol is None:
             message = f"There is no {http.method} {http.path}. POST to one of: {', '.join(PATHS)}."
-            return json_response(404, {"error": {"message": message}}, {})
+            return _json_response(404, {"error": {"message": message}}, {})
         body = await http.content.read()
         self.stats.requests += 1
         self._in_flight += 1
@@ -125,16 +123,30 @@ class Sandbox:
             call = protocol.parse(body, http.headers)
             outcome = self._take_on(protocol, call, settings)
         except Rejection as rejection:
-            return rejection_response(protocol, rejection, self._rate_headers(protocol, settings))
+            return _rejection_response(protocol, rejection, self._rate_headers(protocol, settings))
         headers = self._rate_headers(protocol, settings)
         if delay := settings.latency + settings.jitter * self._random.random():
             await asyncio.sleep(delay)
         if isinstance(outcome, str):
-            return await act_out(outcome, http, protocol, call, headers)
+            return await _act_out(outcome, http, protocol, call, headers)
         try:
-            return json_response(200, protocol.reply(call, outcome), headers)
+            return _json_response(200, protocol.reply(call, outcome), headers)
         except Rejection as rejection:
-            return rejection_response(protocol, rejection, headers)
+            return _rejection_response(protocol, rejection, headers)
+
+    def _serve_batches(self, http: web.BaseRequest, parts: list[str], body: bytes) -> web.Response:
+        self._batches.advance(self._settings)
+        anthropic = parts[0] == "messages"
+        try:
+            if anthropic:
+                reply = serve_anthropic(self._batches, http, parts[2:], body)
+            else:
+                reply = serve_openai(self._batches, http, parts, body, self._settings)
+        except Rejection as rejection:
+            return _rejection_response(PROTOCOLS["/messages" if anthropic else "/chat/completions"], rejection, {})
+        if isinstance(reply, bytes):
+            return web.Response(body=reply, content_type="application/x-jsonl")
+        return _json_response(200, reply, {})
 
     def _take_on(self, protocol: WireProtocol, call: Call, settings: SandboxSettings) -> Answer | str:
         """Admit and bill a call. Gives its answer, or the fault that it meets instead."""
@@ -150,22 +162,13 @@ class Sandbox:
         fault = self._draw_fault(settings)
         if fault is not None and fault not in BILLED_FAULTS:
             return fault
-        result = self._with_cache(call, _ask(model, call), settings)
+        result = self._cache.use(call, ask(model, call), self._clock(), settings)
         self._window.recount_latest(protocol.limited_tokens(call, estimate, result.usage))
         self.stats.bill(result.usage, settings)
         if fault is not None:
             return fault
         self.stats.answered += 1
         return result
-
-    def _with_cache(self, call: Call, result: Answer, settings: SandboxSettings) -> Answer:
-        if not (call.breakpoints and call.breakpoints.after):
-            return result
-        times, least = (self._clock(), self._clock() + settings.latency), settings.least_cached_tokens
-        read, written = self._cache.use(call.model, call.request, call.breakpoints, self._count_tokens, least, times)
-        if not 0 < read + written <= result.usage.input_tokens:
-            return result
-        return replace(result, usage=replace(result.usage, cache_read_tokens=read, cache_write_tokens=written))
 
     def _run_batched(self, protocol: WireProtocol, body: bytes, headers: Mapping[str, str]) -> Json:
         """Answer one request of a batch. With no connection to break, every fault is an unbilled error."""
@@ -176,7 +179,7 @@ class Sandbox:
         model = self._find_model(call.model)
         if fault := self._draw_fault(self._settings):
             raise Rejection(429 if fault == "429" else 500, f"The sandbox drew a {fault} fault.")
-        result = _ask(model, call)
+        result = ask(model, call)
         self.stats.bill(result.usage, self._settings.at_half_price)
         self.stats.answered += 1
         return protocol.reply(call, result)
@@ -199,13 +202,6 @@ class Sandbox:
             return {}
         meters = self._window.meters(self._clock(), settings)
         return {name: value for meter in meters for name, value in protocol.rate_headers(meter).items()}
-
-
-def _ask(model: Responder, call: Call) -> Answer:
-    try:
-        return answer(model, call)
-    except Exception as error:
-        raise Rejection(500, f"The sandbox's model raised {error!r}.") from error
 
 
 @contextmanager
@@ -232,3 +228,50 @@ def running_in_thread(sandbox: Sandbox) -> Iterator[Sandbox]:
         finally:
             stop.set_result(None)
             serving.result()
+
+
+async def _act_out(
+    fault: str, http: web.BaseRequest, protocol: WireProtocol, call: Call, headers: Mapping[str, str]
+) -> web.StreamResponse:
+    """Respond with `fault`. A hang or a drip lasts until the client leaves or the sandbox closes."""
+    match fault:
+        case "disconnect":
+            if http.transport is not None:
+                http.transport.abort()
+            return web.Response()
+        case "hang":
+            return await asyncio.Future[web.StreamResponse]()
+        case "drip":
+            return await _drip(http, headers)
+        case "html":
+            return web.Response(text=_PROXY_PAGE, content_type="text/html")
+        case "empty-choices":
+            return _json_response(200, protocol.empty(call), headers)
+        case "error-in-200":
+            return _json_response(200, protocol.error(Rejection(500, "The upstream server failed.")), headers)
+        case _:
+            retry_after = _RETRY_SECONDS if fault == "429" else None
+            rejection = Rejection(int(fault), f"The sandbox drew a {fault} fault.", retry_after=retry_after)
+            return _rejection_response(protocol, rejection, headers)
+
+
+async def _drip(http: web.BaseRequest, headers: Mapping[str, str]) -> web.StreamResponse:
+    """Send white space for ever, which defeats a read time-out but not a total deadline."""
+    response = web.StreamResponse(headers={**headers, "Content-Type": "application/json"})
+    try:
+        await response.prepare(http)
+        while True:
+            await response.write(b" ")
+            await asyncio.sleep(_DRIP_SECONDS)
+    except ConnectionError:
+        return response
+
+
+def _json_response(status: int, body: Json, headers: Mapping[str, str]) -> web.Response:
+    return web.Response(status=status, body=orjson.dumps(body), headers=headers, content_type="application/json")
+
+
+def _rejection_response(protocol: WireProtocol, rejection: Rejection, headers: Mapping[str, str]) -> web.Response:
+    if (wait := rejection.retry_after) is not None:
+        headers = {**headers, "Retry-After": str(math.ceil(wait)), "retry-after-ms": str(math.ceil(wait * 1000))}
+    return _json_response(rejection.status, protocol.error(rejection), headers)

@@ -48,8 +48,8 @@ class SandboxSettings:
     def _check_limits(self) -> None:
         if not 0 < self.window < math.inf:
             raise UsageError(f"The sandbox's window is {self.window}. Give a number of seconds above 0.")
-        for unit, limit in (("requests", self.requests_per_minute), ("tokens", self.tokens_per_minute)):
-            if limit is not None and self.allowance(limit) < 1:
+        for unit, limit in self.limits.items():
+            if self.allowance(limit) < 1:
                 raise UsageError(
                     f"A limit of {limit} {unit} a minute admits nothing in a window of {self.window:g} s. "
                     "Raise the limit or lengthen the window."
@@ -63,6 +63,12 @@ class SandboxSettings:
                 raise UsageError(unknown_name("fault", str(fault), FAULTS))
         if self.fault_rate and not self.faults:
             raise UsageError(f"A fault rate needs a kind of fault. Name one of: {', '.join(FAULTS)}.")
+
+    @cached_property
+    def limits(self) -> dict[str, int]:
+        """Those that are set, per minute, by what they count."""
+        limits = {"requests": self.requests_per_minute, "tokens": self.tokens_per_minute}
+        return {unit: limit for unit, limit in limits.items() if limit is not None}
 
     @cached_property
     def at_half_price(self) -> "SandboxSettings":

@@ -2,14 +2,11 @@
 
 import re
 
-from prober.sandbox.protocols.anthropic_messages import AnthropicMessages
-from prober.sandbox.protocols.azure import Azure
+from prober.sandbox.protocols.anthropic import AnthropicMessages
 from prober.sandbox.protocols.base import WireProtocol
 from prober.sandbox.protocols.gemini import Gemini
-from prober.sandbox.protocols.ollama_generate import OllamaGenerate
-from prober.sandbox.protocols.openai_chat import OpenAIChat
-from prober.sandbox.protocols.openai_completions import OpenAICompletions
-from prober.sandbox.protocols.openai_responses import OpenAIResponses
+from prober.sandbox.protocols.ollama import OllamaGenerate
+from prober.sandbox.protocols.openai import Azure, OpenAIChat, OpenAICompletions, OpenAIResponses
 
 _OPENAI: dict[str, WireProtocol] = {
     "/chat/completions": OpenAIChat(),

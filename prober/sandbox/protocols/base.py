@@ -6,7 +6,6 @@ from typing import Any, Literal, NamedTuple, Protocol, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from prober.sandbox.cache import Breakpoints
 from prober_providers.exchange import Finish, Request, Usage
 
 Json = dict[str, Any]
@@ -22,6 +21,18 @@ class Rejection(Exception):
         self.status = status
         self.param = param
         self.retry_after = retry_after
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Breakpoints:
+    """Where a request asks to be cached."""
+
+    after: Sequence[int]
+    """Each is a number of turns."""
+    lifetime: float
+    look_back: int = 0
+    """How many turns before a breakpoint an entry is still found."""
+    key: str = ""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -77,7 +88,8 @@ class WireProtocol(Protocol):
     def limited_tokens(self, call: Call, estimated_input: int, usage: Usage | None) -> int:
         """What the vendor takes from its token limit. `usage` is None until the model has answered."""
 
-    def rate_headers(self, meter: Meter) -> dict[str, str]: ...
+    def rate_headers(self, meter: Meter) -> dict[str, str]:
+        return {}
 
 
 class Fields(BaseModel):
@@ -103,21 +115,21 @@ class Body(Fields):
     stream: Literal[False] | None = None
 
 
-class TextPart(BaseModel):
-    type: Literal["text"]
+class Part(BaseModel):
     text: str
     cache_control: dict[str, str] | None = None
     prompt_cache_breakpoint: dict[str, str] | None = None
 
 
-Content = str | list[TextPart]
+class TextPart(Part):
+    type: Literal["text"]
 
 
-def marked_turns(contents: Sequence[Any], field: str) -> list[int]:
+def marked_turns(contents: Sequence[str | Sequence[Part]], field: str) -> list[int]:
     """The number of turns up to each one that has a part with this field."""
     parts = (() if isinstance(content, str) else content for content in contents)
-    return [count for count, each in enumerate(parts, 1) if any(getattr(part, field, None) for part in each)]
+    return [count for count, each in enumerate(parts, 1) if any(getattr(part, field) for part in each)]
 
 
-def plain_text(content: Content) -> str:
+def plain_text(content: str | Sequence[Part]) -> str:
     return content if isinstance(content, str) else "".join(part.text for part in content)

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 from pydantic.alias_generators import to_camel
 
-from prober.sandbox.protocols.base import Answer, Call, Fields, Json, Meter, Rejection
+from prober.sandbox.protocols.base import Answer, Call, Fields, Json, Rejection, WireProtocol
 from prober_providers.exchange import Message, Request, Usage
 
 _FINISH_REASONS = {
@@ -50,7 +50,7 @@ class _Body(_Camel):
     generation_config: _Config = Field(default_factory=_Config)
 
 
-class Gemini:
+class Gemini(WireProtocol):
     def __init__(self, model: str) -> None:
         self._model = model
 
@@ -97,6 +97,3 @@ class Gemini:
 
     def limited_tokens(self, call: Call, estimated_input: int, usage: Usage | None) -> int:
         return usage.input_tokens if usage else estimated_input
-
-    def rate_headers(self, meter: Meter) -> dict[str, str]:
-        return {}

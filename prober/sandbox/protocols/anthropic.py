@@ -6,8 +6,19 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, NonNegativeInt
 
-from prober.sandbox.cache import Breakpoints
-from prober.sandbox.protocols.base import Answer, Body, Call, Content, Json, Meter, Rejection, marked_turns, plain_text
+from prober.sandbox.protocols.base import (
+    Answer,
+    Body,
+    Breakpoints,
+    Call,
+    Json,
+    Meter,
+    Rejection,
+    TextPart,
+    WireProtocol,
+    marked_turns,
+    plain_text,
+)
 from prober_providers.exchange import Message, Request, Usage
 
 _VERSION_WITHOUT_SAMPLING = "2026-10-21"
@@ -24,20 +35,20 @@ _ERROR_TYPES = {
 
 class _Turn(BaseModel):
     role: Literal["user", "assistant"]
-    content: Content
+    content: str | list[TextPart]
 
 
 class _Body(Body):
     messages: list[_Turn] = Field(min_length=1)
     max_tokens: NonNegativeInt
-    system: Content = ""
+    system: str | list[TextPart] = ""
     stop_sequences: list[str] = Field(default_factory=list)
     temperature: float = Field(default=1.0, ge=0, le=1)
     top_p: float | None = None
     top_k: int | None = None
 
 
-class AnthropicMessages:
+class AnthropicMessages(WireProtocol):
     def parse(self, body: bytes, headers: Mapping[str, str]) -> Call:
         version = headers.get("anthropic-version")
         if not version:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field, PositiveInt
 
-from prober.sandbox.protocols.base import Answer, Call, Fields, Json, Meter, Rejection
+from prober.sandbox.protocols.base import Answer, Call, Fields, Json, Rejection, WireProtocol
 from prober_providers.exchange import Message, Request, Usage
 
 
@@ -26,7 +26,7 @@ class _Body(Fields):
     options: _Options = Field(default_factory=_Options)
 
 
-class OllamaGenerate:
+class OllamaGenerate(WireProtocol):
     def parse(self, body: bytes, headers: Mapping[str, str]) -> Call:
         fields = _Body.read(body)
         request = Request(
@@ -57,6 +57,3 @@ class OllamaGenerate:
 
     def limited_tokens(self, call: Call, estimated_input: int, usage: Usage | None) -> int:
         return usage.input_tokens + usage.output_tokens if usage else estimated_input
-
-    def rate_headers(self, meter: Meter) -> dict[str, str]:
-        return {}
