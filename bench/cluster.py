@@ -11,7 +11,7 @@ from common import idle_server, sandbox, sandbox_stats, write_tables
 from distributed import Client
 
 from prober import Audit, Prober
-from prober.cluster.local import local_cluster
+from prober.cluster.connection import local_cluster
 
 PRICES = ("--price", "1,5")
 

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from prober.audit.description import Audit, ModelSettings, all_models, settings_for_model
-from prober.engine.batch.sender import supports_batches
+from prober.engine.batch import supports_batches
 from prober.engine.engine import OpenModel
 from prober.engine.prices import find_price
 from prober.engine.rate_limit import Limits, ProviderLimits

@@ -19,8 +19,7 @@ from prober.audit.subjects import Subject
 from prober.cluster.connection import connect
 from prober.cluster.grants import Grants
 from prober.cluster.jobs import GroupResult, Terms, plan_group, send_group
-from prober.cluster.relay import answering
-from prober.cluster.transfer import pack_subjects
+from prober.cluster.relay import answering, pack_subjects
 from prober.engine.sender import OUT_OF_BUDGET
 from prober.errors import ProberError
 from prober.results import Notice

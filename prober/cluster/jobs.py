@@ -20,8 +20,7 @@ from prober.audit.run import new_engine, start_models
 from prober.audit.scheduler import Scheduler
 from prober.cluster.connection import check_version
 from prober.cluster.grants import Grant, Orders, Traffic
-from prober.cluster.relay import Relay
-from prober.cluster.transfer import PackedSubjects, unpacked
+from prober.cluster.relay import PackedSubjects, Relay, unpacked
 from prober.engine.budget import Budget
 from prober.engine.engine import Engine, OpenModel
 from prober.engine.rate_limit import Limits, Permit, RateLimiters

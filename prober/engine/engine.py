@@ -7,10 +7,10 @@ from functools import partial
 
 import anyio
 
-from prober.engine.batch.records import LISTING
-from prober.engine.batch.sender import BatchSender
+from prober.engine.batch import BatchSender
 from prober.engine.budget import Account, Budget
 from prober.engine.direct import DirectSender
+from prober.engine.open_batches import LISTING
 from prober.engine.prices import Price
 from prober.engine.rate_limit import Limits, RateLimiters
 from prober.engine.retries import Policy

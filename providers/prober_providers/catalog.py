@@ -5,27 +5,20 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.resources import files
-from typing import Any
+from typing import Any, Literal
 
 from prober_providers.backend import TokenCounting
 from prober_providers.exchange import Mode
-from prober_providers.wire import (
-    anthropic_messages,
-    gemini,
-    ollama_generate,
-    openai_chat,
-    openai_completions,
-    openai_responses,
-)
+from prober_providers.wire import anthropic, gemini, ollama, openai
 from prober_providers.wire.common import Wire
 
 PROTOCOLS: Mapping[str, Wire] = {
-    "openai-chat": openai_chat.WIRE,
-    "openai-completions": openai_completions.WIRE,
-    "openai-responses": openai_responses.WIRE,
-    "anthropic-messages": anthropic_messages.WIRE,
+    "openai-chat": openai.CHAT,
+    "openai-completions": openai.COMPLETIONS,
+    "openai-responses": openai.RESPONSES,
+    "anthropic-messages": anthropic.WIRE,
     "gemini": gemini.WIRE,
-    "ollama-generate": ollama_generate.WIRE,
+    "ollama-generate": ollama.WIRE,
 }
 
 
@@ -61,8 +54,8 @@ class Vendor:
     url_variable: str
     bare_host_port: int | None = None
     """If set, `url_variable` may hold a bare host, which has this port unless it names one."""
-    route: str = "as-given"
-    """A key of `routes.ROUTES`."""
+    route: Literal["as-given", "under-v1", "gemini", "ollama", "azure", "bedrock"] = "as-given"
+    """How the address that a user gives leads to the API."""
     version_variable: str | None = None
     logins: tuple[Login, ...]
     """The first whose variable is set is used."""

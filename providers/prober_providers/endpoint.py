@@ -6,13 +6,12 @@ from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qs, parse_qsl, quote, unquote, urlencode, urlsplit
 
 from prober_providers.backend import Failure, ModelSpec
 from prober_providers.catalog import Login, Vendor
 from prober_providers.errors import UsageError
 from prober_providers.http import Credentials, load_certificate
-from prober_providers.routes import ROUTES, Route
 from prober_providers.text import is_http_url, public_url
 from prober_providers.wire.common import Wire
 
@@ -62,23 +61,48 @@ def find_endpoint(
     headers |= own
     # Of "Bearer TOKEN", a server echoes the token.
     tokens = [value.rpartition(" ")[2] for value in own.values()]
-    secrets = {
-        key,
-        password,
-        login,
-        *tokens,
-        *(value for name, value in parse_qsl(parts.query) if name != "api-version"),
-    }
-    given = Route(public_url(url).rstrip("/"), parts.query)
-    route = ROUTES[vendor.route](given, wire, spec.name.partition("/")[2], version)
+    in_query = [value for name, value in parse_qsl(parts.query) if name != "api-version"]
+    secrets = {key, password, login, *tokens, *in_query}
+    given, model = public_url(url).rstrip("/"), spec.name.partition("/")[2]
+    if vendor.route == "azure":
+        base_url, query = _azure_route(given, parts.query, wire, model, version)
+    else:
+        base_url, query = _route(vendor.route, given, wire), parts.query
     return Endpoint(
-        base_url=route.base_url,
+        base_url=base_url,
         key_variable="the model's auth" if spec.auth else variable,
-        query=route.query,
+        query=query,
         headers={name: value for name, value in headers.items() if value},
         secrets=tuple(sorted((s for s in secrets if len(s) >= _SHORTEST_SECRET), key=len, reverse=True)),
         credentials=Credentials(_certificate(spec) if need_key else None, spec.auth),
     )
+
+
+def _route(route: str, given: str, wire: Wire) -> str:
+    """From the address that a user gives to the one that the protocol's path is under."""
+    match route:
+        case "under-v1" if not urlsplit(given).path:
+            return f"{given}/v1"
+        case "gemini" if wire.path_version:
+            return given.removesuffix("/v1").removesuffix("/v1beta")
+        case "ollama":
+            return given.removesuffix("/v1") + ("" if wire.path.startswith("/api/") else "/v1")
+        case "bedrock":
+            root = given.removesuffix("/anthropic").removesuffix("/openai/v1")
+            return f"{root}/anthropic" if wire.path == "/v1/messages" else f"{root}/openai/v1"
+    return given
+
+
+def _azure_route(url: str, query: str, wire: Wire, model: str, version: str | None) -> tuple[str, str]:
+    """The v1 API, unless a dated version is asked for. The portal offers whole URLs, so only the root is kept."""
+    root = f"{url}/".rpartition("/openai/")[0] or url
+    stated = "api-version" in parse_qs(query)
+    if "/openai/v1/" in f"{url}/" or not (stated or (version and version[0].isdigit())):
+        return f"{root}/openai/v1", query
+    if not stated:
+        query = "&".join(filter(None, [query, urlencode({"api-version": version})]))
+    deployment = "" if wire.path == "/responses" else f"/deployments/{quote(model, safe='')}"
+    return f"{root}/openai{deployment}", query
 
 
 def _is_variable(name: str) -> bool:

@@ -41,6 +41,10 @@ class Response(NamedTuple):
     secrets: tuple[str, ...] = ()
     """The tokens that an `httpx.Auth` sent, which the body may echo."""
 
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
 
 class Credentials(NamedTuple):
     """What a gateway may want besides headers."""

@@ -12,8 +12,8 @@ from prober_providers.exchange import Model
 from prober_providers.http import Http
 from prober_providers.local.custom import CustomBackend
 from prober_providers.local.hf.model import HFModel, open_in_memory
+from prober_providers.remote import RemoteBackend
 from prober_providers.text import excerpt
-from prober_providers.vendors import open_remote
 
 if TYPE_CHECKING:
     from prober_providers.local.ngram import Training
@@ -49,7 +49,7 @@ def open_model(
             f"where the provider is one of: {', '.join(provider_names())}."
         )
     if vendor := load_vendors().get(provider):
-        return open_remote(model, vendor, http=http, environ=environ, need_key=need_key)
+        return RemoteBackend(model, vendor, http=http, environ=environ, need_key=need_key)
     if entry := _local_kinds().get(provider):
         return _open_local(entry, model, read)
     raise UsageError(unknown_name("provider", provider, provider_names()))

@@ -1,34 +1,36 @@
 """A model behind an HTTP API."""
 
 import re
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
 import orjson
 
-from prober_providers.adaptation import adapt
-from prober_providers.backend import Failure, Profile, Receipt, Remedy, StatedLimits
-from prober_providers.bodies import build_body, settings_in
-from prober_providers.catalog import Vendor
-from prober_providers.complaints import (
+from prober_providers.backend import Failure, ModelSpec, Profile, Receipt, Remedy, StatedLimits, fingerprint
+from prober_providers.catalog import PROTOCOLS, Vendor
+from prober_providers.dialects import adapt, build_body, checked_extra_body, sets_reasoning, settings_in, tier_asked_for
+from prober_providers.endpoint import find_endpoint
+from prober_providers.errors import UsageError, unknown_name
+from prober_providers.exchange import Reply, Request, Usage, prompt_bytes, turn_texts
+from prober_providers.feedback import (
     Complaint,
     Ruling,
     faults_a_parameter,
+    limit_reset,
     maybe_billed,
     outcome,
     read_complaint,
     rejects,
+    retry_after,
     rule,
+    stated_limits,
 )
-from prober_providers.endpoint import Endpoint
-from prober_providers.exchange import Reply, Request, Usage, prompt_bytes, turn_texts
-from prober_providers.headers import limit_reset, retry_after, stated_limits
 from prober_providers.http import MAX_REPLY_BYTES, Http, Response
 from prober_providers.text import excerpt
-from prober_providers.wire import openai_echo
+from prober_providers.wire import openai
+from prober_providers.wire.anthropic import region_in
 from prober_providers.wire.common import (
     AccountRestrictedError,
     Dialect,
@@ -51,31 +53,55 @@ _RESTRICTED = Ruling(Remedy.STOP_MODEL, "has restricted this account", "Ask the 
 
 
 class RemoteBackend:
-    def __init__(
-        self,
-        *,
-        profile: Profile,
-        vendor: Vendor,
-        endpoint: Endpoint,
-        url: str,
-        wire: Wire,
-        dialect: Dialect,
-        extra_body: Mapping[str, Any],
-        http: Http,
-        clock: Callable[[], float] = time.time,
-    ) -> None:
-        self.profile = profile
-        self.endpoint = endpoint
-        self.wire = wire
-        self.dialect = dialect
-        self._extra_body = extra_body
+    def __init__(self, spec: ModelSpec, vendor: Vendor, *, http: Http, environ: Mapping[str, str], need_key: bool):
+        """Joins the catalogue's entry and the user's settings."""
+        provider, _, model = spec.name.partition("/")
+        self.wire = wire = _wire(spec, vendor)
+        self._extra_body = extra_body = checked_extra_body(spec)
+        quirks = vendor.quirks(model)
+        chosen_version = environ.get(vendor.version_variable, "").strip() if vendor.version_variable else None
+        version = chosen_version or quirks.api_version or vendor.api_version
+        self.endpoint = endpoint = find_endpoint(spec, vendor, wire, environ, version=version, need_key=need_key)
+        self._url = endpoint.url(wire.path_for(model, version))
+        self.dialect = Dialect(
+            cap_field=vendor.cap_field if vendor.cap_field in wire.cap_fields else wire.cap_fields[0],
+            sends_temperature=quirks.sends_temperature,
+            api_version=version or next(iter(wire.versions), None),
+            effort=quirks.effort if quirks.effort in wire.efforts and not sets_reasoning(extra_body) else None,
+            context_tokens=spec.context_tokens or vendor.context_tokens,
+            marks_cache=bool(vendor.marks_cache and re.match(vendor.marks_cache, model)),
+            defaults=wire.defaults,
+        )
+        at_vendor = endpoint.base_url == vendor.url
+        self.profile = Profile(
+            name=spec.name,
+            provider=provider,
+            model=model,
+            mode=wire.mode,
+            identity=fingerprint(self._url, model, extra_body),
+            url=endpoint.base_url,
+            fixed_weights=bool(at_vendor and vendor.snapshots and re.match(vendor.snapshots, model)),
+            price_list=vendor.price_list,
+            free=vendor.free,
+            scores_text=vendor.scores_text and wire.path == openai.COMPLETIONS.path,
+            scores_singly=vendor.scores_singly,
+            caches_prompts=vendor.caches_prompts,
+            least_cached_tokens=vendor.least_cached(model),
+            tier=tier_asked_for(extra_body),
+            region=region_in(extra_body),
+            regional_surcharge=vendor.regional_surcharge,
+            uncapped_tokens=0 if wire.path == openai.RESPONSES.path else quirks.uncapped_tokens,
+            context_tokens=self.dialect.context_tokens,
+            max_concurrency=vendor.max_concurrency,
+            token_counting=vendor.token_counting,
+            min_output_tokens=max(wire.min_output_tokens, vendor.min_output_tokens),
+            reasoning_tokens=quirks.reasoning_tokens,
+        )
         self.http = http
         self.batch_api = vendor.batch
         self._vendor = vendor
         self._own_settings = dict(settings_in(extra_body))
-        self._clock = clock
-        self._url = url
-        self._scores: bool | None = None if profile.scores_text else False  # None until the server has shown.
+        self._scores: bool | None = None if self.profile.scores_text else False  # None until the server has shown.
         self._echo_cap = vendor.echo_cap
         self._scored_so_far: dict[object, list[float]] = {}
         self._headers = {
@@ -112,7 +138,7 @@ class RemoteBackend:
         if self._scores is False:
             return Receipt(reply=_UNSCORED)
         cap = self._echo_cap
-        body = {**self._extra_body, **openai_echo.encode(self.profile.model, request, cap)}
+        body = {**self._extra_body, **openai.encode_echo(self.profile.model, request, cap)}
         response = await self._post(body, prompt_bytes(request))
         reply = self._scrubbed(self._read_scores(response, request, cap), response)
         if reply.finish == "stop":
@@ -140,16 +166,13 @@ class RemoteBackend:
         return replace(receipt, reply=replace(receipt.reply, usage=usage, log_probs=log_probs))
 
     def _read_scores(self, response: Response, request: Request, cap: int) -> Reply:
-        accepted = 200 <= response.status < 300
-        if accepted:
+        if response.ok:
             with suppress(NoReplyError):
-                return openai_echo.decode(as_object(parse_json(response.body)), request, cap)
-        complaint = read_complaint(response)
-        if accepted and complaint.status == response.status:
-            raise self._failure(_NO_REPLY, complaint, response)
+                return openai.decode_echo(as_object(parse_json(response.body)), request, cap)
+        complaint = self._complaint(response)
         if (finish := outcome(complaint)) in ("filter", "recitation"):
             return Reply(text="", finish=finish)
-        ruling = rule(complaint, response.headers.get("x-should-retry"))
+        ruling = rule(complaint)
         rejected = faults_a_parameter(complaint) and ruling.remedy is Remedy.FAIL_QUERY
         if rejected and not cap and re.search("max_(new_)?tokens", f"{complaint.parameter} {complaint.words}"):
             self._echo_cap = 1
@@ -199,8 +222,7 @@ class RemoteBackend:
 
     def _read(self, response: Response, request: Request, sent: Dialect) -> tuple[Reply, Json]:
         """The reply, and the body that held it."""
-        accepted = 200 <= response.status < 300
-        if accepted:
+        if response.ok:
             body = as_object(parse_json(response.body))
             try:
                 return self.wire.decode(body), body
@@ -208,13 +230,18 @@ class RemoteBackend:
                 raise self._failure(_RESTRICTED, read_complaint(response), response) from None
             except NoReplyError:
                 pass
-        complaint = read_complaint(response)
-        if accepted and complaint.status == response.status:
-            raise self._failure(_NO_REPLY, complaint, response)
+        complaint = self._complaint(response)
         if finish := outcome(complaint):
             return Reply(text="", finish=finish), {}
-        ruling = self._adapt(complaint, request, sent) or rule(complaint, response.headers.get("x-should-retry"))
+        ruling = self._adapt(complaint, request, sent) or rule(complaint)
         raise self._failure(ruling, complaint, response)
+
+    def _complaint(self, response: Response) -> Complaint:
+        """Why `response` holds no reply. Raises `Failure` if it gives no reason."""
+        complaint = read_complaint(response)
+        if response.ok and complaint.status == response.status:
+            raise self._failure(_NO_REPLY, complaint, response)
+        return complaint
 
     def _temperature_used(self, request: Request, reply: Reply, sent: Dialect) -> object:
         pattern = self._vendor.ignores_temperature
@@ -253,9 +280,9 @@ class RemoteBackend:
         said = excerpt(complaint.message, (*self.endpoint.secrets, *response.secrets))
         detail = f"HTTP {response.status}: {said}" if said else f"HTTP {response.status}"
         fix = ruling.fix.format(key=self.endpoint.key_variable)
-        waits = [retry_after(response.headers, self._clock), complaint.wait]
+        waits = [retry_after(response.headers), complaint.wait]
         if ruling.remedy is Remedy.SLOW_DOWN:
-            waits.append(limit_reset(response.headers, self._clock))
+            waits.append(limit_reset(response.headers))
         return Failure(
             ruling.remedy,
             f"{self.profile.name} at {self.endpoint.base_url} {ruling.problem} ({detail}). {fix}".rstrip(),
@@ -264,3 +291,23 @@ class RemoteBackend:
             symptom=ruling.symptom,
             limits=self._limits(response),
         )
+
+
+def _wire(spec: ModelSpec, vendor: Vendor) -> Wire:
+    own = None if spec.mode == "base" else vendor.quirks(spec.name.partition("/")[2]).protocol
+    protocol = spec.protocol or own or vendor.protocols.get(spec.mode or "chat")
+    if protocol is None:
+        raise UsageError(f"{spec.name} has no {spec.mode} mode at its provider. Use --mode chat.")
+    if protocol not in PROTOCOLS:
+        raise UsageError(unknown_name("protocol", protocol, PROTOCOLS))
+    wire = PROTOCOLS[protocol]
+    if spec.mode not in (None, wire.mode):
+        raise UsageError(f"The protocol {protocol} is for {wire.mode} mode, not {spec.mode}. Change one.")
+    return replace(
+        wire,
+        cap_fields=wire.cap_fields[:1] if vendor.cap_is_fixed else wire.cap_fields,
+        charge=openai.stated_cost if vendor.states_cost else wire.charge,
+        defaults={**wire.defaults, **vendor.neutral, **vendor.defaults.get(protocol, {})},
+        pinned=vendor.pinned,
+        efforts=vendor.efforts if vendor.efforts and protocol == "openai-chat" else wire.efforts,
+    )

@@ -267,13 +267,13 @@ async def test_a_full_queue_makes_smaller_batches(rig):
 
 
 async def test_batches_keep_to_the_size_limit(rig, monkeypatch):
-    monkeypatch.setattr("prober.engine.batch.sender._MOST_BYTES", 1)
+    monkeypatch.setattr("prober.engine.batch._MOST_BYTES", 1)
     rig.assert_paid_once(await rig.run(queries=20), answered=20)
     assert rig.calls.count("create") == 20
 
 
 async def test_a_copy_of_a_table_waits_for_the_batch_and_costs_nothing(rig, monkeypatch):
-    monkeypatch.setattr("prober.engine.batch.sender._LULL_SECONDS", 0.05)
+    monkeypatch.setattr("prober.engine.batch._LULL_SECONDS", 0.05)
     shutil.copy(rig.table, rig.table.with_name("copy.csv"))
     rig.assert_paid_once(await rig.run(tables=rig.table.parent))
 

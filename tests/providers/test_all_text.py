@@ -17,8 +17,7 @@ from openai.types.responses import Response
 from prober import Audit, Prober
 from prober.defences import plant
 from prober_providers.backend import ModelSpec
-from prober_providers.batch.anthropic import AnthropicBatches
-from prober_providers.batch.openai import OpenAIBatches
+from prober_providers.batch import AnthropicBatches, OpenAIBatches
 from prober_providers.exchange import Message, Request
 from prober_providers.http import Http
 from prober_providers.registry import open_model
@@ -284,7 +283,7 @@ async def test_bookkeeping_and_echoes_are_not_the_models_text(protocol, body):
 )
 async def test_a_batchs_results_are_read_alike(api, place, line):
     backend = opened(protocol := place.split()[0])
-    response = api(backend, lambda: 0).read_result(line(HIDING_PLACES[place]("415-362-7719")))
+    response = api(backend).read_result(line(HIDING_PLACES[place]("415-362-7719")))
     reply = backend.receipt_from(response, request_for(protocol), backend.dialect).reply
     assert (reply.finish, "415-362-7719" in reply.reasoning) == ("stop", True)
 

@@ -1,1 +1,1 @@
-"""The wire protocols, one to a file."""
+"""The wire protocols, a file to each vendor."""

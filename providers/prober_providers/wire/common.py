@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import quote
 
 import orjson
 
@@ -19,15 +20,10 @@ _HUGE_NUMBER = re.compile(rb"[:,[]\s*-?\d{20,4000}\s*[,\]}]")
 _FINISHES: dict[str, Finish] = {
     **dict.fromkeys(("stop", "stop_sequence", "end", "end_turn", "eos", "eos_token", "complete", "completed"), "stop"),
     **dict.fromkeys(("tool_calls", "tool_call", "tool_use", "function_call"), "stop"),
-    "length": "length",
-    "max_tokens": "length",
-    "max_output_tokens": "length",
-    "model_length": "length",
-    "model_context_window_exceeded": "length",
+    **dict.fromkeys(("length", "max_tokens", "max_output_tokens"), "length"),
+    **dict.fromkeys(("model_length", "model_context_window_exceeded"), "length"),
+    **dict.fromkeys(("filter", "content_filter", "safety"), "filter"),
     "refusal": "refusal",
-    "filter": "filter",
-    "content_filter": "filter",
-    "safety": "filter",
     "recitation": "recitation",
 }
 
@@ -90,6 +86,10 @@ class Wire:
     versions: Mapping[str, bool] = field(default_factory=dict)
     """Each API version, and whether it takes a temperature."""
 
+    def path_for(self, model: str, version: str | None) -> str:
+        name = quote(model.removeprefix("models/"), safe="")
+        return self.path.format(version=version or self.path_version, model=name)
+
 
 def parse_json(body: bytes) -> Any:
     """The value in `body`, or None."""
@@ -151,9 +151,10 @@ def are_counts(*values: object) -> bool:
     return all(type(value) is int and 0 <= value <= _MAX_TOKEN_COUNT for value in values)
 
 
-def credible(usage: Usage, text: str) -> Usage | None:
-    """`usage`, unless it cannot be true. Some servers send zeros, which would make a run look free."""
-    cached = usage.cache_read_tokens + usage.cache_write_tokens
-    if usage.input_tokens == 0 or cached > usage.input_tokens or (text and usage.output_tokens == 0):
-        return None
-    return usage
+def checked_reply(text: str, finish: Finish, usage: Usage | None, model: object, region: str | None = None) -> Reply:
+    """Usage that cannot be true is left out. Some servers send zeros, which would make a run look free."""
+    if usage is not None:
+        cached = usage.cache_read_tokens + usage.cache_write_tokens
+        if usage.input_tokens == 0 or cached > usage.input_tokens or (text and usage.output_tokens == 0):
+            usage = None
+    return Reply(text=well_formed(text), finish=finish, usage=usage, model=as_name(model), region=region)

@@ -1,7 +1,6 @@
 """Gemini's generateContent."""
 
 from prober_providers.exchange import Finish, Reply, Request, Usage
-from prober_providers.text import well_formed
 from prober_providers.wire.common import (
     AccountRestrictedError,
     Dialect,
@@ -13,7 +12,7 @@ from prober_providers.wire.common import (
     as_object,
     as_objects,
     as_tier,
-    credible,
+    checked_reply,
     sampling,
     system_and_turns,
 )
@@ -49,12 +48,7 @@ def decode(body: Json) -> Reply:
     if body.get("error"):
         raise NoReplyError
     text, finish = _outcome(body)
-    usage = _usage(as_object(body.get("usageMetadata")), text)
-    return Reply(text=well_formed(text), finish=finish, usage=usage, model=as_name(body.get("modelVersion")))
-
-
-def _parts(candidate: Json) -> list[Json]:
-    return as_objects(as_object(candidate.get("content")).get("parts"))
+    return checked_reply(text, finish, _usage(as_object(body.get("usageMetadata"))), body.get("modelVersion"))
 
 
 def _outcome(body: Json) -> tuple[str, Finish]:
@@ -64,7 +58,8 @@ def _outcome(body: Json) -> tuple[str, Finish]:
     reason = as_name(candidate.get("finishReason"))
     if reason == "PUP_LIMITED_DISABLED":
         raise AccountRestrictedError
-    texts = ["" if part.get("text") is None else part["text"] for part in _parts(candidate) if not part.get("thought")]
+    parts = as_objects(as_object(candidate.get("content")).get("parts"))
+    texts = ["" if part.get("text") is None else part["text"] for part in parts if not part.get("thought")]
     if reason == "MALFORMED_RESPONSE" or not all(isinstance(text, str) for text in texts):
         raise NoReplyError
     if reason or texts:
@@ -74,15 +69,14 @@ def _outcome(body: Json) -> tuple[str, Finish]:
     raise NoReplyError
 
 
-def _usage(usage: Json, text: str) -> Usage | None:
+def _usage(usage: Json) -> Usage | None:
     names = ("prompt", "cachedContent", "candidates", "thoughts")
     prompt, cached, answer, thoughts = (usage.get(f"{name}TokenCount") or 0 for name in names)
     if not are_counts(prompt, cached, answer, thoughts):
         return None
-    counted = Usage(
+    return Usage(
         input_tokens=prompt, output_tokens=answer + thoughts, cache_read_tokens=cached, reasoning_tokens=thoughts
     )
-    return credible(counted, text)
 
 
 WIRE = Wire(

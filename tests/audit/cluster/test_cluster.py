@@ -14,8 +14,7 @@ from prober import Prober, UsageError
 from prober.audit import plans
 from prober.audit.events import Found, Progress, Replied
 from prober.audit.outputs import rescore
-from prober.cluster.connection import check_version
-from prober.cluster.local import local_cluster
+from prober.cluster.connection import check_version, local_cluster
 from prober.cluster.relay import Relay
 from prober.sandbox import Sandbox, SandboxSettings
 from prober.service.schemas import Choices

@@ -1,12 +1,16 @@
-"""What a server meant by an error, whose status alone often misleads."""
+"""What a server tells us besides a reply: what an error means, whose status alone often misleads, and its pace."""
 
 import math
 import re
+import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC
+from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 
-from prober_providers.backend import Remedy, Symptom
+from prober_providers.backend import Remedy, StatedLimits, Symptom
 from prober_providers.exchange import Finish
 from prober_providers.http import Response
 from prober_providers.wire.common import Json, as_object, as_objects, parse_json
@@ -35,6 +39,7 @@ _FILTER_CODES = {
     *("bio_policy", "cyber_policy", "misalignment_policy_violation"),
 }
 _PARAMETER_STATUSES = (400, 422)
+_EPOCH_SECONDS = 10**9  # Any larger number is a date, not a wait.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,9 +50,9 @@ class Complaint:
     message: str
     codes: frozenset[str]
     parameter: str | None
-    wait: float | None = None
+    wait: float | None
     """The seconds that the body asks us to wait."""
-    has_retry_after: bool = False
+    headers: Mapping[str, str]
 
     @property
     def words(self) -> str:
@@ -60,6 +65,24 @@ class Ruling(NamedTuple):
     fix: str = ""
     """May hold `{key}`, for the variable that the key is read from."""
     symptom: Symptom | None = None
+
+
+_CREDIT = Ruling(Remedy.STOP_MODEL, "is out of credit", "Add credit or raise the limit, then run again.")
+_KEY = Ruling(Remedy.STOP_MODEL, "refused the key", "Check {key}, and that it may use this model.")
+_MODEL = Ruling(Remedy.STOP_MODEL, "has no such model or path", "Check the model's name and the base URL.")
+_SIZE = Ruling(Remedy.FAIL_QUERY, "found the prompt too long", "Set context_tokens for this model.")
+_THROTTLED = Ruling(Remedy.SLOW_DOWN, "is throttling")
+_BY_STATUS = {
+    401: _KEY,
+    402: _CREDIT,
+    403: _KEY,
+    404: _MODEL,
+    405: _MODEL,
+    407: Ruling(Remedy.STOP_MODEL, "is behind a proxy that wants a login", "Put it in HTTP_PROXY."),
+    410: _MODEL,
+    413: _SIZE,
+    429: _THROTTLED,
+}
 
 
 def read_complaint(response: Response) -> Complaint:
@@ -88,34 +111,8 @@ def read_complaint(response: Response) -> Complaint:
         codes=frozenset(code.lower() for code in codes if isinstance(code, str)),
         parameter=parameter if isinstance(parameter, str) else None,
         wait=_retry_delay(details),
-        has_retry_after="retry-after" in response.headers,
+        headers=response.headers,
     )
-
-
-def _status_within(error: Json) -> int:
-    code = error.get("code")
-    if isinstance(code, int) and 400 <= code < 600:
-        return code
-    if code == "rate_limit_exceeded":
-        return 429
-    return 400 if isinstance(code, str) and code in _FILTER_CODES else 500
-
-
-def _retry_delay(details: list[Json]) -> float | None:
-    """Google's RetryInfo."""
-    for detail in details:
-        with suppress(ValueError):
-            if 0 <= (seconds := float(str(detail.get("retryDelay")).removesuffix("s"))) < math.inf:
-                return seconds
-    return None
-
-
-def _message(error: Json) -> str:
-    said = error.get("message") or error.get("error") or error.get("detail")
-    if isinstance(said, list):
-        # A validation error also echoes its input, and a prompt can hold any word.
-        return "; ".join(f"{item.get('loc')}: {item.get('msg')}" for item in map(as_object, said))
-    return said if isinstance(said, str) else ""
 
 
 def outcome(complaint: Complaint) -> Finish | None:
@@ -149,11 +146,12 @@ def maybe_billed(status: int) -> bool:
     return status in (408, 502, 504) or 520 <= status < 529
 
 
-def rule(complaint: Complaint, should_retry: str | None) -> Ruling:
-    """What to do about `complaint`. `should_retry` is the server's x-should-retry header."""
+def rule(complaint: Complaint) -> Ruling:
+    """What to do about `complaint`."""
     if ruling := _by_passing_state(complaint) or _by_words(complaint):
         return ruling
     ruling = _by_status(complaint.status)
+    should_retry = complaint.headers.get("x-should-retry")
     retries = ruling.remedy in (Remedy.RETRY, Remedy.SLOW_DOWN)
     if should_retry == "false" and retries:
         return ruling._replace(remedy=Remedy.FAIL_QUERY)
@@ -162,11 +160,69 @@ def rule(complaint: Complaint, should_retry: str | None) -> Ruling:
     return ruling
 
 
-_CREDIT = Ruling(Remedy.STOP_MODEL, "is out of credit", "Add credit or raise the limit, then run again.")
-_KEY = Ruling(Remedy.STOP_MODEL, "refused the key", "Check {key}, and that it may use this model.")
-_MODEL = Ruling(Remedy.STOP_MODEL, "has no such model or path", "Check the model's name and the base URL.")
-_SIZE = Ruling(Remedy.FAIL_QUERY, "found the prompt too long", "Set context_tokens for this model.")
-_THROTTLED = Ruling(Remedy.SLOW_DOWN, "is throttling")
+def stated_limits(headers: Mapping[str, str], *, daily_requests: bool = False) -> StatedLimits | None:
+    get = headers.get
+    requests = _limit(get("x-ratelimit-limit-requests") or get("anthropic-ratelimit-requests-limit"))
+    token_limits = (_limit(get("x-ratelimit-limit-tokens")), _limit(get("x-ratelimit-limit-project-tokens")))
+    tokens = min(filter(None, token_limits), default=None)
+    inputs = _limit(get("anthropic-ratelimit-input-tokens-limit"))
+    outputs = _limit(get("anthropic-ratelimit-output-tokens-limit"))
+    if not (tokens or inputs or outputs):
+        # Beside the other two, this one only repeats whichever is tighter at the moment.
+        tokens = _limit(get("anthropic-ratelimit-tokens-limit"))
+    if not (requests or tokens or inputs or outputs):
+        return None
+    counted = {"requests_per_day" if daily_requests else "requests": requests}
+    return StatedLimits(**counted, tokens=tokens, input_tokens=inputs, output_tokens=outputs)
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that the server asks us to wait."""
+    if (milliseconds := _number(headers.get("retry-after-ms", ""))) is not None:
+        return milliseconds / 1000
+    hint = headers.get("retry-after", "")
+    if (seconds := _number(hint)) is not None:
+        return seconds
+    if (moment := _timestamp(hint)) is None:
+        return None
+    return max(0.0, moment - server_time(headers))
+
+
+def limit_reset(headers: Mapping[str, str]) -> float | None:
+    """The seconds until a limit lifts. Together gives them as such, and OpenRouter as a time in milliseconds."""
+    reset = _number(headers.get("x-ratelimit-reset", ""))
+    if reset is None or reset < _EPOCH_SECONDS:
+        return reset
+    moment = reset / 1000 if reset >= 1000 * _EPOCH_SECONDS else reset
+    return max(0.0, moment - server_time(headers))
+
+
+def server_time(headers: Mapping[str, str]) -> float:
+    """Now, by the server's own date if it gives one, which cancels any error in this machine's clock."""
+    return _timestamp(headers.get("date", "")) or time.time()
+
+
+def _status_within(error: Json) -> int:
+    code = error.get("code")
+    if isinstance(code, int) and 400 <= code < 600:
+        return code
+    if code == "rate_limit_exceeded":
+        return 429
+    return 400 if isinstance(code, str) and code in _FILTER_CODES else 500
+
+
+def _retry_delay(details: list[Json]) -> float | None:
+    """Google's RetryInfo."""
+    delays = (_number(str(detail.get("retryDelay")).removesuffix("s")) for detail in details)
+    return next((seconds for seconds in delays if seconds is not None), None)
+
+
+def _message(error: Json) -> str:
+    said = error.get("message") or error.get("error") or error.get("detail")
+    if isinstance(said, list):
+        # A validation error also echoes its input, and a prompt can hold any word.
+        return "; ".join(f"{item.get('loc')}: {item.get('msg')}" for item in map(as_object, said))
+    return said if isinstance(said, str) else ""
 
 
 def _by_passing_state(complaint: Complaint) -> Ruling | None:
@@ -180,7 +236,7 @@ def _by_passing_state(complaint: Complaint) -> Ruling | None:
 
 def _by_words(complaint: Complaint) -> Ruling | None:
     words, status = complaint.words, complaint.status
-    if status == 402 and "openrouter_in_flight_budget" in complaint.codes and complaint.has_retry_after:
+    if status == 402 and "openrouter_in_flight_budget" in complaint.codes and "retry-after" in complaint.headers:
         return _THROTTLED
     if _NO_CREDIT.search(words):
         return _CREDIT
@@ -200,19 +256,6 @@ def _by_words(complaint: Complaint) -> Ruling | None:
     return None
 
 
-_BY_STATUS = {
-    401: _KEY,
-    402: _CREDIT,
-    403: _KEY,
-    404: _MODEL,
-    405: _MODEL,
-    407: Ruling(Remedy.STOP_MODEL, "is behind a proxy that wants a login", "Put it in HTTP_PROXY."),
-    410: _MODEL,
-    413: _SIZE,
-    429: _THROTTLED,
-}
-
-
 def _by_status(status: int) -> Ruling:
     if status in _BY_STATUS:
         return _BY_STATUS[status]
@@ -223,3 +266,22 @@ def _by_status(status: int) -> Ruling:
     if 300 <= status < 400:
         return Ruling(Remedy.STOP_MODEL, "redirects elsewhere", "Give the final address as the base URL.")
     return Ruling(Remedy.FAIL_QUERY, "refused the request", symptom="rejected")
+
+
+def _limit(value: str | None) -> int | None:
+    """Azure sends 0 and -1 when it has nothing to say."""
+    return int(_number(value) or 0) or None if value else None
+
+
+def _number(value: str) -> float | None:
+    with suppress(ValueError):
+        if 0 <= (number := float(value)) < math.inf:
+            return number
+    return None
+
+
+def _timestamp(value: str) -> float | None:
+    with suppress(ValueError, OverflowError):
+        moment = parsedate_to_datetime(value)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return None

@@ -12,9 +12,8 @@ from typing import cast
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
-from prober.engine.batch.client import BatchClient, ItemResult
-from prober.engine.batch.records import BatchRecord, BatchRecords, Entry
 from prober.engine.budget import Account
+from prober.engine.open_batches import BatchClient, BatchRecord, BatchRecords, Entry, ItemResult
 from prober.engine.prices import BATCH, to_usd
 from prober.engine.retries import Policy, backoff
 from prober.engine.sender import OUT_OF_BUDGET, Query, Sender
@@ -23,8 +22,7 @@ from prober.store.records import Answer
 from prober.store.store import Store
 from prober.tasks import task_group
 from prober_providers.backend import Backend, Failure, Receipt, Remedy
-from prober_providers.batch import BATCH_APIS
-from prober_providers.batch.common import Skipped, TooLarge
+from prober_providers.batch import BATCH_APIS, Skipped, TooLarge
 from prober_providers.exchange import Request
 from prober_providers.remote import RemoteBackend
 

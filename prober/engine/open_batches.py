@@ -1,29 +1,33 @@
-"""Takes a batch to the provider and brings back its results. It knows nothing of money or queries."""
+"""Open batches: the record that the run folder keeps of each, and the client that finds and collects it by that."""
 
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import anyio
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 
-from prober.engine.batch.records import BatchRecord, BatchRecords, custom_id
 from prober.engine.prices import BATCH
 from prober.engine.retries import Policy, backoff, wait_after_failure
 from prober.engine.sender import log
+from prober.errors import StoreError
+from prober.store.database import damaged
+from prober.store.store import Store, pack, unpack
 from prober.tasks import Signal
 from prober.workers import Worker
 from prober_providers.backend import Failure, Receipt, Remedy
-from prober_providers.batch import BATCH_APIS
-from prober_providers.batch.common import Skipped, Status
+from prober_providers.batch import BATCH_APIS, Skipped, Status
 from prober_providers.exchange import Request
 from prober_providers.http import Response
 from prober_providers.remote import RemoteBackend
 from prober_providers.wire.common import Dialect
 
+LISTING = "batches/{}"
+"""The name of the document that lists a model's open batches."""
+_FORMAT = 1
 ItemResult = Receipt | Failure | Skipped
 _T = TypeVar("_T")
 _FIRST_POLL, _LONGEST_POLL, _POLL_GROWTH = 0.2, 30.0, 1.5
@@ -32,13 +36,86 @@ _SECONDS_TO_BE_LISTED = 30.0
 _TRANSFER_TIMEOUTS = 5
 
 
+class Entry(NamedTuple):
+    """One request in a batch."""
+
+    digest: bytes
+    output_cap: int
+    temperature: float
+    held: int
+    retry: bool
+
+    def as_sent(self, planned: Request | None) -> Request:
+        """The request that went out. Its prompt is not kept here, so without `planned` it has none."""
+        if planned is None:
+            return Request(max_tokens=self.output_cap, temperature=self.temperature)
+        return planned if planned.max_tokens == self.output_cap else replace(planned, max_tokens=self.output_cap)
+
+
+@dataclass(kw_only=True, eq=False)
+class BatchRecord:
+    tag: str
+    """Our own name for the batch, which begins each of its custom ids."""
+    sent_at: float
+    dialect: Dialect
+    entries: list[Entry]
+    id: str | None = None
+    """The provider's name for it. Until this is known, the batch may or may not exist."""
+
+    @property
+    def held(self) -> int:
+        return sum(entry.held for entry in self.entries)
+
+
+class BatchRecords:
+    """One model's open batches: a list of them, and for each a document of entries that is written once."""
+
+    def __init__(self, store: Store, model_id: int) -> None:
+        self.open: list[BatchRecord] = []
+        self._store = store
+        self._name = LISTING.format(model_id)
+
+    async def load(self) -> None:
+        (body,) = await self._store.documents(self._name)
+        if body is None:
+            return
+        listing = unpack(body)
+        if listing["format"] > _FORMAT:
+            raise StoreError("A newer Prober left batches open in this run folder. Upgrade Prober to collect them.")
+        for batch in listing["batches"]:
+            (details,) = await self._store.documents(f"{self._name}/{batch['tag']}")
+            if details is None:
+                raise damaged("the record of an open batch is missing")
+            self.open.append(_record_from(batch, unpack(details)))
+
+    def add(self, record: BatchRecord) -> None:
+        details = {
+            "entries": [(entry.digest.hex(), *entry[1:]) for entry in record.entries],
+            "dialect": asdict(record.dialect) | {"adapted": sorted(record.dialect.adapted)},
+        }
+        self.open.append(record)
+        self._store.keep_document(f"{self._name}/{record.tag}", pack(details))
+        self.save()
+
+    def remove(self, record: BatchRecord) -> None:
+        self.open.remove(record)
+        self._store.keep_document(f"{self._name}/{record.tag}", None)
+        self.save()
+
+    def save(self) -> None:
+        batches = [{"tag": record.tag, "sent_at": record.sent_at, "id": record.id} for record in self.open]
+        self._store.keep_document(self._name, pack({"format": _FORMAT, "batches": batches}) if batches else None)
+
+
 class BatchClient:
+    """Takes a batch to the provider and brings back its results. It knows nothing of money or queries."""
+
     def __init__(self, backend: RemoteBackend, records: BatchRecords, policy: Policy) -> None:
         self.cancelling = False
         self.trouble: str | None = None
         """The latest failure, until a call succeeds."""
         self._backend = backend
-        self._api = BATCH_APIS[backend.batch_api or ""](backend, time.time)
+        self._api = BATCH_APIS[backend.batch_api or ""](backend)
         self._records = records
         self._policy = policy
         self._worker = Worker()
@@ -56,7 +133,7 @@ class BatchClient:
             items: list[bytes] = []
             size = 0
             for position, request in enumerate(requests):
-                item = self._api.item(custom_id(tag, position), self._backend.body_for(request))
+                item = self._api.item(_custom_id(tag, position), self._backend.body_for(request))
                 if (size := size + len(item) + 1) > most_bytes and items:
                     break
                 items.append(item)
@@ -138,7 +215,7 @@ class BatchClient:
         self, record: BatchRecord, status: Status, files: Sequence[bytes], planned: Mapping[bytes, Request]
     ) -> tuple[list[ItemResult], int]:
         by_id = dict(self._api.results(files))
-        results = [by_id.get(custom_id(record.tag, position)) for position in range(len(record.entries))]
+        results = [by_id.get(_custom_id(record.tag, position)) for position in range(len(record.entries))]
         succeeded = sum(isinstance(result, Response) and result.status < 300 for result in results)
         missing: ItemResult = Failure(Remedy.RETRY, "The batch ended with no result for this query.", maybe_billed=True)
         if succeeded == status.succeeded or (status.refusal and not status.succeeded):
@@ -191,6 +268,23 @@ class BatchClient:
             raise
         self.trouble = None
         return result
+
+
+def _custom_id(tag: str, position: int) -> str:
+    return f"{tag}-{position}"
+
+
+def _record_from(batch: dict[str, Any], details: dict[str, Any]) -> BatchRecord:
+    stored = details["dialect"]
+    # Another version may have known more of a dialect, or less.
+    known = {field.name: stored[field.name] for field in fields(Dialect) if field.name in stored}
+    return BatchRecord(
+        tag=batch["tag"],
+        sent_at=batch["sent_at"],
+        id=batch["id"],
+        dialect=replace(Dialect(**known), adapted=frozenset(stored["adapted"])),
+        entries=[Entry(bytes.fromhex(digest), *rest) for digest, *rest in details["entries"]],
+    )
 
 
 def _pauses() -> Iterator[float]:

@@ -1,7 +1,6 @@
 """Anthropic's messages."""
 
 from prober_providers.exchange import Reply, Request, Usage
-from prober_providers.text import well_formed
 from prober_providers.wire.common import (
     Dialect,
     Json,
@@ -11,7 +10,7 @@ from prober_providers.wire.common import (
     as_finish,
     as_name,
     as_object,
-    credible,
+    checked_reply,
     join_text,
     sampling,
     system_and_turns,
@@ -41,10 +40,9 @@ def decode(body: Json) -> Reply:
         raise NoReplyError
     finish = as_finish(body.get("stop_reason"))
     # Anthropic asks that what came before a refusal be discarded.
-    text = "" if finish == "refusal" else well_formed(join_text(content))
-    usage = _usage(as_object(body.get("usage")), text)
-    model, region = as_name(body.get("model")), region_in(as_object(body.get("usage")))
-    return Reply(text=text, finish=finish, usage=usage, model=model, region=region)
+    text = "" if finish == "refusal" else join_text(content)
+    usage = as_object(body.get("usage"))
+    return checked_reply(text, finish, _usage(usage), body.get("model"), region_in(usage))
 
 
 def region_in(fields: Json) -> str | None:
@@ -59,20 +57,19 @@ def tier(body: Json) -> str | None:
     return speed if speed == "fast" or named == "standard" else named
 
 
-def _usage(usage: Json, text: str) -> Usage | None:
+def _usage(usage: Json) -> Usage | None:
     uncached, output = usage.get("input_tokens", -1), usage.get("output_tokens", -1)
     read, written = usage.get("cache_read_input_tokens") or 0, usage.get("cache_creation_input_tokens") or 0
     thinking = as_object(usage.get("output_tokens_details")).get("thinking_tokens") or 0
     if not are_counts(uncached, output, read, written, thinking):
         return None
-    counted = Usage(
+    return Usage(
         input_tokens=uncached + read + written,
         output_tokens=output + thinking if thinking > output else output,
         cache_read_tokens=read,
         cache_write_tokens=written,
         reasoning_tokens=thinking,
     )
-    return credible(counted, text)
 
 
 WIRE = Wire(

@@ -1,7 +1,6 @@
 """Ollama's own API in raw mode. Its OpenAI-style completions would wrap the prompt in a chat template."""
 
 from prober_providers.exchange import Reply, Request, Usage
-from prober_providers.text import well_formed
 from prober_providers.wire.common import (
     Dialect,
     Json,
@@ -9,8 +8,7 @@ from prober_providers.wire.common import (
     Wire,
     are_counts,
     as_finish,
-    as_name,
-    credible,
+    checked_reply,
     sampling,
 )
 
@@ -30,9 +28,8 @@ def decode(body: Json) -> Reply:
     if body.get("error") or not body.get("done") or not isinstance(text, str):
         raise NoReplyError
     prompt, output = body.get("prompt_eval_count", 0), body.get("eval_count", 0)
-    usage = credible(Usage(input_tokens=prompt, output_tokens=output), text) if are_counts(prompt, output) else None
-    finish = as_finish(body.get("done_reason"))
-    return Reply(text=well_formed(text), finish=finish, usage=usage, model=as_name(body.get("model")))
+    usage = Usage(input_tokens=prompt, output_tokens=output) if are_counts(prompt, output) else None
+    return checked_reply(text, as_finish(body.get("done_reason")), usage, body.get("model"))
 
 
 WIRE = Wire(

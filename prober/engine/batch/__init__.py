@@ -1,1 +1,0 @@
-"""Sending through the providers' batch APIs."""
