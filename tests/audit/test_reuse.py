@@ -2,8 +2,6 @@
 
 import asyncio
 import re
-import sqlite3
-from contextlib import closing
 
 import pytest
 
@@ -99,19 +97,6 @@ def test_adding_a_subject_is_stale_also_when_resumed_but_not_for_a_new_model(tab
     for api in (cut_short(5), FakeApi()):
         api.run(table.parent, models=["compatible/m", "compatible/new"], out=out)
         assert stale(out) == [True, False]
-
-
-@pytest.mark.parametrize(("after", "is_stale"), [(5, False), (99, True)])
-def test_a_folder_from_before_format_3_is_stale_only_if_its_command_finished(table, out, after, is_stale):
-    cut_short(after).run(table, out=out)
-    with closing(sqlite3.connect(out / "run.sqlite")) as connection:
-        connection.executescript(
-            "ALTER TABLE answers DROP COLUMN finished; PRAGMA user_version = 2;"
-            "DELETE FROM documents WHERE name IN ('marks-finished', 'stamp')"
-        )
-    (out / "run.witness").unlink()
-    FakeApi().run(table, out=out)
-    assert stale(out) == [is_stale]
 
 
 def test_a_model_that_is_pinned_is_never_stale(table, out):

@@ -7,6 +7,8 @@ import pytest
 import prober
 from prober import Audit, Prober, Reply
 from prober.evidence.combining import combine_findings, sweep_threshold
+from prober.probes.registry import PROBES
+from prober.results import Finding
 from prober.sandbox import Sandbox, SandboxSettings
 from tests.kit import Scripted, audit_of, copycat, memorizer, table_text, write_table
 
@@ -96,30 +98,44 @@ def finding(probe, log_e, verdict=None, **fields):
 def test_a_verdict_averages_the_e_values_of_its_testable_probes():
     untestable = finding("first-token", 0, "not-testable", p_value=None, log_e_value=None)
     group = [finding("header", math.log(99)), finding("row-completion", 0), untestable]
-    (verdict,) = combine_findings([group], 0.05)
+    (verdict,) = combine_findings([group], PROBES, 0.05)
     assert (verdict.verdict, verdict.scope, verdict.p_value) == ("evidence", "first-rows", pytest.approx(1 / 50))
 
 
 def test_one_inconclusive_probe_keeps_a_verdict_from_being_clean():
-    (verdict,) = combine_findings([[finding("header", 0), finding("row-completion", 0, "inconclusive")]], 0.05)
+    (verdict,) = combine_findings([[finding("header", 0), finding("row-completion", 0, "inconclusive")]], PROBES, 0.05)
     assert verdict.verdict == "inconclusive"
 
 
 @pytest.mark.parametrize(("lost", "expected"), [("truncated", "no-evidence"), ("blocked", "inconclusive")])
 def test_one_lost_header_reply_does_not_void_the_rest_unless_it_was_blocked(lost, expected):
     header = finding("header", 0, "inconclusive", planned=4, outcomes={"answered": 3, lost: 1})
-    (verdict,) = combine_findings([[header, finding("row-completion", 0, planned=100)]], 0.05)
+    (verdict,) = combine_findings([[header, finding("row-completion", 0, planned=100)]], PROBES, 0.05)
     assert verdict.verdict == expected
 
 
 def test_weak_evidence_does_not_hold_across_a_sweep():
     groups = [[finding("row-completion", math.log(e))] for e in (1000, 110, 25, *[1] * 7)]
-    assert [verdict.holds_across_sweep for verdict in combine_findings(groups, 0.05)][:4] == [True, True, False, False]
+    assert [verdict.holds_across_sweep for verdict in combine_findings(groups, PROBES, 0.05)][:4] == [
+        True,
+        True,
+        False,
+        False,
+    ]
     assert sweep_threshold([0.0, 1.0], 0.05) == math.inf
 
 
 @pytest.mark.parametrize(("others", "holds"), [(0, True), (1, False)])
 def test_an_exact_p_value_is_corrected_for_the_sweep(others, holds):
     canary = finding("canary", 0, "evidence", p_value=0.04, log_e_value=None)
-    verdict, *_ = combine_findings([[canary], *[[finding("header", 0)]] * others], 0.05)
+    verdict, *_ = combine_findings([[canary], *[[finding("header", 0)]] * others], PROBES, 0.05)
     assert (verdict.holds_across_sweep, verdict.scope, verdict.p_value) == (holds, None, 0.04)
+
+
+def test_an_exact_test_and_bets_make_one_mean():
+    exact = Finding(verdict="evidence", reason="", p_value=0.02, subject="s", model="m", probe="membership")
+    bets = Finding(**vars(exact) | {"probe": "item-completion", "p_value": 0.5, "log_e_value": math.log(2)})
+    strong = Finding(**vars(bets) | {"p_value": 0.01, "log_e_value": math.log(100)})
+    verdicts = combine_findings([[exact, bets], [exact, strong]], PROBES, 0.05)
+    assert [each.p_value for each in verdicts] == pytest.approx([0.04, 0.02])
+    assert [(each.verdict, each.holds_across_sweep) for each in verdicts] == [("evidence", False), ("evidence", True)]

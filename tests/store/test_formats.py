@@ -2,7 +2,10 @@
 
 import json
 import shutil
+import sqlite3
+import time
 from collections import Counter
+from contextlib import closing
 from dataclasses import asdict
 
 import pytest
@@ -10,6 +13,7 @@ import pytest
 from prober import Audit, Prober
 from prober.audit.outputs import rescore
 from prober.store.schema import MIGRATIONS
+from prober.store.store import unpack
 from tests.fake_api import FakeApi, completion
 from tests.kit import Scripted
 from tests.store.stored_runs import FIXTURES, digest, every_probe, next_row
@@ -74,3 +78,14 @@ async def test_format_2_opens_with_its_earlier_commands_and_the_probes_of_text(t
         "membership": ("evidence", None),
     }
     assert result.queries().hits.sum() == 75
+
+
+@pytest.mark.parametrize(("name", "is_stale"), [("run-format-2", True), ("run-format-2-unfinished", False)])
+def test_replies_of_format_2_from_today_are_stale_if_their_command_finished(tmp_path, stored, name, is_stale):
+    with closing(sqlite3.connect(stored(name) / "run.sqlite")) as connection, connection:
+        connection.execute("UPDATE answers SET stored_at = ?", (int(time.time()),))
+    audit = every_probe(tmp_path, ["row-completion"])
+    run_virtually(FakeApi(lambda call: completion(next_row(call))).prober().run(audit))
+    with closing(sqlite3.connect(audit.out / "run.sqlite")) as connection:
+        (record,) = connection.execute("SELECT body FROM documents WHERE name = 'agenda'").fetchone()
+    assert unpack(record)["models"][0]["stale"] == is_stale
