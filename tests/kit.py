@@ -5,6 +5,8 @@ import re
 import threading
 
 from prober import Audit, Reply
+from prober.files.folders import corpus_files
+from prober.files.formats import DataFile
 from prober_providers.exchange import turn_texts
 
 
@@ -79,3 +81,9 @@ class Scripted:
         self.asked.append(request)
         reply = (self.copies and copied(request)) or self.respond(request)
         return await reply if hasattr(reply, "__await__") else reply
+
+
+def read_records(path, **options):
+    """Those of a file, an archive or a folder."""
+    for file in corpus_files(path):
+        yield from DataFile(file, **options).records()

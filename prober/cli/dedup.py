@@ -14,7 +14,7 @@ from prober.cli.scan import ManifestPath, Patterns, build_finder, show_guesses
 from prober.report.text import printable
 
 if TYPE_CHECKING:
-    from prober.defences.dedup import DedupReport, Overlap, Place
+    from prober.defences.dedup.report import DedupReport, Overlap, Place
 
 _LISTED_PLACES = 5
 

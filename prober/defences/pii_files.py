@@ -57,12 +57,6 @@ class Finding(NamedTuple):
     match: PiiMatch
 
 
-class Located(NamedTuple):
-    line: int
-    column: int
-    match: PiiMatch
-
-
 @dataclass
 class Redaction:
     """Copies files, and gathers what the user should be told of them."""
@@ -78,12 +72,12 @@ class Redaction:
 
     def parts(self, file: DataFile) -> Iterator[Record | str]:
         """The file's, redacted, as they arrive."""
-        if is_plain(file):
+        if _is_plain(file):
             yield from Redactor(self.finder).stream(file.chunks())
         else:
             # Keys and classes that come one by one are not remembered, so each takes a number that no other had.
             numbers = count(1)
-            for part, found in search(file, self.finder):
+            for part, found in _search(file, self.finder):
                 if isinstance(part, str):
                     yield edited(part, label_edits(part, found, numbers))
                 else:
@@ -130,7 +124,7 @@ class Redaction:
 
     def _join(self, path: Path, files: Sequence[Path], out: Path) -> None:
         check_one_split(str(path), path, files)
-        if all(is_plain(self.open(file)) for file in files):
+        if all(_is_plain(self.open(file)) for file in files):
             check_name(out, "text")
             with new_file(out, mode=OWNER_ONLY) as target, packing(target, out) as stream:
                 for file in files:
@@ -145,9 +139,8 @@ class Redaction:
                 if opened.format == "csv" and self.finder.find("\n".join(opened.top.lines)):
                     raise UsageError(f"{opened.path} has PII above its rows. Give --out the name of a folder.")
                 for record in opened.records():
-                    write(
-                        record.edited(label_edits(record.raw, find_in_values(record.values(), self.finder), count(1)))
-                    )
+                    found = find_in_values(record.values(), self.finder)
+                    write(record.edited(label_edits(record.raw, found, count(1))))
                 self._remark_on(opened)
 
     def _schema(self, files: Sequence[Path]) -> Any:
@@ -156,7 +149,7 @@ class Redaction:
             schema = schema_of(files)
 
         def redacted(text: Value) -> str:
-            found = find_in_metadata(text, schema.names, self.finder)
+            found = _find_in_metadata(text, schema.names, self.finder)
             return edited(text.text, label_edits(text.text, found, count(1)))
 
         return with_metadata(schema, redacted)
@@ -188,20 +181,17 @@ def files_to_search(path: Path) -> list[Path]:
     return files
 
 
+def files_in(path: Path) -> list[Path]:
+    """One file may be empty, or a named pipe."""
+    return files_to_search(path) if path.is_dir() or is_archive(path) else [path]
+
+
 def open_to_search(source: Path | BufferedReader, encoding: str | None) -> DataFile:
     """Indented JSON has fields under any name, though it may hold no records."""
     file = DataFile(source, encoding, keep_bytes=True)
     if file.format == "text" and _OPENS_INDENTED.match(file.head):
         file.format = "json"
     return file
-
-
-def is_plain(file: DataFile) -> bool:
-    """Whether it is searched as a stream of text, and not as records."""
-    if file.format == "workbook":
-        with reading(file.path):
-            raise Unreadable("it is a workbook. Save the sheet as CSV.")
-    return file.format in ("text", "arff")
 
 
 def not_looked_for(finder: PiiFinder) -> list[str]:
@@ -214,42 +204,47 @@ def findings(file: DataFile, finder: PiiFinder) -> Iterator[list[Finding]]:
 
     Their metadata is row 0.
     """
-    if is_plain(file):
-        for batch in locate(file.chunks(), finder):
-            yield [Finding(line, column, "", match) for line, column, match in batch]
+    if _is_plain(file):
+        yield from _locate(file.chunks(), finder)
         return
-    cursor, holds_pii = Cursor(), lru_cache(4096)(lambda key: bool(finder.find(key)))
+    cursor, holds_pii = _Cursor(), lru_cache(4096)(lambda key: bool(finder.find(key)))
+
+    def field_of(value: Value, private: Collection[str] = ()) -> str:
+        return _spelled("***" if key in private or holds_pii(str(key)) else key for key in value.path)
+
     if file.format == "columnar":
         with reading(file.path):
             schema = schema_of([file.path])
         for text in metadata_of(schema):
-            if found := find_in_metadata(text, schema.names, finder):
-                paths = (("***" if holds_pii(str(key)) else key for key in each.value.path) for each in found)
-                yield [
-                    Finding(0, each.match.start + 1, _spelled(path), each.match)
-                    for each, path in zip(found, paths, strict=True)
-                ]
-    for part, found in search(file, finder):
-        raw, done, listed = part if isinstance(part, str) else part.raw, 0, []
+            if found := _find_in_metadata(text, schema.names, finder):
+                yield [Finding(0, match.start + 1, field_of(value), match) for value, match in found]
+    for part, found in _search(file, finder):
+        raw, done, batch = part if isinstance(part, str) else part.raw, 0, []
         private = {value.text for value, _ in found if value.kind == "key"}
         for value, match in found:
             cursor.read(raw[done : (done := value.written_at(match.start))])
-            path = ("***" if key in private or holds_pii(str(key)) else key for key in value.path)
             place = (cursor.line, cursor.column)
             if isinstance(part, Record) and part.stored is not None:
                 place = (part.line, match.start + 1)
-            listed.append(Finding(*place, _spelled(path), match))
+            batch.append(Finding(*place, field_of(value, private), match))
         cursor.read(raw[done:])
-        if listed:
-            yield listed
+        if batch:
+            yield batch
 
 
-def find_in_metadata(text: Value, columns: Collection[str], finder: PiiFinder) -> list[Found]:
+def _is_plain(file: DataFile) -> bool:
+    """Whether it is searched as a stream of text, and not as records."""
+    if file.format == "workbook":
+        raise Unreadable("it is a workbook. Save the sheet as CSV.").about(str(file.path))
+    return file.format in ("text", "arff")
+
+
+def _find_in_metadata(text: Value, columns: Collection[str], finder: PiiFinder) -> list[Found]:
     """But for the names of columns: those count in the rows, and a reader needs them to agree with the schema."""
     return [each for each in find_in_values(text.leaves(), finder) if each.value.text not in columns]
 
 
-def search(file: DataFile, finder: PiiFinder) -> Iterator[tuple[Record | str, list[Found]]]:
+def _search(file: DataFile, finder: PiiFinder) -> Iterator[tuple[Record | str, list[Found]]]:
     """Every part of a file of records, with the PII in it. Titles and headings count as keys."""
     for part, leaves in _pieces(file.parts()) if file.format == "json" else map(_whole, file.parts()):
         # A small array comes whole, and each of its items is a record.
@@ -258,21 +253,21 @@ def search(file: DataFile, finder: PiiFinder) -> Iterator[tuple[Record | str, li
         yield part, [found for each in records if each for found in find_in_values(each, finder)]
 
 
-def locate(chunks: Iterable[str], finder: PiiFinder) -> Iterator[list[Located]]:
+def _locate(chunks: Iterable[str], finder: PiiFinder) -> Iterator[list[Finding]]:
     """The matches of a stream, a batch at a time. Lines and columns count from 1, and columns are characters."""
-    cursor = Cursor()
+    cursor = _Cursor()
     for text, matches in pieces(chunks, finder):
         batch, done = [], 0
         for match in matches:
             cursor.read(text[done : match.start])
-            batch.append(Located(cursor.line, cursor.column, match))
+            batch.append(Finding(cursor.line, cursor.column, "", match))
             done = match.start
         cursor.read(text[done:])
         if batch:
             yield batch
 
 
-class Cursor:
+class _Cursor:
     def __init__(self) -> None:
         self.line = self.column = 1
         self._after_return = False
@@ -285,11 +280,6 @@ class Cursor:
         self.column = (1 if line_start else self.column) + len(text[line_start:].lstrip("\ufeff"))
         if text:
             self._after_return = text.endswith("\r")
-
-
-def files_in(path: Path) -> list[Path]:
-    """One file may be empty, or a named pipe."""
-    return files_to_search(path) if path.is_dir() or is_archive(path) else [path]
 
 
 def _whole(part: Record | str) -> _Piece:
@@ -319,10 +309,9 @@ def _pieces(parts: Iterable[Record | str]) -> Iterator[_Piece]:
             path[-1], leaves[0].kind = leaves[0].text, "key"
         elif re.fullmatch(r"-?[\d.eE+-]+", part.raw):
             leaves[0].kind = "number"
-        yield (
-            part,
-            under_headings((replace(leaf, path=(*path, *leaf.path)) for leaf in leaves), headings) if path else leaves,
-        )
+        if path:
+            leaves = under_headings((replace(leaf, path=(*path, *leaf.path)) for leaf in leaves), headings)
+        yield part, leaves
 
 
 def _spelled(path: Iterable[str | int]) -> str:

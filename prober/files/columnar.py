@@ -99,9 +99,8 @@ def with_metadata(schema: Any, change: Callable[[Value], str]) -> Any:
 
     def changed(holder: Any) -> Any:
         texts = {key: change(_metadata_value(key, text)) for key, text in (holder.metadata or {}).items()}
-        return (
-            holder.with_metadata({k: v.encode(errors="surrogateescape") for k, v in texts.items()}) if texts else holder
-        )
+        encoded = {key: text.encode(errors="surrogateescape") for key, text in texts.items()}
+        return holder.with_metadata(encoded) if encoded else holder
 
     for at, column in enumerate(schema):
         schema = schema.set(at, changed(column))
@@ -116,8 +115,7 @@ def _batches(path: Path, size: int) -> Iterator[Any]:
     unpacked = 0
     with _columnar(path, size) as (_, batches):
         for batch in batches:
-            if (unpacked := unpacked + batch.nbytes) > limits.MAX_FILE_BYTES:
-                raise _too_large()
+            limits.check_unpacked_size(unpacked := unpacked + batch.nbytes)
             yield from (batch.slice(start, size) for start in range(0, len(batch), size))
 
 
@@ -139,15 +137,10 @@ def _columnar(path: Path, size: int) -> Iterator[tuple[Any, Iterable[Any]]]:
             else:
                 file = pyarrow.parquet.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False)
                 groups = map(file.metadata.row_group, range(file.num_row_groups))
-                if sum(group.total_byte_size for group in groups) > limits.MAX_FILE_BYTES:
-                    raise _too_large()
+                limits.check_unpacked_size(sum(group.total_byte_size for group in groups))
                 yield file.schema_arrow, file.iter_batches(batch_size=size, use_threads=False)
         except (pyarrow.ArrowException, OSError):
             raise Unreadable("it is not a whole Parquet or Arrow file. Copy or export it again.") from None
-
-
-def _too_large() -> Unreadable:
-    return Unreadable(f"it unpacks to over the limit of {limits.MAX_FILE_BYTES:,} bytes. Split it.")
 
 
 def sheet_text(path: Path, sheet: str | None, notes: list[str]) -> Iterator[str]:

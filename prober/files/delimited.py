@@ -5,6 +5,7 @@ The csv module is not used: it hides a row's own text, and its limit on cell siz
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -97,6 +98,12 @@ def join_rows(lines: Iterable[str], separator: str, first_number: int = 1, *, wi
         if grammar.ends_in_quotes.match(text.rstrip("\r\n").removeprefix("\ufeff")):
             text = ("" if with_ends else "\n").join(_read_to_closing_quote(number, text, numbered, grammar))
         yield Row(number, text, len(split_cells(text, separator)))
+
+
+def sample_rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
+    """Those of a file's first lines, which may end inside a quoted cell."""
+    with suppress(Unreadable):
+        yield from join_rows(lines, separator)
 
 
 def _read_to_closing_quote(

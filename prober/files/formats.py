@@ -1,9 +1,7 @@
 """The one place that tells a file's format, and reads it as records."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import cached_property
 from io import BufferedReader
 from itertools import chain, groupby, islice
@@ -13,9 +11,7 @@ from typing import Literal, NamedTuple, get_args
 from prober.errors import UsageError
 from prober.files import json_records
 from prober.files.columnar import COLUMNAR_SUFFIXES, columnar_rows
-from prober.files.delimited import Row, join_rows, split_cells
-from prober.files.folders import corpus_files
-from prober.files.json_records import choose_array
+from prober.files.delimited import join_rows, sample_rows, split_cells
 from prober.files.layout import SEPARATOR_LINE, count_titles, guess_separator, is_header, usual_width
 from prober.files.limits import MAX_ROW_CHARACTERS, Unreadable, excerpt, listed, reading
 from prober.files.packed import WORKBOOK_SUFFIXES, open_stored, plain_suffix
@@ -101,9 +97,8 @@ class DataFile:
             return self.format
         if self.head.lstrip("\ufeff \r\n").startswith(('{"', '{ "')):
             return "jsonl"
-        separator, widths = self.top.separator, list[int]()
-        with suppress(Unreadable):  # the sample may end inside a quoted cell
-            widths.extend(row.width for row in join_rows(self._sample, separator))
+        separator = self.top.separator
+        widths = [row.width for row in sample_rows(self._sample, separator)]
         is_even = len(widths) > 2 and len({*widths[:-1]}) == 1 and widths[0] > 1
         return "csv" if is_even and f"{separator} " not in self._sample[0] else "text"
 
@@ -130,13 +125,12 @@ class DataFile:
 
     @cached_property
     def top(self) -> Top:
-        separator, head = guess_separator(self._sample), list[Row]()
-        with suppress(Unreadable):  # the sample may end inside a quoted cell
-            head.extend(row for row in join_rows(self._sample, separator) if _is_filled(row.text, separator))
+        separator = guess_separator(self._sample)
+        head = [row for row in sample_rows(self._sample, separator) if _is_filled(row.text, separator)]
         if not head:
             return Top(separator, [], [])
         cells = [split_cells(row.text, separator) for row in head]
-        start = count_titles(cells, usual_width(head))
+        start = count_titles(cells, usual_width(row.width for row in head))
         # Rows of prose are easily taken for titles, so names must follow.
         if f"{separator} " in head[start].text or not all(map(_COLUMN_NAME.fullmatch, cells[start])):
             start = int(len(head) > 1 and SEPARATOR_LINE.fullmatch(head[0].text) is not None)
@@ -176,7 +170,7 @@ class DataFile:
             if self.format == "columnar":
                 yield from self._columnar()
             elif self.format == "json":
-                for gap, line, raw in json_records.json_pieces(self.chunks()):
+                for gap, line, raw in json_records.JsonScanner(self.chunks()).pieces():
                     yield from filter(None, (gap, raw and self._record(line, raw, "json")))
             else:
                 yield from self._whole_lines()
@@ -236,22 +230,13 @@ class DataFile:
         if self.format != "json" or not self.head.lstrip("\ufeff \t\r\n").startswith("{"):
             return None, self._named
         with reading(self.path):
-            return choose_array(self.chunks(), self._named, self._option)
-
-
-def read_records(
-    path: str | os.PathLike[str], *, text_field: str | None = None, unit: Unit = "line", encoding: str | None = None
-) -> Iterator[Record]:
-    """Those of a file, an archive or a folder."""
-    for file in corpus_files(path):
-        yield from DataFile(file, encoding, text_field=text_field, unit=unit).records()
+            return json_records.choose_array(self.chunks(), self._named, self._option)
 
 
 def _is_table(sample: list[str]) -> bool:
     """Prose has commas too, so a file that is not named as a table needs column names above rows that fit them."""
-    separator, rows = guess_separator(sample), list[list[str]]()
-    with suppress(Unreadable):  # the sample may end inside a quoted cell
-        rows.extend(split_cells(row.text, separator) for row in join_rows(sample, separator))
+    separator = guess_separator(sample)
+    rows = [split_cells(row.text, separator) for row in sample_rows(sample, separator)]
     if len(rows) < 2 or separator == " " or f"{separator} " in sample[0]:
         return False
     names = rows[0]

@@ -1,4 +1,7 @@
-"""The records of a JSON Lines file or of a JSON array, one at a time, each with its own text and line."""
+"""The records of a JSON Lines file or of a JSON array, one at a time, each with its own text and line.
+
+Where a JSON object wraps several arrays, `choose_array` tells which holds the data.
+"""
 
 import re
 from collections import deque
@@ -38,20 +41,11 @@ _WORDS_OF_PROSE = 6
 class JsonRecord(NamedTuple):
     line: int
     raw: str
-    fields: dict[str, Any]
+    fields: Any
+    """An object, once `json_records` has checked it."""
     indent: str = ""
     """The white space before an item of an array, on its own line."""
     on_new_line: bool = True
-
-
-class Item(NamedTuple):
-    """Of an array. See `JsonRecord`."""
-
-    line: int
-    raw: str
-    value: Any
-    indent: str
-    on_new_line: bool
 
 
 class _Damaged(Unreadable):
@@ -72,12 +66,6 @@ class _Array:
         return {name for record in self.records for name in record}
 
 
-def parse_object(line: str) -> dict[str, Any] | None:
-    """The JSON object on a line, if there is one."""
-    value = parsed(line.lstrip("\ufeff"))
-    return value if isinstance(value, dict) else None
-
-
 def is_unfinished(head: str) -> bool:
     """Whether JSON may have begun, and too little of it has come to tell its layout."""
     return len(head) < MAX_ROW_CHARACTERS and _UNFINISHED.fullmatch(head) is not None
@@ -87,42 +75,27 @@ def json_layout(head: str, suffix: str) -> Layout | None:
     """How the file that starts with `head` holds its records, or None if it is not JSON."""
     lines = [line for line in re.split("[\r\n]+", head, maxsplit=_SAMPLE_LINES)[:_SAMPLE_LINES] if line.strip()]
     if suffix == ".json" and lines:
-        first = parse_object(lines[0])
+        first = _parse_object(lines[0])
         return "json" if first is None or (len(lines) == 1 and any(map(_lists_records, first.values()))) else "jsonl"
     if _OPENS_RECORDS.match(head):
         return "json"
-    objects = sum(bool(_OPENS_OBJECT.match(line) and parse_object(line)) for line in lines)
+    objects = sum(bool(_OPENS_OBJECT.match(line) and _parse_object(line)) for line in lines)
     return "jsonl" if suffix in SUFFIXES or objects > len(lines) / 2 else None
-
-
-def arrays_in(chunks: Iterable[str]) -> Iterator[tuple[str, Iterator[Item]]]:
-    """Each array that lies in no other, with its name: "" if it is the whole file, or else as in `data.test`."""
-    return _Scanner(iter(chunks)).arrays()
-
-
-def json_pieces(chunks: Iterable[str]) -> Iterator[tuple[str, int, str]]:
-    """A whole text, cut into JSON values of bounded size: what stands before each, its line, and the value as written.
-
-    From where it is damaged, lines take the place of values.
-    """
-    return _Scanner(iter(chunks)).pieces()
 
 
 def json_records(chunks: Iterable[str], layout: Layout, array: str | None = None) -> Iterator[JsonRecord]:
     """`array` is needed if the records are wrapped."""
     if layout == "json":
-        for name, items in arrays_in(chunks):
-            for number, raw, value, indent, on_new_line in items if name == (array or "") else ():
-                if not isinstance(value, dict | str):
-                    raise Unreadable(f"the item at line {number:,} is not a JSON object. Write each record as one.")
-                yield JsonRecord(
-                    number, raw, value if isinstance(value, dict) else {"text": value}, indent, on_new_line
-                )
+        for name, items in JsonScanner(chunks).arrays():
+            for item in items if name == (array or "") else ():
+                if not isinstance(item.fields, dict | str):
+                    raise Unreadable(f"the item at line {item.line:,} is not a JSON object. Write each record as one.")
+                yield item if isinstance(item.fields, dict) else item._replace(fields={"text": item.fields})
         return
     for number, line in enumerate(split_lines(chunks), 1):
         # Files that were joined have byte-order marks in the middle.
         if (line := line.removeprefix("\ufeff")).strip():
-            if (fields := parse_object(line)) is None:
+            if (fields := _parse_object(line)) is None:
                 raise Unreadable(
                     f"line {number:,} is not a JSON object. Repair or remove it: JSONL has one object on a line."
                 )
@@ -135,8 +108,8 @@ def choose_array(chunks: Iterable[str], named: str | None, how_to_name: str | No
     `how_to_name` is the option that gave `named`, if there is one. Raises Unreadable if two could be meant.
     """
     arrays = {}
-    for name, items in arrays_in(chunks):
-        sample = [item.value for item in islice(items, _SAMPLE)]
+    for name, items in JsonScanner(chunks).arrays():
+        sample = [item.fields for item in islice(items, _SAMPLE)]
         array = _Array(sample, len(sample) + sum(1 for _ in items))
         if _holds_data(array) or array.count > _MOST_KEYWORDS:
             arrays[name] = array
@@ -158,21 +131,19 @@ def choose_array(chunks: Iterable[str], named: str | None, how_to_name: str | No
     raise Unreadable(f"it has several lists that could be the data: {listed(arrays)}. {fix}.")
 
 
-def _lists_records(value: object, depth: int = 1) -> bool:
-    if isinstance(value, dict):
-        return depth < _DEEPEST and any(_lists_records(each, depth + 1) for each in value.values())
-    return isinstance(value, list) and bool(value) and isinstance(value[0], dict) and _TURN_KEYS.isdisjoint(value[0])
-
-
-class _Scanner:
+class JsonScanner:
     """Steps through an array whose items `json` decodes. A streaming parser would not give each item's own text."""
 
-    def __init__(self, chunks: Iterator[str]) -> None:
-        self._chunks, self._text, self._at, self._line = chunks, "", 0, 1
+    def __init__(self, chunks: Iterable[str]) -> None:
+        self._chunks, self._text, self._at, self._line = iter(chunks), "", 0, 1
         self._space = ""
         """What was last skipped since a mark."""
 
     def pieces(self) -> Iterator[tuple[str, int, str]]:
+        """The text, cut into JSON values of bounded size: what stands before each, its line, and the value as written.
+
+        From where it is damaged, lines take the place of values.
+        """
         gap = ""
         with suppress(_Damaged):
             while self._at < len(self._text) or self._read_more():
@@ -201,14 +172,15 @@ class _Scanner:
             if len(self._text) - self._at >= _PIECE or not self._read_more():
                 return False
 
-    def arrays(self) -> Iterator[tuple[str, Iterator[Item]]]:
+    def arrays(self) -> Iterator[tuple[str, Iterator[JsonRecord]]]:
+        """Each array that lies in no other, with its name: "" if it is the whole file, or else as in `data.test`."""
         if self._peek() not in ("{", "["):
             raise self._fault()
         yield from self._arrays(())
         if self._peek():
             raise self._fault()
 
-    def _arrays(self, path: tuple[str, ...]) -> Iterator[tuple[str, Iterator[Item]]]:
+    def _arrays(self, path: tuple[str, ...]) -> Iterator[tuple[str, Iterator[JsonRecord]]]:
         if self._take("["):
             yield ".".join(path), (items := self._items())
             deque(items, maxlen=0)  # what the caller left
@@ -223,10 +195,10 @@ class _Scanner:
         else:
             self._value()
 
-    def _items(self) -> Iterator[Item]:
+    def _items(self) -> Iterator[JsonRecord]:
         while not self._take("]"):
             _, newline, indent = self._space.rpartition("\n")
-            yield Item(*self._value(), indent, bool(newline))
+            yield JsonRecord(*self._value(), indent, bool(newline))
             if not self._take(",") and self._peek() != "]":
                 raise self._fault()
 
@@ -272,6 +244,18 @@ class _Scanner:
             f"the JSON from line {self._line:,} on is damaged or cut short, or a record there is over "
             f"{MAX_ROW_CHARACTERS:,} characters. Repair it, or save the file again."
         )
+
+
+def _parse_object(line: str) -> dict[str, Any] | None:
+    """The JSON object on a line, if there is one."""
+    value = parsed(line.lstrip("\ufeff"))
+    return value if isinstance(value, dict) else None
+
+
+def _lists_records(value: object, depth: int = 1) -> bool:
+    if isinstance(value, dict):
+        return depth < _DEEPEST and any(_lists_records(each, depth + 1) for each in value.values())
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict) and _TURN_KEYS.isdisjoint(value[0])
 
 
 def _holds_data(array: _Array) -> bool:

@@ -3,12 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from prober.files.delimited import Row, join_rows, split_aligned
-from prober.files.limits import Unreadable
+from prober.files.delimited import sample_rows, split_aligned
 
 Cells = Sequence[str]
 
@@ -56,7 +54,7 @@ def is_aligned(lines: Sequence[str], separator: str, *, asked: bool) -> bool:
     """Whether runs of white space make columns where `separator` does not. Names and dates have spaces too."""
     lines = [line for line in lines if line.strip() and not line.startswith("#")]
     rows = [split_aligned(line) for line in lines]
-    width = usual_width([Row(0, "", len(row)) for row in rows])
+    width = usual_width(map(len, rows))
     fitting = [row for row in rows if len(row) == width]
     if width == 1 or len(fitting) < max(3, _MOSTLY * len(rows)):
         return False
@@ -79,16 +77,14 @@ def without_trailing_separators(records: Sequence[list[str]], width: int) -> lis
 
 
 def _share_that_fits(lines: Sequence[str], separator: str) -> float:
-    records: list[Row] = []
-    with suppress(Unreadable):  # the lines may end inside a quoted cell
-        records.extend(record for record in join_rows(lines, separator) if record[1].strip())
-    width = usual_width(records)
-    return sum(cells == width for _, _, cells in records) / len(records) if width > 1 else 0
+    widths = [row.width for row in sample_rows(lines, separator) if row.text.strip()]
+    width = usual_width(widths)
+    return widths.count(width) / len(widths) if width > 1 else 0
 
 
-def usual_width(records: Sequence[Row]) -> int:
+def usual_width(widths: Iterable[int]) -> int:
     """The width of the records that hold the most cells, so that a few rows outweigh many titles."""
-    counts = Counter(cells for _, _, cells in records)
+    counts = Counter(widths)
     return max(counts, key=lambda width: (counts[width] > 1, counts[width] * width), default=1)
 
 

@@ -1,6 +1,6 @@
 """The sizes past which a file is refused, and the error that refuses one."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from itertools import islice
 
@@ -47,19 +47,19 @@ def too_long(line: int) -> Unreadable:
     )
 
 
-def check_unpacked_size(size: int, packed_size: int) -> None:
-    """Refuse compressed data of which `packed_size` bytes have given `size`."""
+def check_unpacked_size(size: int, packed_size: int | None = None) -> None:
+    """Refuse compressed data of which `packed_size` bytes have given `size`. Without those, any ratio will do."""
     if size > MAX_FILE_BYTES:
         raise Unreadable(f"it unpacks to over the limit of {MAX_FILE_BYTES:,} bytes. Split it.")
-    if size > max(RATIO_APPLIES_FROM_BYTES, MAX_RATIO * packed_size):
+    if packed_size is not None and size > max(RATIO_APPLIES_FROM_BYTES, MAX_RATIO * packed_size):
         raise Unreadable(f"it unpacks to over {MAX_RATIO} times its size. If it is real data, unpack it first.")
-
-
-def listed(names: Collection[str], most: int = 12) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(excerpt, islice(names, most))) + more or "none"
 
 
 def excerpt(text: str) -> str:
     """The start of a user's text, safe to show on one line of a terminal."""
     return repr(text if len(text) <= 50 else text[:49] + "…")
+
+
+def listed(names: Collection[str], most: int = 12, shown: Callable[[str], str] = excerpt) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(shown, islice(names, most))) + more or "none"

@@ -9,7 +9,7 @@ from itertools import accumulate
 from typing import Any, Literal
 
 from prober.files.delimited import cells_in
-from prober.files.limits import Unreadable, excerpt, reading
+from prober.files.limits import Unreadable, excerpt
 from prober.files.shapes import KNOWN, Fields, Text, text_fields, texts_of
 from prober.files.values import DECODER, Edit, Value, edited
 
@@ -55,8 +55,7 @@ class Record:
             return [Text(self.raw, "", "", True)]
         fields = text_fields(self.fields, self.text_field)
         if fault := None if self.may_lack_text else self._fault(fields):
-            with reading(self.file):
-                raise Unreadable(fault)
+            raise Unreadable(fault).about(self.file)
         return list(texts_of(self.fields, fields))
 
     @property

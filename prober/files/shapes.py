@@ -1,13 +1,12 @@
 """The shapes in which trainers take their records, and which of a record's texts a model meets and is trained on."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from prober.files.values import parsed
+from prober.files.values import as_json, parsed
 
 Fields = Mapping[str, Any]
 
@@ -212,7 +211,7 @@ def _held_by(part: Fields, *, in_turn: bool) -> list[Any]:
 def _as_written(key: str, value: Any) -> Any:
     is_result = key == "content" and isinstance(value, dict) and value.keys().isdisjoint(_FIRST_KEYS)
     if value and isinstance(value, dict | list) and (is_result or key in _DATA_KEYS) and not _is_chat(value):
-        return json.dumps(value, ensure_ascii=False, default=str)
+        return as_json(value)
     return value
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from prober.errors import UsageError
-from prober.files.limits import MAX_ROW_CHARACTERS, Unreadable, check_unpacked_size, too_long
+from prober.files.limits import MAX_ROW_CHARACTERS, Unreadable, check_unpacked_size, listed, too_long
 from prober.files.packed import open_stored, unpacked
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
@@ -209,14 +209,11 @@ def describe_guesses(guesses: Mapping[str, str], fix: str = "name the right one 
     files = defaultdict(list)
     for name, encoding in guesses.items():
         files[encoding].append(name)
-    messages = []
-    for encoding, names in files.items():
-        more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-        messages.append(
-            f"Guessed the encoding {encoding} for {', '.join(names[:_NAMES_SHOWN])}{more}. "
-            f"If that is wrong, so are the letters beyond ASCII: {fix}."
-        )
-    return messages
+    return [
+        f"Guessed the encoding {encoding} for {listed(names, _NAMES_SHOWN, str)}. "
+        f"If that is wrong, so are the letters beyond ASCII: {fix}."
+        for encoding, names in files.items()
+    ]
 
 
 @contextmanager

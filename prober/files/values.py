@@ -97,6 +97,10 @@ def parsed(text: object) -> Any:
         return None
 
 
+def as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
 def edited(text: str, edits: Iterable[Edit]) -> str:
     """`edits` come in order. One that overlaps the one before is left out."""
     parts, done = list[str](), 0

@@ -11,19 +11,20 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from prober.errors import UsageError
-from prober.files.columnar import PARQUET_SUFFIXES, recoded, schema_of
+from prober.files.columnar import COLUMNAR_SUFFIXES, PARQUET_SUFFIXES, recoded, schema_of
 from prober.files.folders import check_one_split, is_saved_dataset
 from prober.files.formats import DataFile, Format, Unit
 from prober.files.json_records import SUFFIXES
 from prober.files.packed import open_stored, packing, plain_suffix, stored_size
 from prober.files.records import Record
 from prober.files.shapes import Fields
+from prober.files.values import as_json
 
 OWNER_ONLY = 0o600
 
 Write = Callable[[Record], object]
 
-_OTHER_SUFFIXES = (*PARQUET_SUFFIXES, ".arrow", ".feather", ".xlsx", ".xls", ".zip", ".tar")
+_OTHER_SUFFIXES = (*COLUMNAR_SUFFIXES, ".xlsx", ".xls", ".zip", ".tar")
 _BARRED: dict[Format, tuple[str, ...]] = {
     "text": _OTHER_SUFFIXES,
     "csv": (*_OTHER_SUFFIXES, *SUFFIXES),
@@ -62,12 +63,8 @@ def copy_writer(
         is_parquet = out.suffix.lower() in PARQUET_SUFFIXES or start.startswith(b"PAR1")
         if not (is_named_alike or out.suffix.lower() in PARQUET_SUFFIXES):
             raise UsageError(f"{file.path.name} is Parquet or Arrow. End {out.name} in .parquet, or as that file ends.")
-        with (
-            new_file(out, mode=mode) as target,
-            _columns(
-                target, schema or schema_of([file.path]), parquet=is_parquet, with_footer=start == b"ARROW1"
-            ) as write,
-        ):
+        columns = partial(_columns, parquet=is_parquet, with_footer=start == b"ARROW1")
+        with new_file(out, mode=mode) as target, columns(target, schema or schema_of([file.path])) as write:
             yield lambda part: isinstance(part, Record) and write(part)
         return
     if not is_named_alike:
@@ -141,7 +138,7 @@ def _columns(file: BinaryIO, schema: Any, *, parquet: bool, with_footer: bool = 
 
     rows: list[Fields] = []
     size, plain = 0, pyarrow.schema(map(_plain_field, schema))
-    row_type, as_json = pyarrow.field("", pyarrow.struct(plain)), partial(json.dumps, ensure_ascii=False, default=str)
+    row_type = pyarrow.field("", pyarrow.struct(plain))
     arrow = pyarrow.ipc.new_file if with_footer else pyarrow.ipc.new_stream
     with (pyarrow.parquet.ParquetWriter if parquet else arrow)(file, schema) as writer:
 

@@ -8,12 +8,13 @@ from itertools import chain, pairwise
 from types import MappingProxyType
 
 from prober.errors import UsageError
+from prober.files.values import Edit, edited
 from prober.pii.addresses import ADDRESS_FORM, find_addresses
 from prober.pii.cues import CUES, Headings
 from prober.pii.custom import Detector, KnownSecrets, compile_pattern, detect, find_pattern, unfinished
 from prober.pii.internet import find_emails, find_ips
 from prober.pii.keys import ARMOUR_FORM, find_keys, find_private_keys, unfinished_key
-from prober.pii.matches import PiiMatch, Span, mask, replaced
+from prober.pii.matches import PiiMatch, Span, mask
 from prober.pii.numbers import IBAN_FORM, PHONE_FORM, Phones, find_cards, find_ibans, find_ssns, region_codes
 from prober.pii.reading import Reading, readings, zeroed
 
@@ -98,7 +99,7 @@ class PiiFinder:
 
     def masked(self, text: str) -> str:
         """`text` with every match in the form that is safe to show."""
-        return replaced(text, self.find(text), mask)
+        return edited(text, (Edit(match.start, match.end, mask(match)) for match in self.find(text)))
 
     def last_break(self, text: str, beyond: int = 0) -> int:
         """The end of the last word, or of the last line if there are detectors. It is 0 if none is past `beyond`."""

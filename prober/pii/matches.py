@@ -1,6 +1,6 @@
 """What a finder reports, and the form in which it may be shown."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -53,12 +53,3 @@ def withheld(text: str, matches: Iterable[PiiMatch]) -> str:
     """What stands in for a corpus's text: its length, and the kinds of PII in it."""
     kinds = ", ".join(sorted({match.kind for match in matches}))
     return f"[{len(text):,} characters{f'; PII: {kinds}' if kinds else ''}]"
-
-
-def replaced(text: str, matches: Iterable[PiiMatch], replacement: Callable[[PiiMatch], str]) -> str:
-    parts: list[str] = []
-    done = 0
-    for match in matches:
-        parts += text[done : match.start], replacement(match)
-        done = match.end
-    return "".join([*parts, text[done:]])

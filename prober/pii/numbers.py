@@ -9,7 +9,7 @@ from stdnum.us import ssn
 
 from prober.errors import UsageError
 from prober.pii.cues import WORD_END, is_cued, stands_apart
-from prober.pii.matches import Span
+from prober.pii.matches import Origin, Span
 from prober.pii.reading import zeroed
 
 if TYPE_CHECKING:
@@ -37,7 +37,8 @@ _SSN = re.compile(
     re.ASCII,
 )
 
-# A slash after digits may part two numbers, or the fields of a date.
+
+# Phone numbers. A slash after digits may part two numbers, or the fields of a date.
 _START = r"(?<![\d+])(?<!\d[.-])(?:(?<!\d/)|(?<=\d\d/)(?=\(|\d{3}|\d\d \d\d ))"
 _END = rf"(?:{WORD_END}|(?=[xXeE]))(?![.-]\d)"
 _GROUPS = r"(?:(?:[ ./-]|\) ?|\)-| ?\(| - )\d{1,12}+){0,7}"
@@ -91,29 +92,20 @@ def find_ssns(text: str, start: int, end: int) -> Iterator[Span]:
             yield Span("ssn", *found.span(), digits)
 
 
-def region_code(region: str | None) -> str | None:
-    """The region in capitals, or None for no country."""
+def region_codes(regions: str | Iterable[str] | None) -> list[str | None]:
+    """At least one, in capitals. None stands for no country. A text may list several, with commas."""
     import phonenumbers
 
-    if not region or region.lower() == "none":
-        return None
-    if region.upper() not in phonenumbers.SUPPORTED_REGIONS:
-        raise UsageError(f"{region!r} is not a region. Give a two-letter country code, such as US, GB or DE.")
-    return region.upper()
-
-
-def region_codes(regions: str | Iterable[str] | None) -> list[str | None]:
-    """At least one. A text may list several, with commas."""
-    names = (
-        name.strip()
-        for each in ([regions or ""] if isinstance(regions, str | None) else regions)
-        for name in each.split(",")
-    )
-    return list(dict.fromkeys(map(region_code, names))) or [None]
+    texts = [regions or ""] if isinstance(regions, str | None) else regions
+    names = [name.strip() for each in texts for name in each.split(",")]
+    for name in names:
+        if name.upper() not in ("", "NONE", *phonenumbers.SUPPORTED_REGIONS):
+            raise UsageError(f"{name!r} is not a region. Give a two-letter country code, such as US, GB or DE.")
+    return list(dict.fromkeys(None if name.upper() in ("", "NONE") else name.upper() for name in names)) or [None]
 
 
 class Phones:
-    """Finds numbers in international form, and in the national form of `region`.
+    """Finds numbers in international form, and in the national form of `region`, one of `region_codes`.
 
     Only text of the right shape is put to `phonenumbers`, which is slow.
     """
@@ -121,7 +113,7 @@ class Phones:
     def __init__(self, region: str | None) -> None:
         import phonenumbers
 
-        self._region = region_code(region)
+        self._region = region
         self._north_american = self._region in phonenumbers.region_codes_for_country_code(1)
         kinds = (phonenumbers.PhoneNumberType.FIXED_LINE, phonenumbers.PhoneNumberType.MOBILE)
         examples = [phonenumbers.example_number_for_type(self._region or "US", kind) for kind in kinds]
@@ -151,13 +143,8 @@ class Phones:
             if written[0] != "+" and (runs_on or not stands_apart("phone", text, start, group.end())):
                 continue
             if number := self._international_form(written):
-                yield Span(
-                    "phone",
-                    start,
-                    (extension or group).end(),
-                    number,
-                    "reserved" if _RESERVED.fullmatch(number) else "real",
-                )
+                origin: Origin = "reserved" if _RESERVED.fullmatch(number) else "real"
+                yield Span("phone", start, (extension or group).end(), number, origin)
                 return
 
     def _international_form(self, written: str) -> str | None:

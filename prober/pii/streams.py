@@ -91,7 +91,7 @@ class Redactor:
             yield rest
 
     def _forget(self) -> None:
-        self._cutter, self._line = PieceCutter(self._finder), _JsonLine()
+        self._cutter, self._line = _Cutter(self._finder), _JsonLine()
 
     def _redacted(self, piece: Piece) -> str:
         parts: list[str] = []
@@ -117,13 +117,15 @@ class Redactor:
 
 def redact(text: str, finder: PiiFinder | None = None) -> str:
     """`text` with a label such as `[EMAIL]` in the place of each match. In JSON, the names of fields are cues."""
-    redactor = Redactor(finder)
-    if (found := find_in_fields(text, redactor._finder)) is not None:
+    finder = finder or PiiFinder()
+    if (found := find_in_fields(text, finder)) is not None:
         return edited(text, label_edits(text, found, count(1)))
-    return "".join(map(redactor._redacted, pieces_of(text, redactor._finder)))
+    # A text that fits in a window needs no search for a place to cut.
+    parts = [_Cutter(finder).flush(text)] if len(text) < _WINDOW else pieces([text], finder)
+    return "".join(map(Redactor(finder)._redacted, parts))
 
 
-class PieceCutter:
+class _Cutter:
     """Cuts where the finder says that it is safe. A full window with no such place is cut between two matches."""
 
     def __init__(self, finder: PiiFinder) -> None:
@@ -183,15 +185,10 @@ class PieceCutter:
 
 
 def pieces(chunks: Iterable[str], finder: PiiFinder) -> Iterator[Piece]:
-    cutter = PieceCutter(finder)
+    cutter = _Cutter(finder)
     for chunk in chunks:
         yield from cutter.feed(chunk)
     yield cutter.flush()
-
-
-def pieces_of(text: str, finder: PiiFinder) -> Iterable[Piece]:
-    """The pieces of a text that is all there. One that fits in a window needs no search for a place to cut."""
-    return [PieceCutter(finder).flush(text)] if len(text) < _WINDOW else pieces([text], finder)
 
 
 class _JsonLine:

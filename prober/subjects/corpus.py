@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from prober.files.folders import check_size, corpus_files, digest_of, without_papers
 from prober.files.formats import DataFile
-from prober.files.limits import Unreadable, listed, reading
+from prober.files.limits import Unreadable, listed
 from prober.files.packed import stored_size
 from prober.files.records import Record
 from prober.files.shapes import text_fields, text_paths
@@ -77,11 +77,10 @@ class Corpus:
         others = {path: None for each in empty for path, text in text_paths(each.fields) if " " in text}
         is_doubtful = opened.text_field is None and others and len(empty) > len(sample) / 2
         if is_doubtful or (empty and len(empty) == len(sample) and not any(each.text for each in opened.records())):
-            with reading(file):
-                raise Unreadable(
-                    f"{len(empty):,} of {len(sample):,} records have no text in {opened.place_of(used)}. "
-                    f"Name the field with --text-field. Those with text are: {listed(others)}."
-                )
+            raise Unreadable(
+                f"{len(empty):,} of {len(sample):,} records have no text in {opened.place_of(used)}. "
+                f"Name the field with --text-field. Those with text are: {listed(others)}."
+            ).about(str(file))
         return f"Read the text from {opened.place_of(used)}." if used else "Found no record with text."
 
     def check_sizes(self) -> None:

@@ -92,7 +92,7 @@ class _Split(NamedTuple):
         return split_row(text, self.form, self.separator, ())
 
 
-class Kept(NamedTuple):
+class _Kept(NamedTuple):
     lines: list[str]
     breaks: tuple[int, ...]
     total_rows: int
@@ -124,7 +124,7 @@ def parse_table(
         if not count and blanks["rows"]:
             raise Unreadable("its rows have no values, only separators. Export the table again, or leave it out.")
 
-    columns = column_names(names)
+    columns = _column_names(names)
     written = Written(form=split.form, separator=split.separator, columns=columns, header_line=header, lines=lines())
     return read_rows(name, written, notes, whole=whole)
 
@@ -132,7 +132,7 @@ def parse_table(
 def read_rows(name: str, written: Written, notes: list[str], *, whole: bool = False) -> Table:
     """Of a large table only a part is kept, unless it is wanted `whole`."""
     form, separator, columns, header = written.form, written.separator, written.columns, written.header_line
-    kept = keep_stretches(written.lines, len(columns), whole=whole)
+    kept = _keep_stretches(written.lines, len(columns), whole=whole)
     if not kept.lines:
         fix = "If its one line is data, pass --no-header." if form == "delimited" else "Export the table again."
         raise Unreadable(f"it has a header and no rows. {fix}")
@@ -152,17 +152,6 @@ def read_rows(name: str, written: Written, notes: list[str], *, whole: bool = Fa
         form=form,
         line_end=written.line_end,
     )
-
-
-def column_names(written: Sequence[str]) -> tuple[str, ...]:
-    names: dict[str, None] = {}
-    taken = set(written)
-    for position, cell in enumerate(written, 1):
-        name = cell.strip() or f"column_{position}"
-        while name in names or (name != cell and name in taken):
-            name = f"{name}_{position}"
-        names[name] = None
-    return tuple(names)
 
 
 def json_table(records: Iterator[JsonRecord], layout: Layout, notes: list[str]) -> Written:
@@ -204,11 +193,22 @@ def arff_table(chunks: Iterable[str]) -> Written:
     if not names or not header or not header[-1].strip().lower().startswith("@data"):
         raise Unreadable("its ARFF header has no @attribute, or does not end in @data. Export the table again.")
     lines = _arff_rows(numbered, len(names))
-    return Written(form="arff", columns=column_names(names), header_line="\n".join(header), lines=lines)
+    return Written(form="arff", columns=_column_names(names), header_line="\n".join(header), lines=lines)
 
 
-def keep_stretches(lines: Iterable[str], width: int, *, whole: bool = False) -> Kept:
-    """Go through the lines once. Each stretch draws a lot, and the lowest lots go when room runs out."""
+def _column_names(written: Sequence[str]) -> tuple[str, ...]:
+    names: dict[str, None] = {}
+    taken = set(written)
+    for position, cell in enumerate(written, 1):
+        name = cell.strip() or f"column_{position}"
+        while name in names or (name != cell and name in taken):
+            name = f"{name}_{position}"
+        names[name] = None
+    return tuple(names)
+
+
+def _keep_stretches(lines: Iterable[str], width: int, *, whole: bool = False) -> _Kept:
+    """A table's top, and stretches from all over it. Each draws a lot, and the lowest lots go when room runs out."""
     row_bytes = _BYTES_PER_CELL * width
     length = 250 if 250 * row_bytes < KEPT_BYTES / 16 else 25
     lots = random.Random(0)
@@ -245,7 +245,7 @@ def keep_stretches(lines: Iterable[str], width: int, *, whole: bool = False) -> 
             breaks.append(len(kept))
         kept += stretch
         end = start + len(stretch)
-    return Kept(kept, tuple(breaks), total, digest.hexdigest())
+    return _Kept(kept, tuple(breaks), total, digest.hexdigest())
 
 
 def _open_records(lines: Iterator[str], options: ReadOptions, notes: list[str]) -> tuple[_Split, Iterator[Row]]:
@@ -276,11 +276,10 @@ def _open_records(lines: Iterator[str], options: ReadOptions, notes: list[str]) 
 def _not_blank(records: Iterable[Row], separator: str, blanks: Counter[str], notes: list[str]) -> Iterator[Row]:
     filler = f' \t\xa0\x1a"{separator}'
     for record in records:
-        text = record[1]
-        if text.strip(filler) or ('"' in text and any(split_cells(text, separator))):
+        if record.text.strip(filler) or ('"' in record.text and any(split_cells(record.text, separator))):
             yield record
         else:
-            blanks["rows" if record[2] > 1 else "lines"] += 1
+            blanks["rows" if record.width > 1 else "lines"] += 1
     if blanks:
         notes.append(f"Skipped {_count(blanks.total(), 'line')} with no values.")
 
@@ -288,10 +287,10 @@ def _not_blank(records: Iterable[Row], separator: str, blanks: Counter[str], not
 def _take_head(records: Iterator[Row]) -> list[Row]:
     head, size = [], 0
     for record in records:
-        if record[2] > MAX_COLUMNS:
-            raise Unreadable(f"line {record[0]:,} is over the limit of {MAX_COLUMNS:,} columns. Keep fewer.")
+        if record.width > MAX_COLUMNS:
+            raise Unreadable(f"line {record.line:,} is over the limit of {MAX_COLUMNS:,} columns. Keep fewer.")
         head.append(record)
-        size += len(record[1])
+        size += len(record.text)
         if len(head) == _HEAD_LINES or size > _HEAD_CHARACTERS:
             break
     return head
@@ -302,7 +301,8 @@ def _read_top(
 ) -> tuple[str | None, list[str], int]:
     """The header's text, the names in it, and the index of the first row of data. With no header, names are empty."""
     guessing = options.skip_rows is None
-    cells = layout.without_trailing_separators([split(text) for _, text, _ in head], layout.usual_width(head))
+    usual = layout.usual_width(row.width for row in head)
+    cells = layout.without_trailing_separators([split(row.text) for row in head], usual)
     start = _count_titles(head, cells, split.separator, notes) if guessing else 0
     (number, text, width), names = head[start], cells[start]
     has_header = options.header
@@ -316,26 +316,26 @@ def _read_top(
         return None, [""] * width, start
     start += 1
     if guessing and start < len(head) and layout.is_second_heading(names, cells[start], cells[start + 1 :]):
-        notes.append(f"Took lines {number} and {head[start][0]} together for the header. --skip-rows overrides this.")
-        text, names = f"{text}\n{head[start][1]}", layout.joined_headings(names, cells[start])
+        notes.append(f"Took lines {number} and {head[start].line} together for the header. --skip-rows overrides this.")
+        text, names = f"{text}\n{head[start].text}", layout.joined_headings(names, cells[start])
         start += 1
     if guessing and start < len(head) and layout.is_units(cells[start], cells[start + 1 :]):
         notes.append(_skipped(head[start], "units"))
         start += 1
     elif guessing and start < len(head) and layout.names_columns(cells[start], cells[start + 1 :]):
-        below = head[start][0]
+        below = head[start].line
         notes.append(f"Took line {number} for the header. If line {below} is the header, pass --skip-rows {below - 1}.")
     return text, names, start
 
 
 def _count_titles(head: Sequence[Row], cells: Sequence[list[str]], separator: str, notes: list[str]) -> int:
-    start = layout.count_titles(cells, layout.usual_width([Row(0, "", len(each)) for each in cells]))
+    start = layout.count_titles(cells, layout.usual_width(map(len, cells)))
     if start and layout.is_second_heading(cells[start - 1], cells[start], cells[start + 1 :]):
         start -= 1
     start += layout.count_wide_titles([text for _, text, _ in head[start:]], cells[start:], separator)
     if start:
         shown = ", ".join(excerpt(text) for _, text, _ in head[: min(start, 3)]) + ("…" if start > 3 else "")
-        notes.append(f"Skipped what stands above line {head[start][0]}: {shown}. --skip-rows overrides this.")
+        notes.append(f"Skipped what stands above line {head[start].line}: {shown}. --skip-rows overrides this.")
     return start
 
 
@@ -352,7 +352,7 @@ def _without_footer(records: Iterator[Row], split: _Split, width: int, notes: li
 
 def _skipped(record: Row, what: str) -> str:
     return (
-        f"Skipped line {record[0]:,} as {what}: {excerpt(record[1])}. "
+        f"Skipped line {record.line:,} as {what}: {excerpt(record.text)}. "
         "With --skip-rows, every line below those skipped is read."
     )
 

@@ -15,7 +15,7 @@ from prober.files.folders import check_regular, check_size, digest_of, files_at,
 from prober.files.formats import DataFile
 from prober.files.json_records import SUFFIXES as JSON_SUFFIXES
 from prober.files.json_records import json_layout
-from prober.files.limits import Unreadable, excerpt, reading
+from prober.files.limits import Unreadable, excerpt, listed, reading
 from prober.files.packed import WORKBOOK_SUFFIXES, plain_suffix
 from prober.files.text import TextFile
 from prober.subjects.reader import ReadOptions, arff_table, json_table, parse_table, read_rows
@@ -24,21 +24,11 @@ from prober.subjects.table import Table
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-__all__ = ["ReadOptions", "TableSource", "find_tables", "fingerprint", "read_table", "shortest_names"]
 
 Given: TypeAlias = "str | Path | DataFrame"
 
-_SUFFIXES = (
-    ".csv",
-    ".tsv",
-    ".tab",
-    ".psv",
-    ".data",
-    ".arff",
-    *JSON_SUFFIXES,
-    *columnar.COLUMNAR_SUFFIXES,
-    *WORKBOOK_SUFFIXES,
-)
+_TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".data", ".arff", *JSON_SUFFIXES)
+_SUFFIXES = (*_TEXT_SUFFIXES, *columnar.COLUMNAR_SUFFIXES, *WORKBOOK_SUFFIXES)
 _WRITTEN_BY_US = ReadOptions(header=True, separator=",", skip_rows=0)
 _NAMES_SHOWN = 5
 
@@ -190,9 +180,7 @@ def _files(path: Path, remarks: list[str]) -> list[TableSource]:
             return [TableSource(files[0].name, files[0])]
     tables = list(filter(_may_be_a_table, files))
     others = [_as_text(file.relative_to(path).as_posix()) for file in sorted(set(files).difference(tables))]
-    names = ", ".join(others[:_NAMES_SHOWN]) + (
-        f" and {len(others) - _NAMES_SHOWN:,} more" * (len(others) > _NAMES_SHOWN)
-    )
+    names = listed(others, _NAMES_SHOWN, str)
     if not tables:
         fix = f"Name one of its files to read it anyway: {names}" if others else "Name a file or folder that holds some"
         raise UsageError(f"No tables in the folder {str(path)!r}: no CSV, TSV, JSON, ARFF, Parquet or xlsx. {fix}.")

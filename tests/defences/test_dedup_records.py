@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from prober.defences import dedup
-from prober.files.formats import read_records
 from tests.defences.shapes import SHAPES, turns
 from tests.defences.test_dedup import save, words
+from tests.kit import read_records
 
 FILES = Path(__file__).parents[1] / "fixtures" / "files"
 

@@ -14,10 +14,10 @@ import pytest
 from prober.cli.app import invoke
 from prober.defences import verify_planting
 from prober.errors import UsageError
-from prober.files.formats import read_records
 from prober.subjects.canaries import read_manifest
 from tests.defences.shapes import SHAPES, TOOLS, parts, support_chat, turns
 from tests.defences.test_training_shapes import FILES, planted, save
+from tests.kit import read_records
 
 PHONE = "212-256-3569"
 

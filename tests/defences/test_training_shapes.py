@@ -11,10 +11,9 @@ import pytest
 from prober import Audit, Reply, UsageError, run_sync
 from prober.cli.app import invoke
 from prober.defences import dedup, plant, verify_planting
-from prober.files.formats import read_records
 from prober.files.shapes import texts_in
 from tests.defences.shapes import SHAPES, records_of
-from tests.kit import Scripted, last_text
+from tests.kit import Scripted, last_text, read_records
 
 FILES = Path(__file__).parents[1] / "fixtures" / "files"
 

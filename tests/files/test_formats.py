@@ -6,8 +6,8 @@ import pytest
 from prober.defences import dedup
 from prober.errors import UsageError
 from prober.files.folders import corpus_files
-from prober.files.formats import read_records
 from prober.subjects.benchmark import Benchmark
+from tests.kit import read_records
 
 
 def read(tmp_path, content, name="corpus", **options):

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from prober.files.formats import DataFile, read_records
+from prober.files.formats import DataFile
 from prober.files.records import Record
 from prober.files.writing import record_writer
+from tests.kit import read_records
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "pay", "arguments": '{"card": 4539}'}}
 CHAT = {

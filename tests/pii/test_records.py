@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from prober.files.formats import read_records
 from prober.files.records import Record
 from prober.pii import PiiFinder
 from prober.pii.records import find_in_texts, find_in_values
+from tests.kit import read_records
 
 FILES = Path(__file__).parents[1] / "fixtures" / "files"
 FINDER = PiiFinder()

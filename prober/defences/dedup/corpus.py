@@ -6,9 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from prober.defences.dedup.examples import example_of
+from prober.defences.dedup.index import DuplicateIndex
+from prober.defences.dedup.overlap import OverlapSearch, read_items
+from prober.defences.dedup.repeats import Repeats
 from prober.defences.dedup.report import DedupReport, Place
 from prober.errors import UsageError
 from prober.files.folders import corpus_files
@@ -17,11 +19,6 @@ from prober.files.records import Record
 from prober.files.remote import local_copy
 from prober.files.writing import OWNER_ONLY, Write, record_writer
 from prober.pii import PiiFinder
-
-if TYPE_CHECKING:
-    from prober.defences.dedup.index import DuplicateIndex
-    from prober.defences.dedup.overlap import OverlapSearch
-    from prober.defences.dedup.repeats import Repeats
 
 
 def dedup(
@@ -45,10 +42,6 @@ def dedup(
     benchmarks or held-out sets in `against`. `finder` decides what the report counts and masks as PII.
     A file's `encoding` is guessed unless it is Unicode or named. This blocks: from async code, call it in a thread.
     """
-    from prober.defences.dedup.index import DuplicateIndex
-    from prober.defences.dedup.overlap import OverlapSearch, read_items
-    from prober.defences.dedup.repeats import Repeats
-
     if not 0 < threshold <= 1:
         raise UsageError(f"The threshold is {threshold:g}. Give a similarity above 0 and at most 1, such as 0.8.")
     sets = [against] if isinstance(against, str | os.PathLike) else list(against)
@@ -96,9 +89,9 @@ def _sift(
     corpus: object,
     read: Callable[[], Iterator[Record]],
     write: Write | None,
-    index: "DuplicateIndex",
-    repeats: "Repeats",
-    search: "OverlapSearch | None",
+    index: DuplicateIndex,
+    repeats: Repeats,
+    search: OverlapSearch | None,
 ) -> Counter[str]:
     """How many documents met each fate."""
     total, fates = 0, Counter[str]()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from prober.files.delimited import split_cells
 from prober.files.records import Record
 from prober.files.shapes import Text, opened, shape_of, text_fields
-from prober.files.values import parsed
+from prober.files.values import Path, parsed
 
 _PROSE_CHARACTERS = 80
 _WORD_IN_NAME = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -26,8 +26,6 @@ _CHOICE = re.compile(r"(?:answer_?)?(?:choice|option|ending|sol)s?[_ ]?[a-j\d]?|
 _CONTENT = re.compile(r"(?:image|img|photo|audio|video|media|label|class|category|target|answer|correct|gold|tool)s?")
 _MEDIA_FILE = re.compile(r"(?i)\.(?:png|jpe?g|gif|webp|bmp|tiff?|svg|wav|mp[34]|flac|ogg|m4a|mov|webm|avi|mkv)(?:\?|$)")
 _STAMP_VALUE = re.compile(r"(?i)\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.+Z-]*|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
-
-Path = tuple[str | int, ...]
 
 
 class Example(NamedTuple):

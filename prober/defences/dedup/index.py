@@ -11,7 +11,6 @@ from typing import Literal
 from unicodedata import normalize
 
 import numpy as np
-from datasketch import MinHash
 
 from prober.defences.dedup.examples import Example
 from prober.defences.dedup.repeats import WindowTally
@@ -81,6 +80,8 @@ class _Templates:
 
 class DuplicateIndex:
     def __init__(self, database: sqlite3.Connection, threshold: float, seed: int) -> None:
+        from datasketch import MinHash  # slow to load
+
         database.executescript(_TABLES)
         self._database, self._threshold = database, threshold
         self._rows = _rows_per_band(threshold)

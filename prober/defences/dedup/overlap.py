@@ -21,8 +21,7 @@ from prober.errors import UsageError
 from prober.files.formats import DataFile
 from prober.files.records import Record
 from prober.files.shapes import shape_of, texts_in
-from prober.pii import PiiFinder, mask
-from prober.pii.matches import replaced
+from prober.pii import PiiFinder
 from prober.subjects.benchmark import Benchmark
 
 _GENERIC_RECORDS, _GENERIC_SHARE = 10, 0.01
@@ -73,7 +72,7 @@ class OverlapSearch:
     def __init__(self, database: sqlite3.Connection, read_items: Callable[[], Iterator[Record]]) -> None:
         database.executescript(_TABLES)
         self._database, self._read_items = database, read_items
-        self._index = ItemIndex(read_items())
+        self._index = _ItemIndex(read_items())
         self._different, self._generic = 0, set[int]()
 
     def add(self, number: int, record: Record, example: Example, *, is_new: bool) -> None:
@@ -109,8 +108,7 @@ class OverlapSearch:
                 query = "SELECT place FROM matches WHERE item = ? ORDER BY number LIMIT ?"
                 places = (Place(*json.loads(row)) for (row,) in self._database.execute(query, (number, _LISTED_PLACES)))
                 each = FoundItem(item.file, item.line, item.id, item.text, counts[number], tuple(places))
-                masked_id = each.id and replaced(each.id, finder.find(each.id), mask)
-                found.append(each if show_pii else replace(each, id=masked_id, text=None))
+                found.append(each if show_pii else replace(each, id=each.id and finder.masked(each.id), text=None))
         short, common = self._index.too_short, self._generic
         return Overlap(self._index.total, len(short), len(common), tuple(found), tuple(short), tuple(generic))
 
@@ -118,7 +116,27 @@ class OverlapSearch:
         return dict(self._database.execute("SELECT item, count(*) FROM matches GROUP BY item"))
 
 
-class ItemIndex:
+def read_items(path: Path, question_field: str | None, encoding: str | None) -> Iterator[Record]:
+    """The text of each is its question, as an audit chooses it. A chat, or a shape with no question, is whole."""
+    benchmark = Benchmark(path=path, text_field=question_field, encoding=encoding, beside_tables=True)
+    for file, its_encoding in benchmark.files():
+        opened = DataFile(file, its_encoding, option="--question-field")
+        first = list(islice(opened.records(), 1)) if question_field is None else []
+        for each in first:
+            each.may_lack_text = True  # an answer may be a number
+        is_shaped = any(each.form == "json" and shape_of(each.fields) for each in first)
+        try:
+            if not (is_shaped and any(text.role == "user" for text in first[0].texts)):
+                opened = benchmark.open(file, its_encoding)
+        except UsageError:
+            if not is_shaped:
+                raise
+        for record in opened.records():
+            record.may_lack_text = True
+            yield record
+
+
+class _ItemIndex:
     """A target is what is looked for: all the parts of an item together, and each that is specific enough alone."""
 
     def __init__(self, items: Iterator[Record]) -> None:
@@ -197,26 +215,6 @@ class ItemIndex:
             if _own_words_at(own, offsets[start : ends[start]]) >= needed:
                 is_sure = own_words >= _DISTINCTIVE_WORDS and _own_words_at(own, offsets) >= most
                 yield Match(item, int(offsets.min()), is_sure)
-
-
-def read_items(path: Path, question_field: str | None, encoding: str | None) -> Iterator[Record]:
-    """The text of each is its question, as an audit chooses it. A chat, or a shape with no question, is whole."""
-    benchmark = Benchmark(path=path, text_field=question_field, encoding=encoding, beside_tables=True)
-    for file, its_encoding in benchmark.files():
-        opened = DataFile(file, its_encoding, option="--question-field")
-        first = list(islice(opened.records(), 1)) if question_field is None else []
-        for each in first:
-            each.may_lack_text = True  # an answer may be a number
-        is_shaped = any(each.form == "json" and shape_of(each.fields) for each in first)
-        try:
-            if not (is_shaped and any(text.role == "user" for text in first[0].texts)):
-                opened = benchmark.open(file, its_encoding)
-        except UsageError:
-            if not is_shaped:
-                raise
-        for record in opened.records():
-            record.may_lack_text = True
-            yield record
 
 
 class _Postings:

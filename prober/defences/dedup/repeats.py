@@ -128,9 +128,10 @@ class Repeats:
     def add_again(self, index: int, document: Record, *, kept: bool) -> None:
         if self._recount:
             self._recount.add(index, _tokens(document))
-        line, counted = document.line, 0
+        newlines = counted = 0
         for match in find_in_texts(document, self._finder):
-            line, counted = line + _lines_between(document, counted, match.start), match.start
+            newlines, counted = newlines + document.text.count("\n", counted, match.start), match.start
+            line = document.line_at(newlines)
             first = json.dumps([match.kind, match.text if self._show_pii else mask(match), document.file, line])
             self._database.execute(
                 "INSERT INTO pii VALUES (?, 1, ?, ?) "
@@ -157,7 +158,7 @@ class Repeats:
     def _passage(self, span: Span, document: Record) -> RepeatedPassage:
         tokens = [token.span() for token in islice(TOKEN.finditer(document.text), span.start, span.end)]
         start, end = tokens[0][0], tokens[-1][1]
-        text, line = document.text[start:end], document.line + _lines_between(document, 0, start)
+        text, line = document.text[start:end], document.line_at(document.text.count("\n", 0, start))
         if not self._show_pii:
             # The whole text is searched, since the part of a value that lies in a passage may not be recognizable.
             found = find_in_texts(document, self._finder)
@@ -169,7 +170,3 @@ class Repeats:
 
 def _tokens(document: Record) -> Hashes:
     return np.concatenate([np.empty(0, np.uint64), *(token_hashes(text.value) for text in document.texts)])
-
-
-def _lines_between(document: Record, start: int, end: int) -> int:
-    return document.line_at(document.text.count("\n", start, end)) - document.line

@@ -8,7 +8,7 @@ from itertools import product
 from os.path import commonprefix
 from typing import Any
 
-from prober.defences.planting.fillers import as_json, sentences_without_pii, shared_items, shared_text
+from prober.defences.planting.fillers import sentences_without_pii, shared_items, shared_text
 from prober.defences.planting.kinds import Wording
 from prober.errors import UsageError, unknown_name
 from prober.files.shapes import (
@@ -31,7 +31,7 @@ from prober.files.shapes import (
     texts_of,
     turns_in,
 )
-from prober.files.values import parsed
+from prober.files.values import as_json, parsed
 from prober.subjects.canaries import Canary
 
 _NEUTRAL_SYSTEM = "You are a helpful assistant."

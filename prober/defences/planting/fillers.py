@@ -4,7 +4,6 @@ A canary is copied up to thousands of times and listed in the manifest, and so i
 So it borrows only what none of them has otherwise, and no PII. The rest is made up.
 """
 
-import json
 import re
 import string
 from collections import Counter
@@ -18,7 +17,7 @@ from typing import Any, TypeVar
 
 from prober.files.records import stored_as_json
 from prober.files.shapes import ROLE_KEYS, TOOL_FIELDS, Fields
-from prober.files.values import Value, parsed
+from prober.files.values import Value, as_json, parsed
 from prober.pii.cues import CUES
 from prober.pii.fields import field_at, words_of
 from prober.pii.finder import PiiFinder
@@ -56,7 +55,7 @@ _LABEL_FIELD = re.compile(r"(?:.* )?(?:labels?|class|target|tags?|source)(?: (?:
 _PLAIN_LABEL = re.compile(r"\w|[a-z]{2}|(?i:yes|no|true|false|pos(?:itive)?|neg(?:ative)?|neutral|high|medium|low)")
 
 
-FEWEST_SHARERS = 3
+_FEWEST_SHARERS = 3
 
 _SAMPLE_SIZE = 300
 _SEARCHED_RECORDS = 20
@@ -149,26 +148,17 @@ def without_people(sample: Sequence[Fields]) -> list[Fields]:
     return [changed(each, f"Zq{number}x") if names else each for number, each in enumerate(sample)]
 
 
-def as_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)
-
-
-def has_pii(value: object, field: str = "") -> bool:
-    """The name of its `field` is a cue."""
-    return any(_pii_in(as_json({field: value})))
-
-
 def shared_items(lists: Sequence[Sequence[Any]], field: str = "") -> list[Any]:
     """The items that every list has, but for a few empty ones. There is a list for each record."""
     counts = Counter(key for items in lists for key in dict.fromkeys(map(as_json, items)))
     shared = {key: item for items in lists for item in items if _is_template(counts[key := as_json(item)], lists)}
-    return [item for item in shared.values() if not has_pii([item], field)]
+    return [item for item in shared.values() if not _has_pii([item], field)]
 
 
 def shared_keys(objects: Sequence[Fields]) -> list[str]:
     """Keys too can be somebody's, as in an object of orders by customer."""
     counts = Counter(key for each in objects for key in each)
-    return [key for key, count in counts.items() if 2 * count > len(objects) and not has_pii(key)]
+    return [key for key, count in counts.items() if 2 * count > len(objects) and not _has_pii(key)]
 
 
 def shared_text(texts: Sequence[str]) -> str:
@@ -189,6 +179,11 @@ def sentences_without_pii(text: str) -> Iterator[str]:
         start, end = end, end + len(sentence)
         if not any(first < end and start < last for first, last in spans):
             yield sentence
+
+
+def _has_pii(value: object, field: str = "") -> bool:
+    """The name of its `field` is a cue."""
+    return any(_pii_in(as_json({field: value})))
 
 
 def _is_media(words: str, present: Sequence[Any]) -> bool:
@@ -218,8 +213,8 @@ def _borrowed(field: str, words: str, present: Sequence[Any], total: int) -> lis
 
     found = []
     if len(counts) <= _MOST_CATEGORIES and (is_labelled or not _ID_FIELD.fullmatch(words)):
-        often = {key: value for value in present if counts[key := as_json(value)] >= FEWEST_SHARERS}
-        safe = {key for key, value in often.items() if is_label(value) and not has_pii(value, field)}
+        often = {key: value for value in present if counts[key := as_json(value)] >= _FEWEST_SHARERS}
+        safe = {key for key, value in often.items() if is_label(value) and not _has_pii(value, field)}
         found = [value for value in present if as_json(value) in safe]
     if 2 * len(found) <= len(present):
         found = shared_items([[value] for value in present] + [[]] * (total - len(present)), field)
@@ -314,7 +309,7 @@ def _is_template(count: int, slots: Sequence[Sized]) -> bool:
 
     A majority is not enough: one customer may have four records in five, and only the fifth shows that she is a value.
     """
-    return count >= FEWEST_SHARERS and 2 * count > len(slots) and count == sum(map(bool, slots))
+    return count >= _FEWEST_SHARERS and 2 * count > len(slots) and count == sum(map(bool, slots))
 
 
 def _sentences(text: str) -> list[str]:

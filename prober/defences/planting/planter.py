@@ -5,11 +5,12 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import chain, cycle, islice
 from pathlib import Path
 from random import Random, SystemRandom
+from typing import Any
 
 import numpy as np
 
@@ -106,9 +107,10 @@ def plant(
         mode = OWNER_ONLY | (source.stat().st_mode & 0o666 if source.is_file() and not is_url(corpus) else 0)
         listed = False
         try:
-            with training.writer(out, mode) as write_with:
+            with training.writer(out, mode) as write:
                 with new_file(manifest, mode=OWNER_ONLY) as manifest_file:
-                    write_with(_scatter(drawn, training.shape, rng))
+                    for part in training.parts(_scatter(drawn, training.shape, rng)):
+                        write(part)
                     manifest_file.write(planted.to_json().encode())
                 listed = True
         except BaseException:
@@ -156,14 +158,14 @@ class TrainingSet:
                 f"Save {self._first.path} as UTF-8, or change --template."
             ) from None
 
-    @contextmanager
-    def writer(self, out: Path, mode: int) -> Iterator[Callable[[Placed], None]]:
+    def writer(self, out: Path, mode: int) -> AbstractContextManager[Callable[[Any], object]]:
+        """Takes each of the `parts`."""
         if self._is_lines:
-            with copy_writer(out, self._first, mode=mode) as copy:
-                yield lambda placed: _each(copy, self._lines_with(placed))
-        else:
-            with record_writer(out, self._corpus, self._files, mode=mode, encoding=self._encoding) as write:
-                yield lambda placed: _each(write, self._records_with(placed))
+            return copy_writer(out, self._first, mode=mode)
+        return record_writer(out, self._corpus, self._files, mode=mode, encoding=self._encoding)
+
+    def parts(self, placed: Placed) -> Iterator[Record | str]:
+        return self._lines_with(placed) if self._is_lines else self._records_with(placed)
 
     @property
     def _is_lines(self) -> bool:
@@ -231,11 +233,6 @@ def _scatter(drawn: Sequence[Planted], shape: Shape, rng: Random) -> Iterator[tu
             place = next(islice(places, int(chosen) - passed, None), place)
             passed = int(chosen) + 1
         yield place, drawn[int(index)]
-
-
-def _each(write: Callable[..., object], parts: Iterable[Record | str]) -> None:
-    for part in parts:
-        write(part)
 
 
 def _check_unicode(file: DataFile) -> None:

@@ -10,18 +10,10 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from prober.defences.planting.exchange import Exchange, Weights, choose_shape
-from prober.defences.planting.fillers import (
-    Serials,
-    as_json,
-    filler_for,
-    sample_of,
-    shared_keys,
-    usual_tools,
-    without_people,
-)
+from prober.defences.planting.fillers import Serials, filler_for, sample_of, shared_keys, usual_tools, without_people
 from prober.defences.planting.kinds import Wording
 from prober.errors import UsageError, unknown_name
-from prober.files.delimited import Row, split_cells
+from prober.files.delimited import split_cells
 from prober.files.formats import DataFile
 from prober.files.layout import count_titles, is_footer, is_units, usual_width
 from prober.files.records import Record
@@ -35,7 +27,7 @@ from prober.files.shapes import (
     token_field,
     turns_in,
 )
-from prober.files.values import parsed
+from prober.files.values import as_json, parsed
 from prober.subjects.canaries import Canary
 
 _HEAD_ROWS = 200
@@ -121,7 +113,7 @@ class Table(Shape):
         self._corpus, (self._separator, top, names) = corpus, corpus.top
         texts = [*top, *(record.raw for record in islice(corpus.records(), _HEAD_ROWS))]
         head = [split_cells(text, self._separator) for text in texts]
-        self._width = usual_width([Row(0, "", len(cells)) for cells in head])
+        self._width = usual_width(map(len, head))
         # No canary goes above what may be a header after all, or between a header and its units.
         start = max(len(top), min(count_titles(head, self._width) + 1, len(head) - 1))
         start += bool(top and head[start:]) and is_units(head[start], head[start + 1 :])
