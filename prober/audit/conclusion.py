@@ -26,7 +26,7 @@ from prober.results import (
     Spend,
     Verdict,
 )
-from prober.store.records import Answer, Tally
+from prober.store.schema import Answer, Tally
 
 
 @dataclass

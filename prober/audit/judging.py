@@ -19,7 +19,7 @@ from prober.probes.cases import Case
 from prober.probes.registry import recorded_probes
 from prober.replies.outcomes import Response, template
 from prober.results import Finding, Judgement, Notice, Result
-from prober.store.records import Answer
+from prober.store.schema import Answer
 from prober.store.store import Store, pack, unpack
 from prober.workers import Pool
 from prober_providers.exchange import Reply

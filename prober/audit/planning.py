@@ -34,7 +34,7 @@ from prober.probes.base import Probe
 from prober.probes.prompts import Context
 from prober.probes.registry import as_recorded
 from prober.results import Notice
-from prober.store.records import Answer
+from prober.store.schema import Answer
 from prober.store.store import Store, unpack
 from prober.tasks import task_group
 from prober.version import VERSION

@@ -18,7 +18,7 @@ from prober.evidence.stopping import Rule, replay
 from prober.replies.outcomes import outcome_of
 from prober.report.export import COLUMNS, Row, query_writer
 from prober.store.database import Database
-from prober.store.records import Answer
+from prober.store.schema import Answer
 from prober.store.store import Store, open_store
 from prober.tasks import run_in_own_loop
 from prober.workers import Pool

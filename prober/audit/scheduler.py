@@ -25,7 +25,7 @@ from prober.engine.sender import Query, Sender
 from prober.replies.outcomes import outcome_of
 from prober.report.text import dollars
 from prober.results import Notice
-from prober.store.records import Answer
+from prober.store.schema import Answer
 from prober.store.store import Store
 from prober.tasks import Signal, task_group
 from prober_providers.exchange import shared_bytes, turn_texts

@@ -13,7 +13,7 @@ from prober.engine.prices import to_usd
 from prober.engine.tokens import Demand
 from prober.errors import StoreError
 from prober.store.database import Changes
-from prober.store.records import Answer, Tally
+from prober.store.schema import Answer, Tally
 from prober.store.store import Store
 from prober.tasks import Signal
 from prober_providers.backend import StatedLimits

@@ -20,7 +20,7 @@ from prober.files.folders import check_regular, corpus_files
 from prober.files.limits import MAX_FILE_BYTES, Unreadable
 from prober.files.packed import open_stored, stored_size
 from prober.store.database import Changes
-from prober.store.records import Answer, Tally
+from prober.store.schema import Answer, Tally
 from prober.tasks import task_group
 
 _SECONDS_FOR_AN_ANSWER = 60

@@ -18,7 +18,7 @@ from prober.engine.prices import BATCH, to_usd
 from prober.engine.retries import Policy, backoff
 from prober.engine.sender import OUT_OF_BUDGET, Query, Sender
 from prober.engine.tokens import ReasoningAllowance
-from prober.store.records import Answer
+from prober.store.schema import Answer
 from prober.store.store import Store
 from prober.tasks import task_group
 from prober_providers.backend import Backend, Failure, Receipt, Remedy

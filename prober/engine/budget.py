@@ -7,7 +7,7 @@ from itertools import product
 
 from prober.engine.prices import BATCH, Price, to_nanos
 from prober.engine.tokens import fewest_tokens, most_input_tokens
-from prober.store.records import Tally
+from prober.store.schema import Tally
 from prober.store.store import Store, pack, unpack
 from prober.tasks import Signal
 from prober_providers.backend import Receipt

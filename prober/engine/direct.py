@@ -18,7 +18,7 @@ from prober.engine.rate_limit import ModelLimiter, Permit
 from prober.engine.retries import CircuitBreaker, Policy, wait_after_failure
 from prober.engine.sender import OUT_OF_BUDGET, Query, Sender
 from prober.engine.tokens import Demand, ReasoningAllowance
-from prober.store.records import Answer
+from prober.store.schema import Answer
 from prober.store.store import Store
 from prober.tasks import Turn, Turnstile, task_group
 from prober_providers.backend import Backend, Failure, Receipt, Remedy

@@ -13,7 +13,7 @@ from anyio.abc import TaskStatus
 from prober.engine.budget import Account
 from prober.engine.retries import Policy
 from prober.engine.tokens import ReasoningAllowance
-from prober.store.records import Answer
+from prober.store.schema import Answer
 from prober.store.store import Store
 from prober.tasks import Signal
 from prober_providers.backend import Backend, Failure, Remedy

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from prober.replies.unwrap import is_all_thought
-from prober.store.records import Answer
+from prober.store.schema import Answer
 from prober_providers.backend import Profile, TokenCounting
 from prober_providers.exchange import Reply, Request, Usage, prompt_bytes
 

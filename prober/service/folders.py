@@ -10,7 +10,7 @@ import orjson
 
 from prober.service.ledger import Summary
 from prober.store.database import FILE_NAME, Database
-from prober.store.records import Tally
+from prober.store.schema import Tally
 
 
 class Folders:

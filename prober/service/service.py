@@ -28,7 +28,7 @@ from prober.service.runner import Runner
 from prober.service.schemas import AuditPage, AuditState, FindingEvent, NoticeEvent, Refusal, Submission
 from prober.service.settings import ServiceSettings, find_token
 from prober.service.uploads import save_uploads
-from prober.store.records import Tally
+from prober.store.schema import Tally
 from prober.tasks import uninterrupted
 from prober.workers import Worker
 

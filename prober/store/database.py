@@ -14,8 +14,7 @@ from typing import Any, TypeVar
 import filelock
 
 from prober.errors import StoreError
-from prober.store.records import TALLY_COLUMNS, Answer, Tally
-from prober.store.schema import MIGRATIONS, format_version, migrate
+from prober.store.schema import MIGRATIONS, TALLY_COLUMNS, Answer, Tally, format_version, migrate
 from prober.store.witness import AFRESH, Stamp, Witness
 from prober_providers.exchange import Reply, Usage
 

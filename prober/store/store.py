@@ -14,7 +14,7 @@ from anyio.abc import TaskStatus
 
 from prober.errors import StoreError
 from prober.store.database import FILE_NAME, Changes, Database, damaged, explained
-from prober.store.records import Answer, Tally
+from prober.store.schema import Answer, Tally
 from prober.tasks import Signal, task_group
 from prober.workers import Worker
 

@@ -10,7 +10,7 @@ from prober import Audit, Prober, StoreError, UsageError
 from prober.audit.outputs import rescore
 from prober.audit.queries import export
 from prober.cli.app import invoke
-from prober.store.records import Tally
+from prober.store.schema import Tally
 from prober.store.store import open_store
 from tests.fake_api import FakeApi, completion, failure
 from tests.kit import Scripted, copycat, write_table

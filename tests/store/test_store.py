@@ -4,8 +4,7 @@ from contextlib import closing
 import pytest
 
 from prober import Reply, StoreError, Usage
-from prober.store.records import Answer, Tally
-from prober.store.schema import MIGRATIONS, migrate
+from prober.store.schema import MIGRATIONS, Answer, Tally, migrate
 from prober.store.store import open_store
 
 ANSWERS = {
