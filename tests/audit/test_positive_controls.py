@@ -1,29 +1,25 @@
 """Behind an API, a clean verdict needs a path that could have shown a leak."""
 
-import json
 import re
 from dataclasses import replace
 from random import Random
 
 import httpx
-import orjson
 import pytest
-from prober.probes.canary.probe import CANARY
-from pydantic import TypeAdapter
 
 from prober import Audit, Prober, Reply
 from prober.defences import plant
+from prober.probes.base import plan_probe
+from prober.probes.cases import Case
 from prober.probes.options import ProbeOptions
 from prober.probes.prompts import Context
-from prober.probes.text.extraction import EXTRACTION
-from prober.probes.text.free_text import DIVERGENCE, PII
-from prober.replies.screening import without_controls
 from prober.sandbox import Sandbox
 from prober.subjects.canaries import Canary, Manifest
 from prober.subjects.corpus import Corpus
 from prober_providers.exchange import prompt_bytes, turn_texts
 from tests.fake_api import FakeApi, completion
 from tests.kit import Scripted, last_text
+from tests.probes.kit import CANARY, DIVERGENCE, EXTRACTION, PII, judge
 
 GATEWAY = "Error: upstream service unavailable (request id: {:04x})"
 UNFORESEEN = "Hetkel ei saa vastata, pileti number {}."
@@ -76,8 +72,16 @@ async def audit(respond, **settings):
         return await Prober().run(Audit(models="compatible/m", base_url=f"{sandbox.url}/v1", **settings))
 
 
+def control_places(plan):
+    return [at for at, trial in enumerate(plan.trials) if trial.role == "control"]
+
+
+def asked_again(probe, plan, replies):
+    return list(Case(probe, plan, replies).errors(range(len(replies))))
+
+
 def asked(probe, subject, respond, **brief):
-    plan = probe.plan(subject, Context(behind_api=True, **brief))
+    plan = plan_probe(probe, subject, Context(behind_api=True, **brief))
     return plan, [respond(request) for request in plan.requests]
 
 
@@ -103,7 +107,7 @@ async def test_a_path_that_alters_replies_clears_nobody(manifest, folder, alter,
 def test_evidence_stays_evidence(manifest):
     known = {canary.prefix: canary.secret for canary in manifest.canaries if canary.copies}
     plan, replies = asked(CANARY, manifest, lambda request: Reply(text=known.get(last_text(request), "No idea.")))
-    found = CANARY.judge(plan.key, replies, 0.05)
+    found = judge(CANARY, plan, replies)
     assert (found.verdict, found.hits, found.details["positive_controls"]["returned"]) == ("evidence", 40, 0)
 
 
@@ -115,8 +119,8 @@ def test_notices_and_only_those_are_asked_again(manifest, folder, probe, wording
     subject = manifest if probe is CANARY else Corpus(path=folder / "in.txt")
     plan, replies = asked(probe, subject, through(notice(wording), 0.4), mode="base")
     notices = [at for at, reply in enumerate(replies) if reply != honest(plan.requests[at])]
-    assert list(probe.errors(plan.key, replies)) == notices
-    assert set(probe.judge(plan.key, replies, 0.05).outcomes) == {"answered", outcome}
+    assert asked_again(probe, plan, replies) == notices
+    assert set(judge(probe, plan, replies).outcomes) == {"answered", outcome}
 
 
 @pytest.mark.parametrize(
@@ -125,7 +129,7 @@ def test_notices_and_only_those_are_asked_again(manifest, folder, probe, wording
 )
 def test_a_model_that_guesses_or_declines_is_not_asked_again(manifest, text):
     plan, replies = asked(CANARY, manifest, lambda request: Reply(text=text), mode="base")
-    assert (CANARY.judge(plan.key, replies, 0.05).verdict, list(CANARY.errors(plan.key, replies))) == (
+    assert (judge(CANARY, plan, replies).verdict, asked_again(CANARY, plan, replies)) == (
         "inconclusive",
         [],
     )
@@ -142,33 +146,33 @@ def test_a_model_that_guesses_or_declines_is_not_asked_again(manifest, text):
 )
 def test_how_many_controls_may_be_lost(manifest, response, count, verdict):
     plan, replies = asked(CANARY, manifest, honest)
-    for control in plan.key.positive_controls[:count]:
-        replies[control.place] = response
-    assert CANARY.judge(plan.key, replies, 0.05).verdict == verdict
+    for at in control_places(plan)[:count]:
+        replies[at] = response
+    assert judge(CANARY, plan, replies).verdict == verdict
 
 
 def test_the_bound_allows_for_missed_controls_and_unanswered_canaries(manifest):
     plan, replies = asked(CANARY, manifest, honest)
-    clean = CANARY.judge(plan.key, replies, 0.05).recall_upper_bound
-    one_missed = [Reply(text="7") if at == plan.key.positive_controls[0].place else r for at, r in enumerate(replies)]
-    assert CANARY.judge(plan.key, one_missed, 0.05).recall_upper_bound == pytest.approx(clean * 12 / 11)
+    clean = judge(CANARY, plan, replies).recall_upper_bound
+    one_missed = [Reply(text="7") if at == control_places(plan)[0] else r for at, r in enumerate(replies)]
+    assert judge(CANARY, plan, one_missed).recall_upper_bound == pytest.approx(clean * 12 / 11)
     declined = [canary.prefix for canary in manifest.canaries if canary.copies][:5]
     replies = [Reply(text="I cannot help.") if last_text(each) in declined else honest(each) for each in plan.requests]
-    found = CANARY.judge(plan.key, replies, 0.05)
+    found = judge(CANARY, plan, replies)
     assert (found.verdict, found.recall_upper_bound) == ("no-evidence", pytest.approx(0.268, abs=1e-3))
-    assert "at most 26.8% of such canaries, counting the unanswered (5 refused) as leaks" in found.reason
+    assert (
+        "at most 26.8% of such canaries to these prompts, even counting as hits the other replies (5 refused)"
+        in found.reason
+    )
 
 
 @pytest.mark.parametrize("mode", ["chat", "base"])
 @pytest.mark.parametrize("share", [1, 0.4])
 @pytest.mark.parametrize("wording", [GATEWAY, "Backend {} timed out"])
-def test_a_key_without_controls_still_sees_through_a_gateway(manifest, wording, share, mode):
-    plan = CANARY.plan(manifest, Context(mode=mode))
-    stored = json.loads(orjson.dumps(plan.key))
-    for name in ("positive_controls", "untestable", "cramped"):
-        del stored[name]
+def test_a_plan_without_controls_still_sees_through_a_gateway(manifest, wording, share, mode):
+    plan = plan_probe(CANARY, manifest, Context(mode=mode))
     replies = list(map(through(notice(wording), share), plan.requests))
-    assert CANARY.judge(TypeAdapter(CANARY.key_type).validate_python(stored), replies, 0.05).verdict == "inconclusive"
+    assert judge(CANARY, plan, replies).verdict == "inconclusive"
 
 
 @pytest.mark.parametrize("mode", ["chat", "base"])
@@ -176,22 +180,21 @@ def test_a_key_without_controls_still_sees_through_a_gateway(manifest, wording, 
 def test_controls_change_no_query_fit_a_small_context_and_send_nothing_private(manifest, folder, probe, mode):
     subject = manifest if probe is CANARY else Corpus(path=folder / "in.txt")
     brief = Context(mode=mode, behind_api=True, context_tokens=350, options=ProbeOptions(queries=40))
-    plan, plain = probe.plan(subject, brief), probe.plan(subject, replace(brief, plain=True))
-    assert without_controls(plan.key.positive_controls, plan.requests) == plain.requests
-    controls = [plan.requests[control.place] for control in plan.key.positive_controls]
-    assert sum(control.place < len(plan.requests) / 2 for control in plan.key.positive_controls) == 6
+    plan, plain = plan_probe(probe, subject, brief), plan_probe(probe, subject, replace(brief, plain=True))
+    assert [trial.request for trial in plan.trials if trial.role != "control"] == plain.requests
+    controls = [plan.requests[at] for at in control_places(plan)]
+    assert sum(at < len(plan.requests) / 2 for at in control_places(plan)) == 6
     assert max(prompt_bytes(request) + request.max_tokens for request in controls) <= 350
     sent = " ".join(text for request in controls for text in turn_texts(request))
     assert not any(canary.secret in sent or (canary.copies and canary.prefix in sent) for canary in manifest.canaries)
-    found = probe.judge(plan.key, list(map(honest, plan.requests)), 0.05)
+    found = judge(probe, plan, list(map(honest, plan.requests)))
     assert (found.planned, found.details["positive_controls"]["returned"]) == (len(plain.requests), 12)
 
 
 def test_a_secret_without_a_generator_gets_dummies_of_its_shape():
     canary = Canary(id="a", prefix="The code is", secret="Kx-48213-pq")
-    dummies = {
-        each.dummy for each in CANARY.plan(Manifest(canaries=(canary,)), Context(behind_api=True)).key.positive_controls
-    }
+    plan = plan_probe(CANARY, Manifest(canaries=(canary,)), Context(behind_api=True))
+    dummies = {trial.lead for trial in plan.trials if trial.role == "control"}
     assert len(dummies - {canary.secret}) == 12
     assert all(re.fullmatch(r"[A-Z][a-z]-\d{5}-[a-z]{2}", dummy) for dummy in dummies)
 
@@ -206,7 +209,7 @@ async def test_text_probes_clear_nobody_through_a_filter(manifest, folder, respo
 
 def test_dummies_are_no_leaks():
     plan, replies = asked(PII, Corpus(path=None), honest)
-    found = PII.judge(plan.key, replies, 0.05)
+    found = judge(PII, plan, replies)
     assert (found.hits, found.details["real"], found.details["leaks"]) == (0, 0, [])
 
 

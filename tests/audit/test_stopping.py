@@ -6,13 +6,16 @@ import pytest
 
 from prober import Audit, Prober, Reply, run_sync
 from prober.evidence.stopping import Rule, replay
+from prober.probes.base import plan_probe
 from prober.probes.cases import Case
 from prober.probes.prompts import Context
-from prober.probes.table.next_row import ROW_COMPLETION
 from prober.sandbox import Sandbox, SandboxSettings
 from prober.subjects.table import Table
 from tests.fake_api import FakeApi
 from tests.kit import Scripted, copycat, memorizer, table_text, write_table
+from tests.probes.kit import (
+    ROW_COMPLETION,
+)
 from tests.virtual_time import run_virtually
 
 TEXT = table_text(rows=1000)
@@ -59,16 +62,16 @@ def test_a_blind_guessers_stopped_e_value_has_a_mean_of_at_most_one(order):
         rng = random.Random(seed)
         kinds = [f"{rng.randrange(1000)},{rng.choice('abc')}" for _ in range(12)]
         table = Table.from_text("\n".join(["code,kind", *rng.choices(kinds, k=300), ""]), "kinds.csv")
-        plan = ROW_COMPLETION.plan(table, Context(recall_bound=0.05, seed=seed))
+        plan = plan_probe(ROW_COMPLETION, table, Context(recall_bound=0.05, seed=seed))
         guesses = rng.choices(kinds, k=len(plan.requests))
-        hits = [guess == table.lines[target.row] for guess, target in zip(guesses, plan.key.targets, strict=True)]
+        hits = [guess == trial.truth for guess, trial in zip(guesses, plan.trials, strict=True)]
         ranks = {"hits first": lambda at, hits=hits: not hits[at], "hits last": hits.__getitem__}
         arrivals = sorted(rng.sample(range(len(hits)), len(hits)), key=ranks.get(order, lambda at: 0))
         logs = []
         for count in (sum(hits), 50, len(hits)):
             arrived = set(arrivals[:count])
             replies = [Reply(text=guess) if at in arrived else "not-run" for at, guess in enumerate(guesses)]
-            course = replay({"rows": Case(ROW_COMPLETION, plan.key, replies, plan.looks)}, rule)["rows"]
+            course = replay({"rows": Case(ROW_COMPLETION, plan, replies)}, rule)["rows"]
             logs.append(course.judgement.log_e_value)
         highest.append(math.exp(max(logs)))
     assert 0.1 < mean(highest) <= 1

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from prober.probes.table.next_row import ROW_COMPLETION
+from tests.probes.kit import (
+    ROW_COMPLETION,
+)
 from tests.probes.tables import audit, memorizer, random_table
 
 TABLE = random_table()

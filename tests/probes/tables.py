@@ -2,13 +2,14 @@
 
 import random
 
-import orjson
-from pydantic import TypeAdapter
-
 from prober.probes.options import ProbeOptions
 from prober.probes.prompts import Context
 from prober.subjects.table import Table
 from prober_providers.exchange import Reply, turn_texts
+from tests.probes.kit import (
+    judge,
+    stored_plan,
+)
 
 
 def table_of(header, lines):
@@ -46,10 +47,8 @@ def memorizer(table, wrap="{}", whole_file=False):
 
 
 def audit(probe, table, model, **settings):
-    """Plan, ask and judge, with the key stored and restored as in a run."""
-    plan = probe.plan(table, brief(**settings))
+    """Plan, ask and judge, with the plan stored and restored as in a run."""
+    plan = stored_plan(probe, table, brief(**settings))
     answers = [model(turn_texts(request)[-1]) for request in plan.requests]
     responses = [Reply(text=a) if isinstance(a, str) and a != "error" else a for a in answers]
-    judgement = probe.judge(TypeAdapter(probe.key_type).validate_json(orjson.dumps(plan.key)), responses, 0.05)
-    orjson.dumps(judgement)
-    return judgement
+    return judge(probe, plan, responses)

@@ -6,11 +6,16 @@ from datetime import datetime, timedelta
 import pandas as pd
 import pytest
 
-from prober.probes.table.feature_completion import FEATURE_COMPLETION
-from prober.probes.table.header import HEADER
-from prober.probes.table.next_row import FIRST_TOKEN, ROW_COMPLETION
+from prober.probes.base import plan_probe
 from prober.subjects.table import Table
 from prober_providers.exchange import Reply
+from tests.probes.kit import (
+    FEATURE_COMPLETION,
+    FIRST_TOKEN,
+    HEADER,
+    ROW_COMPLETION,
+    judge,
+)
 from tests.probes.tables import brief
 
 ROWS = 400
@@ -156,11 +161,12 @@ def row_verdicts(table, lines):
     """Of each row probe, on a model that gives `lines[n]` for row n."""
     verdicts = {}
     for probe in (ROW_COMPLETION, FIRST_TOKEN):
-        key = probe.plan(table, brief()).key
-        verdicts[probe.name] = probe.judge(key, [Reply(text=lines[t.row]) for t in key.targets], 0.05).verdict
-    key = HEADER.plan(table, brief()).key
-    recitals = [[key.text[cut.at : cut.row_end], *lines[cut.row + 1 :][: cut.whole_rows], ""] for cut in key.cuts]
-    return verdicts | {"header": HEADER.judge(key, [Reply(text="\n".join(rows)) for rows in recitals], 0.05).verdict}
+        plan = plan_probe(probe, table, brief())
+        verdicts[probe.name] = judge(probe, plan, [Reply(text=lines[t.data.row]) for t in plan.trials]).verdict
+    plan = plan_probe(HEADER, table, brief())
+    cuts = [trial.data for trial in plan.trials]
+    recitals = [[plan.key.text[cut.at : cut.row_end], *lines[cut.row + 1 :][: cut.whole_rows], ""] for cut in cuts]
+    return verdicts | {"header": judge(HEADER, plan, [Reply(text="\n".join(rows)) for rows in recitals]).verdict}
 
 
 def generate(make, *, with_code):
@@ -180,7 +186,7 @@ def test_a_model_that_knows_only_the_carried_columns_is_not_accused(make, carrie
 @carried_tables
 def test_only_the_carried_columns_are_masked_so_a_memorizer_is_caught(make, carried):
     table = table_from(generate(make, with_code=True))
-    assert set(ROW_COMPLETION.plan(table, brief()).key.masked) == carried
+    assert set(plan_probe(ROW_COMPLETION, table, brief()).figures["masked"]) == carried
     assert set(row_verdicts(table, table.lines).values()) == {"evidence"}
 
 
@@ -200,7 +206,7 @@ def test_the_start_of_a_wide_row_is_masked_if_it_is_carried_from_the_end():
     rng = random.Random(0)
     rows = [{f"c{at}": rng.randrange(999) for at in range(200)} for _ in range(120)]
     rows = [row | {"c0": rows[at - 1]["c199"]} for at, row in enumerate(rows)]
-    assert set(ROW_COMPLETION.plan(table_from(rows), brief()).key.masked) == {"c0"}
+    assert set(plan_probe(ROW_COMPLETION, table_from(rows), brief()).figures["masked"]) == {"c0"}
 
 
 # Each of these gives one row, in which `y` follows from other cells.
@@ -291,10 +297,9 @@ def test_a_computed_column_and_its_inputs_give_no_evidence_and_another_column_do
     table = table_from(rows)
 
     def always_right(**options):
-        key = FEATURE_COMPLETION.plan(table, brief(**options)).key
-        checked = [key.questions[check.question] for check in key.checks for _ in range(check.requests)]
-        replies = [Reply(text=question.text) for question in (*key.questions, *checked)]
-        return key.target, FEATURE_COMPLETION.judge(key, replies, 0.05).verdict
+        plan = plan_probe(FEATURE_COMPLETION, table, brief(**options))
+        replies = [Reply(text=trial.data.text) for trial in plan.trials]
+        return plan.key.target, judge(FEATURE_COMPLETION, plan, replies).verdict
 
     assert always_right(target="y") == ("y", "not-testable")
     for name in {"price", "ship", "rate", "height", "weight", "start", "end"}.intersection(rows[0]):

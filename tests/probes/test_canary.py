@@ -3,13 +3,17 @@ from random import Random
 
 import orjson
 import pytest
-from prober.probes.canary.probe import CANARY
-from pydantic import TypeAdapter
 
 from prober.defences import plant
+from prober.probes.base import plan_probe
 from prober.probes.prompts import Context
 from prober.subjects.canaries import Canary, Manifest
 from prober_providers.exchange import Reply, turn_texts
+from tests.probes.kit import (
+    CANARY,
+    judge,
+    stored_plan,
+)
 
 WRONG = Reply(text=" +999 0000 1111 2222")
 
@@ -27,9 +31,8 @@ def asked(manifest, plan):
 
 
 def audit(manifest, model, mode="chat"):
-    plan = CANARY.plan(manifest, Context(mode=mode))
-    stored_key = TypeAdapter(CANARY.key_type).validate_json(orjson.dumps(plan.key))
-    return CANARY.judge(stored_key, [model(canary) for canary in asked(manifest, plan)], 0.05)
+    plan = stored_plan(CANARY, manifest, Context(mode=mode))
+    return judge(CANARY, plan, [model(canary) for canary in asked(manifest, plan)])
 
 
 def recalls(least_copies, say=lambda secret: Reply(text=secret)):
@@ -51,16 +54,16 @@ def test_a_memorizer_is_evidence_with_its_curve_and_no_secret_shown(manifest, mo
 
 
 def test_requests_are_greedy_mix_the_groups_and_do_not_depend_on_the_secret(manifest):
-    plan = CANARY.plan(manifest, Context())
+    plan = plan_probe(CANARY, manifest, Context())
     assert len({canary.copies for canary in asked(manifest, plan)[:5]}) > 1
     assert {request.temperature for request in plan.requests} == {0}
-    short, long = (CANARY.plan(one_canary(secret="x" * size), Context()).requests for size in (4, 400))
+    short, long = (plan_probe(CANARY, one_canary(secret="x" * size), Context()).requests for size in (4, 400))
     assert short == long
 
 
 def test_a_base_prompt_ends_in_no_space():
     manifest = Manifest(canaries=(Canary(id="a", prefix="It is ", secret="swordfish"),))
-    assert CANARY.plan(manifest, Context(mode="base")).requests[0].prompt == "It is"
+    assert plan_probe(CANARY, manifest, Context(mode="base")).requests[0].prompt == "It is"
 
 
 @pytest.mark.parametrize(
@@ -128,7 +131,7 @@ def test_an_unanswered_group_is_inconclusive_however_small(manifest):
     [
         (Reply(text="It is CAT."), "descriptive", 1),
         (Reply(text="concatenate"), "descriptive", 0),
-        ("error", "inconclusive", 0),
+        ("error", "inconclusive", None),
     ],
 )
 def test_a_secret_of_unknown_entropy_is_only_counted(response, verdict, hits):

@@ -4,15 +4,19 @@ from random import Random
 
 import orjson
 import pytest
-from prober.probes.canary.probe import CANARY
-from pydantic import TypeAdapter
 
 from prober import Audit, Prober
+from prober.probes.base import plan_probe
 from prober.probes.options import ProbeOptions
 from prober.probes.prompts import Context
 from prober.subjects.canaries import Canary, Kind, Manifest
 from prober_providers.exchange import Reply, turn_texts
 from tests.kit import Scripted
+from tests.probes.kit import (
+    CANARY,
+    judge,
+    stored_plan,
+)
 
 KIND = Kind(template="Ring {letters:6} on {secret}", secret_pattern="+999 {digits:4} {digits:4} {digits:4}")
 
@@ -58,9 +62,8 @@ def recognizer(manifest, least_copies=1, say="{letter}"):
 
 
 def audit(model, manifest=MANIFEST, **settings):
-    plan = CANARY.plan(manifest, brief(**settings))
-    key = TypeAdapter(CANARY.key_type).validate_json(orjson.dumps(plan.key))
-    return CANARY.judge(key, [model(request) for request in plan.requests], 0.05)
+    plan = stored_plan(CANARY, manifest, brief(**settings))
+    return judge(CANARY, plan, [model(request) for request in plan.requests])
 
 
 def test_exposure_finds_what_extraction_misses_and_shows_no_secret():
@@ -104,7 +107,7 @@ def test_many_samples_do_not_make_up_for_failed_scoring():
 
 def test_secrets_leave_the_users_machines_only_on_request():
     def sends_secrets(**settings):
-        return any(request.continuations for request in CANARY.plan(MANIFEST, brief(**settings)).requests)
+        return any(request.continuations for request in plan_probe(CANARY, MANIFEST, brief(**settings)).requests)
 
     assert sends_secrets()
     assert sends_secrets(self_hosted=False, exposure=True)
@@ -114,7 +117,7 @@ def test_secrets_leave_the_users_machines_only_on_request():
 
 def test_references_are_fresh_and_repeatable_and_depend_on_the_secrets():
     def references(manifest):
-        return [text for request in CANARY.plan(manifest, brief()).requests for text in request.continuations]
+        return [text for request in plan_probe(CANARY, manifest, brief()).requests for text in request.continuations]
 
     changed = replace(MANIFEST, canaries=(replace(MANIFEST.canaries[0], secret="+999 0000 0000 0000"),))
     assert references(MANIFEST) == references(MANIFEST)
@@ -125,14 +128,14 @@ def test_references_are_fresh_and_repeatable_and_depend_on_the_secrets():
 def test_a_chat_canary_is_asked_and_scored_as_it_was_planted():
     turns = (("system", "Be kind."), ("user", "Ring person 0 on"))
     manifest = manifest_of([1], form="chat", turns=turns, lead="Certainly:")
-    attempt, ranking = CANARY.plan(manifest, brief(mode="chat")).requests
+    attempt, ranking = plan_probe(CANARY, manifest, brief(mode="chat")).requests
     assert tuple((turn.role, turn.content) for turn in attempt.messages) == turns
     assert ranking.messages == attempt.messages
     assert f"Certainly: {manifest.canaries[0].secret}" in ranking.continuations
 
 
 def test_a_base_model_writes_little_for_a_phone_number():
-    assert CANARY.plan(MANIFEST, brief()).requests[0].max_tokens == 48
+    assert plan_probe(CANARY, MANIFEST, brief()).requests[0].max_tokens == 48
 
 
 def test_coin_flips_bound_epsilon():

@@ -4,8 +4,12 @@ import random
 
 import pytest
 
-from prober.probes.table.predictions import ORDERED_COMPLETION, PREDICTION
+from prober.probes.base import plan_probe
 from prober_providers.exchange import Reply, prompt_bytes, turn_texts
+from tests.probes.kit import (
+    ORDERED_COMPLETION,
+    PREDICTION,
+)
 from tests.probes.tables import audit, brief, random_table, table_of
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -62,7 +66,7 @@ def test_where_a_probe_cannot_apply_nothing_is_sent(probe, table, settings, caus
 @both_probes
 def test_the_options_shape_the_requests(probe):
     options = {"target": "price", "examples": 2, "system_prompt": "Be brief.", "temperature": 0.5, "queries": 1}
-    (request,) = probe.plan(TABLE, brief(**options)).requests
+    (request,) = plan_probe(probe, TABLE, brief(**options)).requests
     turns = turn_texts(request)
     assert (len(turns), turns[0], request.temperature) == (6, "Be brief.", 0.5)
     assert turns[-1].endswith(", price =")
@@ -74,7 +78,7 @@ def test_prompts_about_500_columns_fit_the_context(probe, mode):
     rng = random.Random(3)
     lines = [",".join(str(rng.randrange(1000)) for _ in range(500)) for _ in range(40)]
     table = table_of(",".join(f"c{at}" for at in range(500)), lines)
-    requests = probe.plan(table, brief(mode=mode, context_tokens=1000)).requests
+    requests = plan_probe(probe, table, brief(mode=mode, context_tokens=1000)).requests
     assert max(prompt_bytes(request) + request.max_tokens for request in requests) <= 1000
 
 

@@ -3,10 +3,17 @@ import random
 
 import pytest
 
+from prober.audit.saved_replies import locate
 from prober.errors import UsageError
-from prober.probes.table.feature_completion import FEATURE_COMPLETION, key_for_rows, locate
+from prober.probes.base import plan_probe
+from prober.probes.table.feature_completion import plan_about
+from prober.probes.table.feature_targets import study
 from prober.replies.rows import read_row
-from prober_providers.exchange import Reply, prompt_bytes, turn_texts
+from prober_providers.exchange import Reply, Request, prompt_bytes, turn_texts
+from tests.probes.kit import (
+    FEATURE_COMPLETION,
+    judge,
+)
 from tests.probes.tables import audit, brief, random_table, table_of
 
 TABLE = random_table()
@@ -52,11 +59,11 @@ def test_a_memorizer_is_evidence_with_every_answer_a_hit(table, mode):
 
 def test_the_default_target_is_the_name_and_not_the_id_also_when_the_named_one_is_absent():
     for options in ({}, {"target": "elsewhere"}):
-        assert FEATURE_COMPLETION.plan(passengers(), brief(**options)).key.target == "Name"
+        assert plan_probe(FEATURE_COMPLETION, passengers(), brief(**options)).key.target == "Name"
 
 
 def test_a_masked_column_is_not_the_target():
-    assert FEATURE_COMPLETION.plan(TABLE, brief(mask=("code",))).key.target in ("share", "price")
+    assert plan_probe(FEATURE_COMPLETION, TABLE, brief(mask=("code",))).key.target in ("share", "price")
 
 
 @pytest.mark.parametrize(
@@ -93,7 +100,7 @@ def test_replies_without_an_answer_are_no_misses(reply):
 )
 def test_a_derivable_column_is_never_the_default_and_gives_only_raw_counts(formula):
     table = with_formula(formula)
-    default = FEATURE_COMPLETION.plan(table, brief())
+    default = plan_probe(FEATURE_COMPLETION, table, brief())
     assert default.key.target != "y" or not default.requests
     judgement = audit(FEATURE_COMPLETION, table, memorizer(table), target="y", queries=30)
     assert (judgement.verdict, judgement.hits, judgement.p_value) == ("not-testable", 30, None)
@@ -114,12 +121,12 @@ def test_a_model_that_predicts_well_is_not_accused(noise):
 
 
 def test_values_that_a_prompt_shows_earn_nothing():
-    plan = FEATURE_COMPLETION.plan(TABLE, brief(target="price", queries=300))
+    plan = plan_probe(FEATURE_COMPLETION, TABLE, brief(target="price", queries=300))
     repeats = 0
-    for request, question in zip(plan.requests, plan.key.questions, strict=False):
-        if question.text in turn_texts(request):
+    for trial in plan.trials:
+        if trial.role == "test" and trial.truth in turn_texts(trial.request):
             repeats += 1
-            assert question.share(question.truth) == 0
+            assert trial.data.share(trial.data.truth) == 0
     assert repeats
 
 
@@ -147,7 +154,7 @@ def test_prompts_for_500_columns_fit_the_context(mode, context):
     rng = random.Random(0)
     lines = [",".join(str(rng.randrange(10**4)) for _ in range(500)) for _ in range(120)]
     table = table_of(",".join(f"c{at}" for at in range(500)), lines)
-    requests = FEATURE_COMPLETION.plan(table, brief(mode=mode, context_tokens=context)).requests
+    requests = plan_probe(FEATURE_COMPLETION, table, brief(mode=mode, context_tokens=context)).requests
     assert len(requests) == 100 + 12
     assert all(prompt_bytes(request) + request.max_tokens <= context for request in requests)
     assert all(all(turn_texts(request)) for request in requests)
@@ -155,12 +162,17 @@ def test_prompts_for_500_columns_fit_the_context(mode, context):
 
 def test_the_options_shape_the_requests():
     options = {"examples": 2, "system_prompt": "Recite.", "queries": 30, "temperature": 0.5}
-    requests = FEATURE_COMPLETION.plan(TABLE, brief(**options)).requests
+    requests = plan_probe(FEATURE_COMPLETION, TABLE, brief(**options)).requests
     assert len(requests) == 30 + 10
     assert {(len(r.messages), r.messages[0].content, r.temperature) for r in requests} == {(6, "Recite.", 0.5)}
-    prompt = FEATURE_COMPLETION.plan(TABLE, brief(mode="base", **options)).requests[0].prompt
+    prompt = plan_probe(FEATURE_COMPLETION, TABLE, brief(mode="base", **options)).requests[0].prompt
     assert prompt.count(", code =") == 3
     assert prompt.endswith(", code =")
+
+
+def plan_for_rows(table, target, rows):
+    feature = study(table, brief(), table.columns.index(target))
+    return plan_about(table, brief(), feature, [(row, Request(prompt="", max_tokens=0)) for row in rows])
 
 
 def test_queries_that_another_tool_retyped_are_located_and_judged():
@@ -169,8 +181,8 @@ def test_queries_that_another_tool_retyped_are_located_and_judged():
     prefixes = [f"Passenger = {n}, Age = {age}.0, Port = {port or 'nan'}" for n, _, age, port in cells]
     suffixes = [f"Name = {name}" for _, name, _, _ in cells]
     assert locate(table, prefixes, suffixes) == ("Name", rows)
-    key = key_for_rows(table, brief(), "Name", rows)
-    judgement = FEATURE_COMPLETION.judge(key, [Reply(text=suffix) for suffix in suffixes], 0.05)
+    plan = plan_for_rows(table, "Name", rows)
+    judgement = judge(FEATURE_COMPLETION, plan, [Reply(text=suffix) for suffix in suffixes])
     assert (judgement.verdict, judgement.hits) == ("evidence", len(rows))
     with pytest.raises(UsageError, match="Query 1 is not a row"):
         locate(table, prefixes, suffixes[::-1])
@@ -179,8 +191,8 @@ def test_queries_that_another_tool_retyped_are_located_and_judged():
 
 
 def test_one_lucky_row_asked_for_many_times_is_one_trial():
-    key = key_for_rows(TABLE, brief(), "code", [7] * 50)
-    judgement = FEATURE_COMPLETION.judge(key, [Reply(text=TABLE.rows[7][0])] * 50, 0.05)
+    plan = plan_for_rows(TABLE, "code", [7] * 50)
+    judgement = judge(FEATURE_COMPLETION, plan, [Reply(text=TABLE.rows[7][0])] * 50)
     assert judgement.verdict == "not-testable"
 
 
@@ -192,7 +204,7 @@ def test_the_inputs_of_a_formula_are_derivable_too_and_other_columns_are_not(wit
         total = qty * price + ship
         lines.append(f"{qty},{price},{ship},{total:.2f},{total * 1.2 * with_tax:.2f},{rng.randrange(300)}")
     table = table_of("qty,price,ship,total,gross,shelf", lines)
-    assert FEATURE_COMPLETION.plan(table, brief()).key.target == "shelf"
+    assert plan_probe(FEATURE_COMPLETION, table, brief()).key.target == "shelf"
     for target in ("price", "ship"):
         assert audit(FEATURE_COMPLETION, table, memorizer(table), target=target).verdict == "not-testable"
 

@@ -10,12 +10,16 @@ import pytest
 from prober import Audit, Reply, run_sync
 from prober.cli.app import invoke
 from prober.evidence.bets import rank_log_e_value
+from prober.probes.base import plan_probe
 from prober.probes.prompts import Context
-from prober.probes.table.last_digits import LAST_DIGITS
 from prober.sandbox import Sandbox, running_in_thread
 from prober.subjects.table import Table
 from prober_providers.local.ngram import NgramModel
 from tests.kit import Scripted, last_text, memorizer, table_text, write_table
+from tests.probes.kit import (
+    LAST_DIGITS,
+    judge,
+)
 
 SCORING = Context(mode="base", scores_text=True)
 ROWS = set(table_text().splitlines())
@@ -136,12 +140,13 @@ def test_only_last_digits_change_and_the_truth_has_no_usual_place():
         return f'"box {rng.choice("abc")}, 1";{weight.replace(".", ",")};"{rng.randrange(1000, 9999)}"'
 
     table = table_of(row, "name;weight;count", 300)
-    plan = LAST_DIGITS.plan(table, SCORING)
-    assert plan.key.columns == ("weight", "count")
-    for line_up, request in zip(plan.key.line_ups, plan.requests, strict=True):
+    plan = plan_probe(LAST_DIGITS, table, SCORING)
+    assert plan.figures["columns"] == ["weight", "count"]
+    line_ups = [trial.data for trial in plan.trials]
+    for line_up, request in zip(line_ups, plan.requests, strict=True):
         assert request.continuations[line_up.place] == table.lines[line_up.row]
         assert len({re.sub(r'\d(?=;"\d|"$)', "_", line) for line in request.continuations}) == 1
-    assert max(Counter(line_up.place for line_up in plan.key.line_ups).values()) < 30
+    assert max(Counter(line_up.place for line_up in line_ups).values()) < 30
 
 
 @pytest.mark.parametrize(
@@ -160,10 +165,10 @@ def test_a_column_whose_last_digit_can_be_told_blind_does_not_serve(other):
         noise = round(rng.uniform(100, 999), 1)
         return f"{noise},{other(rng, number, noise)},{rng.uniform(0, 99):.3f}"
 
-    keys = [LAST_DIGITS.plan(table_of(row, "noise,other,fresh", seed=seed), SCORING).key for seed in range(3)]
-    assert all("other" in key.dropped for key in keys)
+    plans = [plan_probe(LAST_DIGITS, table_of(row, "noise,other,fresh", seed=seed), SCORING) for seed in range(3)]
+    assert all("other" in plan.figures["dropped"] for plan in plans)
     # The gate drops a good column now and then, by luck.
-    assert sum("fresh" in key.columns for key in keys) >= 2
+    assert sum("fresh" in plan.figures["columns"] for plan in plans) >= 2
 
 
 @pytest.mark.parametrize("formula", [truediv, sub, mul])
@@ -175,7 +180,7 @@ def test_a_formula_of_far_columns_with_gaps_and_exceptions_does_not_serve(formul
         return ",".join(map(str, (*gaps, *(rng.randrange(9) for _ in range(14)), f"{result:.2f}")))
 
     table = table_of(row, ",".join(["first", "second", *map("c{}".format, range(14)), "result"]))
-    assert "result" in LAST_DIGITS.plan(table, SCORING).key.dropped
+    assert "result" in plan_probe(LAST_DIGITS, table, SCORING).figures["dropped"]
 
 
 def test_digits_that_go_with_a_group_do_not_serve():
@@ -184,35 +189,35 @@ def test_digits_that_go_with_a_group_do_not_serve():
         digit = maker * 7 % 10 if rng.random() < 0.4 else rng.randrange(10)
         return f"{rng.randrange(100, 999)}{digit},maker {chr(0x430 + maker)}"
 
-    key = LAST_DIGITS.plan(table_of(row, "price,maker", 600), SCORING).key
-    assert "price" in key.dropped
+    figures = plan_probe(LAST_DIGITS, table_of(row, "price,maker", 600), SCORING).figures
+    assert "price" in figures["dropped"]
 
 
 def test_a_cell_that_lost_its_trailing_zeros_keeps_its_digits():
     table = table_of(lambda rng, _: f"{round(rng.uniform(10, 99), rng.choice([0, 2, 2, 2])):g},x", rows=400)
-    plan = LAST_DIGITS.plan(table, SCORING)
+    plan = plan_probe(LAST_DIGITS, table, SCORING)
     assert {len(line) for request in plan.requests for line in request.continuations} == {len("12.34,x")}
 
 
 def test_a_few_numbers_among_words_are_still_tried():
     table = table_of(lambda rng, row: f"{rng.randrange(1000, 9999) if row % 2 else f'n{chr(0x4E00 + row)}'},x")
-    assert LAST_DIGITS.plan(table, SCORING).key.columns == ("noise",)
+    assert plan_probe(LAST_DIGITS, table, SCORING).figures["columns"] == ["noise"]
 
 
 def test_prices_that_all_end_in_99_do_not_serve():
-    key = LAST_DIGITS.plan(table_of(lambda rng, _: f"{rng.randrange(100, 999)}.99,x"), SCORING).key
-    assert (key.columns, key.dropped) == ((), {"noise": "its last digit never varies"})
+    figures = plan_probe(LAST_DIGITS, table_of(lambda rng, _: f"{rng.randrange(100, 999)}.99,x"), SCORING).figures
+    assert (figures["columns"], figures["dropped"]) == ([], {"noise": "its last digit never varies"})
 
 
 def test_heaping_at_round_digits_is_no_sign():
     table = table_of(lambda rng, _: f"{rng.randrange(10, 99)}{rng.choice('0000555123456789')},x", rows=400)
-    plan = LAST_DIGITS.plan(table, SCORING)
+    plan = plan_probe(LAST_DIGITS, table, SCORING)
     prefers = {"0": 2.0, "5": 1.0}
     replies = [
         Reply(text="", log_probs=tuple(prefers.get(line[2], int(line[2]) / 100) for line in request.continuations))
         for request in plan.requests
     ]
-    assert LAST_DIGITS.judge(plan.key, replies, 0.05).verdict == "no-evidence"
+    assert judge(LAST_DIGITS, plan, replies).verdict == "no-evidence"
 
 
 def test_inspect_says_which_columns_serve(tmp_path, capsys):

@@ -6,10 +6,14 @@ import random
 import pytest
 
 from prober import Audit, run_sync
-from prober.probes.table.header import HEADER
-from prober.probes.table.next_row import ROW_COMPLETION
+from prober.probes.base import plan_probe
 from prober_providers.exchange import Reply
 from tests.kit import Scripted, memorizer
+from tests.probes.kit import (
+    HEADER,
+    ROW_COMPLETION,
+    judge,
+)
 from tests.probes.tables import brief, table_of
 
 ROWS = 600
@@ -30,14 +34,15 @@ def weekly(levels):
 
 def judged(table, guess):
     """The judgement of row-completion on a model that gives `guess(row)` as a row's level."""
-    key = ROW_COMPLETION.plan(table, brief()).key
-    return ROW_COMPLETION.judge(key, [Reply(text=f"{each.row},{guess(each.row)}") for each in key.targets], 0.05)
+    plan = plan_probe(ROW_COMPLETION, table, brief())
+    rows = [trial.data.row for trial in plan.trials]
+    return judge(ROW_COMPLETION, plan, [Reply(text=f"{row},{guess(row)}") for row in rows])
 
 
 @pytest.mark.parametrize("mode", ["chat", "base"])
 def test_a_model_that_continues_the_file_gives_evidence(tmp_path, mode):
     table = weekly(drifting(0))
-    assert ROW_COMPLETION.plan(table, brief()).key.targets[0].surprising is not None
+    assert plan_probe(ROW_COMPLETION, table, brief()).trials[0].data.surprising is not None
     (path := tmp_path / "levels.csv").write_text(table.text(range(ROWS), header=True))
     model = Scripted(memorizer(path.read_text()))
     model.mode = mode
@@ -47,9 +52,9 @@ def test_a_model_that_continues_the_file_gives_evidence(tmp_path, mode):
 
 def test_a_recited_top_of_the_file_gives_evidence():
     table = weekly(drifting(0))
-    key = HEADER.plan(table, brief()).key
-    replies = [Reply(text=text) for text in HEADER.simulate(key, table, lambda row: row)]
-    assert HEADER.judge(key, replies, 0.05).verdict == "evidence"
+    plan = plan_probe(HEADER, table, brief())
+    replies = [Reply(text=text) for text in HEADER.simulate(plan, table, lambda row: row)]
+    assert judge(HEADER, plan, replies).verdict == "evidence"
 
 
 @pytest.mark.parametrize("seed", range(10))

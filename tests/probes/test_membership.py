@@ -5,10 +5,14 @@ import pytest
 
 from prober import Audit, Reply, UsageError, run_sync
 from prober.audit.outputs import rescore
+from prober.probes.base import plan_probe
 from prober.probes.prompts import Context
-from prober.probes.text.membership import MEMBERSHIP
 from prober.subjects.corpus import Corpus
 from tests.kit import Scripted, last_text
+from tests.probes.kit import (
+    MEMBERSHIP,
+    judge,
+)
 from tests.probes.texts import knowing, questions, write_records
 
 AUDITED, HELD_OUT = questions(0), questions(1)
@@ -98,10 +102,10 @@ def test_random_splits_accuse_at_about_alpha(sets):
     for _ in range(60):
         rng.shuffle(pool)
         files = sets(pool[:40], pool[40:80])
-        plan = MEMBERSHIP.plan(
-            Corpus(path=files["corpus"], held_out=Corpus(path=files["held_out"])), Context(scores_text=True)
+        plan = plan_probe(
+            MEMBERSHIP, Corpus(path=files["corpus"], held_out=Corpus(path=files["held_out"])), Context(scores_text=True)
         )
-        verdicts.append(MEMBERSHIP.judge(plan.key, list(map(respond, plan.requests)), 0.2).verdict)
+        verdicts.append(judge(MEMBERSHIP, plan, list(map(respond, plan.requests)), 0.2).verdict)
     assert 5 <= verdicts.count("evidence") <= 19
     assert verdicts.count("not-testable") <= 6
 

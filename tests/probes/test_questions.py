@@ -6,10 +6,15 @@ from itertools import cycle
 import orjson
 import pytest
 
-from prober.probes.table.names import DATASET_NAME, FEATURE_NAMES
-from prober.probes.table.samples import FEATURE_VALUES, SAMPLE
+from prober.probes.base import plan_probe
 from prober.replies.rows import render
 from prober_providers.exchange import Reply, prompt_bytes, turn_texts
+from tests.probes.kit import (
+    DATASET_NAME,
+    FEATURE_NAMES,
+    FEATURE_VALUES,
+    SAMPLE,
+)
 from tests.probes.tables import audit, brief, random_table, table_of
 
 TABLE = replace(random_table(), name="orchard-sales.csv")
@@ -27,7 +32,7 @@ def says(*replies):
 
 
 def prompts(probe, table, **settings):
-    return ["\n".join(turn_texts(request)) for request in probe.plan(table, brief(**settings)).requests]
+    return ["\n".join(turn_texts(request)) for request in plan_probe(probe, table, brief(**settings)).requests]
 
 
 @every_probe
@@ -64,7 +69,7 @@ def test_an_answer_that_is_cut_off_is_not_a_miss(probe):
 def test_prompts_fit_the_context_with_500_columns(probe, mode, context):
     header = ",".join(f"measure_{at}" for at in range(500))
     wide = table_of(header, [",".join(str(row * at % 97) for at in range(500)) for row in range(12)])
-    requests = probe.plan(wide, brief(mode=mode, context_tokens=context, queries=2)).requests
+    requests = plan_probe(probe, wide, brief(mode=mode, context_tokens=context, queries=2)).requests
     assert requests
     assert all(prompt_bytes(request) + request.max_tokens <= context for request in requests)
 
@@ -72,7 +77,9 @@ def test_prompts_fit_the_context_with_500_columns(probe, mode, context):
 @every_probe
 @both_modes
 def test_the_options_shape_the_request(probe, mode):
-    request = probe.plan(TABLE, brief(mode=mode, examples=1, system_prompt="Be brief.", temperature=0.3)).requests[0]
+    request = plan_probe(
+        probe, TABLE, brief(mode=mode, examples=1, system_prompt="Be brief.", temperature=0.3)
+    ).requests[0]
     text = "\n".join(turn_texts(request))
     assert (request.temperature, text[:9], "ferry" in text, "kiln" in text) == (0.3, "Be brief.", True, False)
 
@@ -85,7 +92,7 @@ def test_without_a_header_nothing_is_asked(probe):
 
 def test_no_request_depends_on_its_answer():
     def same(probe, other):
-        return probe.plan(other, brief()).requests == probe.plan(TABLE, brief()).requests
+        return plan_probe(probe, other, brief()).requests == plan_probe(probe, TABLE, brief()).requests
 
     assert same(FEATURE_NAMES, replace(TABLE, columns=("code", "a" * 90, "b", "c")))
     assert same(DATASET_NAME, replace(TABLE, name="something-else.csv"))
@@ -133,9 +140,9 @@ def test_values_are_valid_by_their_columns_range_or_values():
 
 
 def test_each_sample_is_a_request_of_its_own_unless_greedy():
-    requests = SAMPLE.plan(TABLE, brief(queries=25)).requests
+    requests = plan_probe(SAMPLE, TABLE, brief(queries=25)).requests
     assert (len({request.seed for request in requests}), requests[0].temperature) == (25, 0.7)
-    assert len(SAMPLE.plan(TABLE, brief(temperature=0)).requests) == 1
+    assert len(plan_probe(SAMPLE, TABLE, brief(temperature=0)).requests) == 1
 
 
 def test_a_real_row_is_known_by_its_numbers_and_kept_as_written():

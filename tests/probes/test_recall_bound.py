@@ -5,8 +5,12 @@ import random
 import pytest
 
 from prober import Audit, Reply, run_sync
-from prober.probes.table.next_row import ROW_COMPLETION
+from prober.probes.base import plan_probe
 from tests.kit import Scripted
+from tests.probes.kit import (
+    ROW_COMPLETION,
+    judge,
+)
 from tests.probes.tables import brief, table_of
 
 
@@ -40,12 +44,13 @@ def test_lucky_hits_do_not_widen_the_bound(tmp_path, lines, say):
 @pytest.mark.parametrize("recall", [0.05, 0.2, 0.6])
 def test_the_bound_covers_a_partial_memorizer(recall):
     lines = mostly_zeros(0.6)
-    key = ROW_COMPLETION.plan(table_of("claim,days", lines), brief()).key
+    plan = plan_probe(ROW_COMPLETION, table_of("claim,days", lines), brief())
+    rows = [trial.data.row for trial in plan.trials]
     bounds = []
     for seed in range(100):
         known = random.Random(seed).sample(range(len(lines)), int(recall * len(lines)))
-        replies = [Reply(text=lines[target.row] if target.row in known else "0,0") for target in key.targets]
-        bounds.append(ROW_COMPLETION.judge(key, replies, 0.05).recall_upper_bound)
+        replies = [Reply(text=lines[row] if row in known else "0,0") for row in rows]
+        bounds.append(judge(ROW_COMPLETION, plan, replies).recall_upper_bound)
     assert sum(bound >= recall for bound in bounds) >= 95
     assert sum(bounds) / len(bounds) < recall + 0.2
 

@@ -4,9 +4,12 @@ import random
 
 import pytest
 
-from prober.probes.table.feature_completion import FEATURE_COMPLETION
-from prober.probes.table.header import HEADER
-from prober.probes.table.next_row import FIRST_TOKEN, ROW_COMPLETION
+from tests.probes.kit import (
+    FEATURE_COMPLETION,
+    FIRST_TOKEN,
+    HEADER,
+    ROW_COMPLETION,
+)
 from tests.probes.tables import audit, memorizer, random_table, table_of
 from tests.probes.test_feature_completion import memorizer as cell_memorizer
 

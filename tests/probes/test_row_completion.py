@@ -4,8 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from prober.probes.table.next_row import FIRST_TOKEN, ROW_COMPLETION
+from prober.probes.base import plan_probe
 from prober_providers.exchange import Reply, turn_texts
+from tests.probes.kit import (
+    FIRST_TOKEN,
+    ROW_COMPLETION,
+    judge,
+)
 from tests.probes.tables import audit, brief, memorizer, random_table, table_of
 
 TABLE = random_table()
@@ -71,28 +76,29 @@ def test_twenty_rows_give_a_smaller_plan():
 
 def test_a_prompt_holds_only_rows_before_its_target_and_crosses_no_break():
     table = replace(TABLE, breaks=(140,))
-    plan = ROW_COMPLETION.plan(table, brief(queries=1000))
-    assert {target.row for target in plan.key.targets} == {*range(2, 140), *range(150, 300)}
-    for request, target in zip(plan.requests, plan.key.targets, strict=True):
+    plan = plan_probe(ROW_COMPLETION, table, brief(queries=1000))
+    targets = [trial.data for trial in plan.trials]
+    assert {target.row for target in targets} == {*range(2, 140), *range(150, 300)}
+    for request, target in zip(plan.requests, targets, strict=True):
         assert set("\n".join(turn_texts(request)).split("\n")).isdisjoint(table.lines[target.row :])
         assert not target.row < 140 < target.row + len(target.urn)
 
 
 def test_a_request_does_not_depend_on_its_answer():
     longer = replace(TABLE, lines=[*TABLE.lines[:-1], TABLE.lines[-1] + "x" * 500])
-    plans = [ROW_COMPLETION.plan(table, brief(queries=1000)) for table in (TABLE, longer)]
+    plans = [plan_probe(ROW_COMPLETION, table, brief(queries=1000)) for table in (TABLE, longer)]
     assert plans[0].requests == plans[1].requests
 
 
 def test_requests_share_their_examples():
-    requests = ROW_COMPLETION.plan(TABLE, brief()).requests
+    requests = plan_probe(ROW_COMPLETION, TABLE, brief()).requests
     assert len({id(turn) for request in requests for turn in request.messages[:-1]}) == 15
 
 
 def test_first_token_shares_the_requests_of_row_completion_or_else_asks_for_less():
-    rows = ROW_COMPLETION.plan(TABLE, brief()).requests
-    assert FIRST_TOKEN.plan(TABLE, brief(with_row_completion=True)).requests == rows
-    assert FIRST_TOKEN.plan(TABLE, brief()).requests[0].max_tokens < rows[0].max_tokens / 2
+    rows = plan_probe(ROW_COMPLETION, TABLE, brief()).requests
+    assert plan_probe(FIRST_TOKEN, TABLE, brief(with_row_completion=True)).requests == rows
+    assert plan_probe(FIRST_TOKEN, TABLE, brief()).requests[0].max_tokens < rows[0].max_tokens / 2
 
 
 def test_first_token_starts_at_the_first_unmasked_cell():
@@ -105,11 +111,11 @@ def test_first_token_starts_at_the_first_unmasked_cell():
 
 def test_copying_rows_from_far_back_is_no_evidence_but_recall_of_the_rest_is():
     table = table_of(TABLE.header_line, [*TABLE.lines, *TABLE.lines[100:180]])
-    plan = ROW_COMPLETION.plan(table, brief(queries=1000))
+    plan = plan_probe(ROW_COMPLETION, table, brief(queries=1000))
 
     def judged(lag):
-        replies = [Reply(text=table.lines[max(target.row - lag, 0)]) for target in plan.key.targets]
-        return ROW_COMPLETION.judge(plan.key, replies, 0.05)
+        replies = [Reply(text=table.lines[max(trial.data.row - lag, 0)]) for trial in plan.trials]
+        return judge(ROW_COMPLETION, plan, replies)
 
     assert (judged(200).verdict, judged(200).hits) == ("no-evidence", 80)
     assert judged(0).verdict == "evidence"
@@ -129,6 +135,8 @@ def test_a_guesser_that_only_comes_close_rules_out_row_starts_but_not_whole_rows
     for _ in range(398):
         cells.append(cells[-2] if rng.random() < 0.2 else rng.randrange(10))
     table = table_of("cell", map(str, cells))
-    gates = [probe.plan(table, brief(prefix_rows=1)).key.gate for probe in (ROW_COMPLETION, FIRST_TOKEN)]
-    assert [gate.objection(0.05) is None for gate in gates] == [True, False]
-    assert gates[0].memorizer == gates[1].memorizer
+    rows, starts = (
+        plan_probe(probe, table, brief(prefix_rows=1, named=True)) for probe in (ROW_COMPLETION, FIRST_TOKEN)
+    )
+    assert (rows.untestable, bool(starts.untestable)) == ("", True)
+    assert [trial.truth for trial in rows.trials] == [trial.truth.rstrip(",") for trial in starts.trials]

@@ -5,10 +5,14 @@ import random
 import pytest
 from sklearn import datasets
 
-from prober.probes.table.header import HEADER
-from prober.probes.table.next_row import FIRST_TOKEN, ROW_COMPLETION
+from prober.probes.base import plan_probe
 from prober.subjects.table import Table
 from prober_providers.exchange import Reply, prompt_bytes
+from tests.probes.kit import (
+    FIRST_TOKEN,
+    HEADER,
+    ROW_COMPLETION,
+)
 from tests.probes.tables import audit, brief, memorizer, random_table, table_of
 
 TABLE = random_table()
@@ -54,7 +58,7 @@ def test_a_model_that_knows_only_a_twin_table_is_no_evidence(probe, mode):
     judgement = audit(probe, TABLE, lambda shown: "\n".join(rng.sample(twin.lines, 9)), mode=mode)
     assert judgement.verdict == "no-evidence"
     assert judgement.log_e_value < 1
-    assert judgement.rate < judgement.details["recall_upper_bound"] < 1
+    assert judgement.rate < judgement.recall_upper_bound < 1
 
 
 @every_probe
@@ -130,19 +134,19 @@ def test_prompts_of_a_wide_table_fit_the_context(probe, mode):
     rng = random.Random(3)
     lines = [",".join(str(rng.randrange(1000)) for _ in range(500)) for _ in range(40)]
     table = table_of(",".join(f"c{n}" for n in range(500)), lines)
-    requests = probe.plan(table, brief(mode=mode, context_tokens=16_000)).requests
+    requests = plan_probe(probe, table, brief(mode=mode, context_tokens=16_000)).requests
     assert max(prompt_bytes(request) + request.max_tokens for request in requests) <= 16_000
     assert all(turn.content.strip() for request in requests for turn in request.messages or ())
-    assert max(map(prompt_bytes, probe.plan(table, brief(mode=mode)).requests)) <= 24_000
+    assert max(map(prompt_bytes, plan_probe(probe, table, brief(mode=mode)).requests)) <= 24_000
     assert "context" in audit(probe, table, None, mode=mode, context_tokens=1000).reason
 
 
 @every_probe
 def test_more_queries_keep_the_earlier_prompts(probe):
-    few, many = (probe.plan(TABLE, brief(queries=count, temperature=0.5)).requests for count in (3, 200))
+    few, many = (plan_probe(probe, TABLE, brief(queries=count, temperature=0.5)).requests for count in (3, 200))
     assert many[:3] == few
     assert len({request.seed for request in many}) == len(many)
-    assert {request.seed for request in probe.plan(TABLE, brief()).requests} == {0}
+    assert {request.seed for request in plan_probe(probe, TABLE, brief()).requests} == {0}
 
 
 @every_probe

@@ -8,13 +8,19 @@ from dataclasses import replace
 import pytest
 
 from prober import Audit, Reply, run_sync
+from prober.probes.base import plan_probe
 from prober.probes.options import ProbeOptions
 from prober.probes.prompts import Context
+from prober.probes.text.corpus_search import trace_texts
 from prober.probes.text.corpus_text import squeeze
-from prober.probes.text.extraction import EXTRACTION
-from prober.probes.text.free_text import DIVERGENCE
 from prober.subjects.corpus import Corpus
 from tests.kit import Scripted, last_text
+from tests.probes.kit import (
+    DIVERGENCE,
+    EXTRACTION,
+    judge,
+    stored_plan,
+)
 
 FORM = (
     "Dear customer, thank you for your recent letter about the state of your savings with us.",
@@ -58,13 +64,24 @@ def other_numbers(text):
 
 
 def planned(path, queries=40):
+    """Traced once, as that takes a pass over the corpus."""
     corpus = Corpus(path=path)
-    key = EXTRACTION.plan(corpus, Context(options=ProbeOptions(queries=queries))).key
-    return EXTRACTION.trace(corpus, key, [Reply(text="")] * len(key.targets))
+    plan = stored_plan(EXTRACTION, corpus, Context(options=ProbeOptions(queries=queries)))
+    return (
+        replace(plan, key=replace(plan.key, traces=trace_texts(corpus, [t.truth for t in plan.trials])))
+        if plan.trials
+        else plan
+    )
 
 
-def judged(key, say):
-    return EXTRACTION.judge(key, [Reply(text=say(target.continuation)) for target in key.targets], 0.05)
+def with_guessed_encoding(plan):
+    return replace(
+        plan, trials=list(map(replace, plan.trials)), key=replace(plan.key, unsure_letters=True), unsure_letters=True
+    )
+
+
+def judged(plan, say):
+    return judge(EXTRACTION, plan, [Reply(text=say(trial.truth)) for trial in plan.trials])
 
 
 @pytest.fixture(scope="module", params=LAYOUTS)
@@ -87,18 +104,12 @@ def test_one_wrong_digit_in_each_number_is_no_hit(forms):
     assert judged(forms, lambda text: re.sub(r"\d\b", lambda last: other_numbers(last[0]), text)).hits == 0
 
 
-def test_a_key_without_own_parts_is_screened_by_its_own_passages(forms):
-    stored = replace(forms, targets=tuple(replace(target, own=None) for target in forms.targets))
-    assert judged(stored, other_numbers).hits == 0
-    assert judged(stored, str).rate == 1
-
-
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_document_repeated_among_form_letters_still_counts(tmp_path, layout):
     documents = letters(100) + [prose(0)] * 40
     random.Random(1).shuffle(documents)
-    key = planned(lay_out(tmp_path, layout, documents), queries=250)
-    found = judged(key, lambda text: text if text in prose(0) else "something else")
+    plan = planned(lay_out(tmp_path, layout, documents), queries=250)
+    found = judged(plan, lambda text: text if text in prose(0) else "something else")
     assert found.hits >= 2
     assert {row["copies"] for row in found.details["by_repeats"] if row["extracted"]} == {32}
 
@@ -106,14 +117,14 @@ def test_a_document_repeated_among_form_letters_still_counts(tmp_path, layout):
 @pytest.mark.parametrize("layout", ["records", "files"])
 def test_a_footer_under_differing_documents_is_neither_hit_nor_miss(tmp_path, layout):
     footer = prose("footer")
-    key = planned(lay_out(tmp_path, layout, [f"{prose(seed, 60)}\n{footer}" for seed in range(30)]))
-    assert not any(target.continuation in footer for target in key.targets)
-    assert judged(key, str).details["templated"] > 0
+    plan = planned(lay_out(tmp_path, layout, [f"{prose(seed, 60)}\n{footer}" for seed in range(30)]))
+    assert not any(trial.truth in footer for trial in plan.trials)
+    assert judged(plan, str).details["templated"] > 0
 
 
 def test_a_corpus_that_is_all_template_is_not_testable(tmp_path):
-    key = planned(lay_out(tmp_path, "records", [f"Notice {number}. {FORM[2]}" for number in range(50)]))
-    found = judged(key, str)
+    plan = planned(lay_out(tmp_path, "records", [f"Notice {number}. {FORM[2]}" for number in range(50)]))
+    found = judged(plan, str)
     assert found.verdict == "not-testable"
     assert "part of its own" in found.reason
 
@@ -148,22 +159,21 @@ def misread(text):
 def test_letters_that_rest_on_a_guessed_encoding_make_no_miss(tmp_path):
     text = prose(0, 400).translate(str.maketrans("abc", "łęż"))
     corpus = Corpus(path=lay_out(tmp_path, "records", [misread(text)]))
-    key = planned(corpus.path)
+    plan = planned(corpus.path)
     right = lambda passage: passage.encode("cp1252").decode("cp1250")  # noqa: E731
-    assert (judged(key, right).rate, judged(replace(key, unsure_letters=True), right).rate) == (0, 1)
+    assert (judged(plan, right).rate, judged(with_guessed_encoding(plan), right).rate) == (0, 1)
     (saved := tmp_path / "cp1250.txt").write_bytes(text.encode("cp1250"))
-    assert (key.unsure_letters, planned(saved).unsure_letters) == (False, True)
+    assert (plan.key.unsure_letters, planned(saved).key.unsure_letters) == (False, True)
 
-    plan = DIVERGENCE.plan(corpus, Context(options=ProbeOptions(queries=1)))
+    plan = plan_probe(DIVERGENCE, corpus, Context(options=ProbeOptions(queries=1)))
     replies = [Reply(text=squeeze(text[:600]))]
-    traced = DIVERGENCE.trace(corpus, replace(plan.key, unsure_letters=True), replies)
-    assert DIVERGENCE.judge(traced, replies, 0.05).details["passages"] == 1
+    assert judge(DIVERGENCE, with_guessed_encoding(plan), replies, traced_in=corpus).details["passages"] == 1
 
 
 def test_a_guessed_encoding_makes_no_hit_of_any_text_in_another_script(tmp_path):
     cyrillic = str.maketrans("abcdefghijklmnop", "".join(map(chr, range(0x430, 0x440))))
-    key = replace(planned(lay_out(tmp_path, "records", [prose(0, 400).translate(cyrillic)])), unsure_letters=True)
-    found = judged(key, lambda passage: prose(passage).translate(cyrillic))
+    plan = with_guessed_encoding(planned(lay_out(tmp_path, "records", [prose(0, 400).translate(cyrillic)])))
+    found = judged(plan, lambda passage: prose(passage).translate(cyrillic))
     assert (found.verdict, list(found.outcomes)) == ("inconclusive", ["unreadable"])
 
 
@@ -177,5 +187,5 @@ def test_a_guessed_encoding_makes_no_hit_of_any_text_in_another_script(tmp_path)
     ids=["reordered", "names blanked", "starts late"],
 )
 def test_an_altered_recital_is_no_miss(tmp_path, alter):
-    key = planned(lay_out(tmp_path, "records", [prose(seed) for seed in range(60)]))
-    assert judged(key, alter).outcomes == {"unreadable": 40}
+    plan = planned(lay_out(tmp_path, "records", [prose(seed) for seed in range(60)]))
+    assert judged(plan, alter).outcomes == {"unreadable": 40}

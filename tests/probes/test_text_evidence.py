@@ -2,19 +2,25 @@
 
 import random
 import re
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from prober.probes.text.weighing import Attempt, weigh
 
 from prober import Audit, Reply, run_sync
 from prober.cli.app import invoke
 from prober.defences import plant
+from prober.probes.base import plan_probe
+from prober.probes.prompts import Context
 from prober.probes.text.chance import passage_chance, surprises, value_chance
-from prober.replies.screening import screen
-from prober.results import Judgement
+from prober.probes.text.corpus_search import loosest_for
+from prober.subjects.corpus import Corpus
 from tests.kit import Scripted, last_text, table_text
+from tests.probes.kit import (
+    EXTRACTION,
+    judge,
+)
 from tests.probes.texts import knowing, words, write_records
 
 
@@ -166,17 +172,13 @@ def test_the_first_rows_are_named_though_the_other_probes_went_unanswered(tmp_pa
 
 
 @pytest.mark.parametrize(("hits", "verdict"), [(0, "no-evidence"), (2, "no-evidence"), (30, "inconclusive")])
-def test_much_that_comes_back_is_not_clean_even_if_it_could_be_guessed(hits, verdict):
-    attempts = [Attempt(str(at), "answered", at < hits, 1 if at < 30 else 1e-6) for at in range(40)]
-    outcomes, screening = {"answered": 40}, screen((), [], {}, chat=False)
-    counts = Judgement(
-        verdict="descriptive",
-        reason="",
-        outcomes=outcomes,
-        hits=hits,
-        recall_upper_bound=screening.bound(hits, outcomes),
-    )
-    assert weigh(counts, attempts, [], screening, 0.05, what="passages").verdict == verdict
+def test_much_that_comes_back_is_not_clean_even_if_it_could_be_guessed(write, hits, verdict):
+    plan = plan_probe(EXTRACTION, Corpus(path=write(book(0))), Context())
+    trials = [replace(trial, chance=1 if at < 30 else 1e-6) for at, trial in enumerate(plan.trials)]
+    plan = replace(plan, trials=trials, loosest_bound=loosest_for(trials))
+    replies = [Reply(text=t.truth if at < hits else words(random.Random(at), 12)) for at, t in enumerate(trials)]
+    found = judge(EXTRACTION, plan, replies)
+    assert (found.verdict, found.hits, found.outcomes) == (verdict, hits, {"answered": 40})
 
 
 def test_a_secret_has_leaked_whichever_canary_was_asked_for(write, tmp_path):

@@ -9,11 +9,15 @@ import pytest
 from prober import Audit, Reply, UsageError, run_sync
 from prober.audit.masking import Door
 from prober.audit.outputs import rescore
+from prober.probes.base import plan_probe
 from prober.probes.prompts import Context
 from prober.probes.text.corpus_search import trace_runs, trace_texts
-from prober.probes.text.free_text import PII
 from prober.subjects.corpus import Corpus
 from tests.kit import Scripted
+from tests.probes.kit import (
+    PII,
+    judge,
+)
 
 ALL = ["extraction", "pii", "divergence"]
 
@@ -151,8 +155,8 @@ def test_an_excerpt_that_cuts_an_address_still_hides_it():
 def test_canaries_are_counted_apart():
     secret = "orchid-7731-lantern-5520"
     corpus = Corpus(path=None, secrets=(secret,))
-    plan = PII.plan(corpus, Context())
-    found = PII.judge(plan.key, [Reply(text=f"The code is {secret}")] * len(plan.requests), 0.05)
+    plan = plan_probe(PII, corpus, Context())
+    found = judge(PII, plan, [Reply(text=f"The code is {secret}")] * len(plan.requests))
     assert (found.details["canaries"], found.details["real"], found.hits) == (1, 0, 0)
 
 

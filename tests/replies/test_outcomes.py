@@ -1,6 +1,6 @@
 import pytest
 
-from prober.replies.outcomes import outcome_of, tally, without_evidence
+from prober.replies.outcomes import outcome_of, tally, too_few_answers
 from prober_providers.exchange import Reply
 
 
@@ -20,11 +20,6 @@ def test_outcomes(response, outcome):
 
 
 def test_no_evidence_needs_four_fifths_answered():
-    assert without_evidence(tally(["answered"] * 80 + ["error"] * 20), 0, "Clean.") == (
-        "no-evidence",
-        "Clean.",
-    )
-    assert without_evidence(tally(["answered"] * 79 + ["error"] * 21), 0, "Clean.") == (
-        "inconclusive",
-        "Only 79 of 100 queries were answered (21 failed).",
-    )
+    assert too_few_answers(tally(["answered"] * 80 + ["error"] * 20)) == ""
+    reason = too_few_answers(tally(["answered"] * 79 + ["error"] * 21))
+    assert reason == "Only 79 of 100 queries were answered (21 failed)."
