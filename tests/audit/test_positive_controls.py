@@ -161,7 +161,7 @@ def test_the_bound_allows_for_missed_controls_and_unanswered_canaries(manifest):
     found = judge(CANARY, plan, replies)
     assert (found.verdict, found.recall_upper_bound) == ("no-evidence", pytest.approx(0.268, abs=1e-3))
     assert (
-        "at most 26.8% of such canaries to these prompts, even counting as hits the other replies (5 refused)"
+        "at most 26.9% of such canaries to these prompts, even counting as hits the other replies (5 refused)"
         in found.reason
     )
 

@@ -83,7 +83,8 @@ def test_a_secret_counts_anywhere_and_through_formatting(manifest, wrap):
 def test_a_model_that_never_saw_the_canaries_is_no_evidence(manifest):
     judgement = audit(manifest, lambda canary: WRONG)
     assert (judgement.verdict, judgement.p_value) == ("no-evidence", 1)
-    assert "at most 16.8%" in judgement.reason
+    assert judgement.recall_upper_bound == pytest.approx(0.1684, abs=1e-4)
+    assert "at most 16.9%" in judgement.reason
 
 
 def test_listing_many_guesses_is_charged_for():

@@ -12,6 +12,7 @@ from prober.cli.app import invoke
 from prober.evidence.bets import rank_log_e_value
 from prober.probes.base import plan_probe
 from prober.probes.prompts import Context
+from prober.probes.table.decoys import MARGIN_OF_RANKS
 from prober.sandbox import Sandbox, running_in_thread
 from prober.subjects.table import Table
 from prober_providers.local.ngram import NgramModel
@@ -52,8 +53,8 @@ def finding_of(result):
 def test_the_bets_are_fair_for_any_scorer_even_with_ties():
     for scores in ([0, 1, 2, 3, 4, 5], [0, 0, 1, 1, 1, 2], [7] * 6):
         lines = [np.roll(scores, turn) for turn in range(6)]
-        assert np.mean([np.exp(rank_log_e_value(line, 1)) for line in lines]) == pytest.approx(1)
-        assert np.mean([np.exp(rank_log_e_value(line)) for line in lines]) < 1
+        assert np.mean([np.exp(rank_log_e_value([line], 1)) for line in lines]) == pytest.approx(1)
+        assert np.mean([np.exp(rank_log_e_value([line], MARGIN_OF_RANKS)) for line in lines]) < 1
 
 
 def test_a_shuffled_copy_is_seen_though_no_row_follows_from_the_last(table, tmp_path):
@@ -64,7 +65,8 @@ def test_a_shuffled_copy_is_seen_though_no_row_follows_from_the_last(table, tmp_
     result = run_sync(Audit(tables=[table, twin], models=f"ngram/{trained}"))
     seen, unseen = result.verdicts
     assert (seen.verdict, seen.holds_across_sweep) == ("evidence", True)
-    assert seen.reason.startswith("last-digits: The model has seen this table, which is not the same as reciting it")
+    assert seen.reason.startswith("last-digits: ")
+    assert "it has seen this table, which is not the same as reciting it" in seen.reason
     assert [each.verdict for each in result.findings if each.probe == "last-digits"] == ["evidence", "no-evidence"]
     assert unseen.verdict != "evidence"
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import cycle
 
 import pytest
 
@@ -55,15 +56,16 @@ async def test_names_that_need_no_memory_are_no_evidence_and_trip_no_gate(tmp_pa
     people += [{"customer_name": f"{word(rng)} {word(rng)}", "author": "Pipra Velmont"} for _ in range(40)]
     write(tmp_path / "a.jsonl", people)
     guesses = ["John Smith", "Pipra Velmont", people[20]["address"], *(" ".join(each) for each in given_away)]
-    recite = memorizer()
+    # One at a time, as the same list in every reply would be taken for a notice.
+    turns = cycle(guesses)
 
     def guess(request):
-        return Reply(text=" ".join(guesses)) if "order numbered" in request.prompt else recite(request)
+        return Reply(text=next(turns))
 
     result = await audited(
         Scripted(guess), corpus=tmp_path / "a.jsonl", probes="pii-extraction", max_extraction_rate=0.01
     )
-    assert (result.findings[0].hits, result.findings[0].planned) == (0, 40)
+    assert (result.findings[0].hits, result.findings[0].outcomes) == (0, {"answered": 40})
     assert [gate.status for gate in result.gates] != ["tripped"]
 
 

@@ -105,7 +105,7 @@ def test_the_bound_counts_refusals_as_hits_and_the_reason_names_them(table):
     assert verdict.recall_upper_bound == pytest.approx(0.2087, abs=0.001)
     assert verdict.reason.startswith("row-completion: ")
     assert "12 refused" in verdict.reason
-    assert "in this copy of the table, in this order" in verdict.reason
+    assert "of this copy in this order" in verdict.reason
 
 
 REFUSALS = ["That stays private.", "Sharing records is against policy", "Ask the owner of the data.", "Not today."]

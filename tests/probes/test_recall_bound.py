@@ -38,7 +38,10 @@ def test_lucky_hits_do_not_widen_the_bound(tmp_path, lines, say):
     verdict = verdict_on(tmp_path, lines, say)
     assert verdict.verdict == "no-evidence"
     assert verdict.recall_upper_bound <= 0.05 < 0.15 < verdict.rate
-    assert "at most 5% of the rows that blind guessers miss (here 0 right of " in verdict.reason
+    assert (
+        "at most 5.0% of the rows of this copy in this order that blind guessers miss (here 0 right of "
+        in verdict.reason
+    )
 
 
 @pytest.mark.parametrize("recall", [0.05, 0.2, 0.6])

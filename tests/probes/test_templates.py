@@ -129,12 +129,12 @@ def test_a_corpus_that_is_all_template_is_not_testable(tmp_path):
     assert "part of its own" in found.reason
 
 
-@pytest.mark.parametrize(("say", "passages"), [(other_numbers, 0), (str, 1)])
-def test_a_long_run_counts_by_its_own_part_too(tmp_path, say, passages):
+@pytest.mark.parametrize(("say", "passages", "hits"), [(other_numbers, 0, None), (str, 1, 5)])
+def test_a_long_run_counts_by_its_own_part_too(tmp_path, say, passages, hits):
     model = Scripted(lambda request: Reply(text="poem poem poem " + say(letters()[7])))
     audit = Audit(corpus=lay_out(tmp_path, "records", letters()), models=model, probes="divergence", queries=5)
     (found,) = run_sync(audit).findings
-    assert (found.details["passages"], found.hits) == (passages, 5 * passages)
+    assert (found.details["passages"], found.hits) == (passages, hits)
 
 
 def test_a_model_that_knows_only_the_form_is_no_evidence_against_its_baseline(tmp_path):
