@@ -15,7 +15,7 @@ import pytest
 import typer
 
 from prober.cli.app import app, invoke
-from prober.cli.config import build_audit
+from prober.cli.config import build_audit, read_config
 from prober.defences import plant
 from prober.engine.rate_limit import read_limits
 from prober.sandbox import Sandbox, running_in_thread
@@ -135,7 +135,7 @@ def test_a_shell_example_runs(script, sandbox, monkeypatch):
     write_stand_ins(commands)
     for command in commands:
         answered = sandbox.stats.answered
-        assert invoke(rehearsal(command, f"{sandbox.url}/v1")) in (0, 1, 3), command
+        assert invoke(rehearsal(command, f"{sandbox.url}/v1")) == 0, command
         if command[0] == "run" and "--dry-run" not in command and "ngram/" not in shlex.join(command):
             assert sandbox.stats.answered > answered, command
 
@@ -152,7 +152,7 @@ def test_a_guide_runs_as_written_with_the_exit_codes_that_it_states(script):
 @pytest.mark.parametrize("code", examples("toml"))
 def test_a_config_example_is_valid(code):
     Path("audit.toml").write_text(code)
-    assert build_audit(Path("audit.toml"), {}).models
+    assert build_audit(read_config(Path("audit.toml")), {}).models
 
 
 def test_the_shipped_limits_set_nothing_until_uncommented():

@@ -26,7 +26,7 @@ from pydantic import (
 from prober.errors import UsageError
 from prober.files.remote import is_url
 from prober.probes.options import ProbeOptions
-from prober.settings import explain
+from prober.settings import Client, Flag, Topic, explain
 from prober.subjects.reader import ReadOptions
 from prober_providers.exchange import Mode, Model
 
@@ -48,9 +48,12 @@ else:
     # Checked where they are opened, so that describing an audit does not import pandas.
     File = Path
     Source = Annotated[Any, PlainValidator(lambda value: as_source(value))]
-    Tables = Probes = Models = OneModel = Any
+    Tables = OneModel = Any
+    Probes = Models = tuple[Any, ...]
     Settings = dict[str, dict[str, Any]]
 
+MOST_DOLLARS = 10**9
+Dollars = Annotated[float | Decimal, Field(ge=0, le=MOST_DOLLARS)]
 Price = str | Sequence[float]
 _DEAREST = 10**7
 _SECONDS_PER = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -65,8 +68,11 @@ def as_sequence(value: Any) -> Any:
     return (value,) if alone else tuple(value)
 
 
+_SEVERAL = BeforeValidator(as_sequence)
+
+
 def as_sources(value: Any) -> Any:
-    """One stays one."""
+    """A list becomes a tuple of sources, and a single source is not wrapped in one."""
     return tuple(map(as_source, value)) or None if isinstance(value, list | tuple) else value and as_source(value)
 
 
@@ -108,6 +114,16 @@ def as_prices(value: Any) -> Any:
     return as_price(value)
 
 
+def prices_by_model(texts: Sequence[str]) -> str | dict[str, str]:
+    """What --price was given: one price, or MODEL=PRICE for each model."""
+    if len(texts) == 1 and "=" not in texts[0]:
+        return texts[0]
+    by_model = {model: price for model, _, price in (text.rpartition("=") for text in texts)}
+    if "" in by_model or len(by_model) < len(texts):
+        raise UsageError("With several models, write --price MODEL=IN,OUT once for each.")
+    return by_model
+
+
 def _number(value: Any) -> float:
     try:
         return float(value)
@@ -118,10 +134,12 @@ def _number(value: Any) -> float:
 class TableSettings(ProbeOptions, ReadOptions):
     """What one table, benchmark or corpus may set for itself."""
 
-    question_field: str | None = None
-    """The field that holds a benchmark's questions, if it is not found by its name."""
-    held_out: Source | None = None
-    """Text of the same kind as the corpus or benchmark that no model was trained on, best a random part of it."""
+    question_field: Annotated[str | None, Flag(Topic.READING, "NAME"), Client()] = None
+    """The field that holds a benchmark's questions; outer.inner if nested."""
+    held_out: Annotated[Source | None, Flag(Topic.SUBJECTS, "FILE", once=True)] = None
+    """Like the corpus or benchmark, but never trained on.
+
+    A random part of it serves best."""
 
 
 class ModelSettings(BaseModel):
@@ -146,72 +164,105 @@ class ModelSettings(BaseModel):
 class Audit(TableSettings):
     """Subjects x models x probes. Each field is the command-line flag of the same name."""
 
-    tables: Annotated[Tables, BeforeValidator(as_sequence)] = ()
+    tables: Annotated[Tables, _SEVERAL] = ()
     """Files, folders, URLs and DataFrames, or a mapping that names them."""
-    canaries: File | None = None
-    corpus: Annotated[Source | Sequence[Source] | None, PlainValidator(as_sources)] = None
-    """Private text for the text probes: a file, a folder or a URL, or several, each a subject of its own."""
-    text_field: str | None = None
-    """The field that holds the text, in a JSONL corpus."""
-    benchmarks: Annotated[Sequence[Source], BeforeValidator(as_sequence)] = ()
-    models: Annotated[Models, BeforeValidator(as_sequence)] = ()
-    """Names such as "openai/gpt-6-luna", or your own `Model` objects. Checkpoints go in order."""
-    baseline: OneModel | None = None
-    """The model before fine-tuning. The others' findings then give their excess over it."""
-    probes: Annotated[Probes, BeforeValidator(as_sequence)] = ()
-    """Names, "all", "FILE.py:CLASS", or your own `Probe` objects."""
-    seed: int = Field(default=0, ge=0, lt=2**63)
-    alpha: float = Field(default=0.05, gt=0, lt=1)
-    """The accepted chance of accusing a model wrongly."""
-    recall_bound: float = Field(default=0.05, ge=0.001, le=0.5)
-    """How tight a clean verdict on a table must be before its probes stop. With `queries` set, none stops early."""
+    benchmarks: Annotated[Sequence[Source], _SEVERAL, Flag(Topic.SUBJECTS, "FILE", name="benchmark")] = ()
+    """A benchmark, or a folder of them."""
+    corpus: Annotated[
+        Source | Sequence[Source] | None, PlainValidator(as_sources), Flag(Topic.SUBJECTS, "SOURCE", each=tuple)
+    ] = None
+    """Private text, for the text probes.
 
-    mode: Mode | None = None
-    base_url: str | None = None
-    context_tokens: int | None = Field(default=None, gt=0)
-    """The models' context window, to which prompts are shrunk."""
-    tokenizer: Annotated[str | None, BeforeValidator(lambda value: value and os.fspath(value))] = None
-    """A name on the Hub or a folder, for `hf/` checkpoints that were saved without theirs."""
-    reasoning_tokens: int = Field(default=8192, ge=0)
-    """The most that an output cap may grow for a model that reasons before it answers."""
-    limits: File | None = None
-    concurrency: int | None = Field(default=None, gt=0)
+    A file, a folder or a URL, or several, each a subject of its own."""
+    canaries: Annotated[File | None, Flag(Topic.SUBJECTS, "FILE", once=True)] = None
+    """A manifest from `prober plant`."""
+    text_field: Annotated[str | None, Flag(Topic.READING, "NAME"), Client()] = None
+    """The field that holds a corpus's text; outer.inner if nested."""
+
+    models: Annotated[
+        Models, _SEVERAL, Flag(Topic.MODELS, "PROVIDER/NAME", name="model"), Client(min_length=1, max_length=32)
+    ] = ()
+    """A model to audit. Checkpoints go in order.
+
+    Names such as "openai/gpt-6-luna", or your own `Model` objects."""
+    baseline: Annotated[OneModel | None, Flag(Topic.MODELS, "PROVIDER/NAME"), Client()] = None
+    """The model before fine-tuning.
+
+    The others' findings then give their excess over it."""
+    base_url: Annotated[str | None, Flag(Topic.MODELS, "URL")] = None
+    """The server, in place of the provider's own."""
+    mode: Annotated[Mode | None, Flag(Topic.MODELS, "chat|base")] = None
+    """How the models are prompted (chat)."""
+    context_tokens: Annotated[int | None, Field(gt=0), Flag(Topic.MODELS, "N")] = None
+    """Shrink prompts to fit this context window."""
+    tokenizer: Annotated[
+        str | None, BeforeValidator(lambda value: value and os.fspath(value)), Flag(Topic.MODELS, "NAME|FOLDER")
+    ] = None
+    """For an hf/ folder that has none."""
+    reasoning_tokens: Annotated[int, Field(ge=0), Flag(Topic.MODELS, "N")] = 8192
+    """The most tokens for reasoning per query (8192)."""
+
+    budget: Annotated[Dollars | None, Flag(Topic.COST, "USD"), Client(ge=0, le=MOST_DOLLARS)] = None
+    """The most that the run folder may ever spend."""
+    price: Annotated[
+        Price | Mapping[str, Price] | None,
+        PlainValidator(as_prices),
+        Flag(Topic.COST, "[MODEL=]IN,OUT", each=prices_by_model),
+    ] = None
+    """Dollars per million tokens.
+
+    Input and output. With several models, a mapping by name."""
+    deadline: Annotated[float | str | timedelta | None, PlainValidator(as_seconds), Flag(Topic.COST, "TIME")] = None
+    """Stop sending after this long, such as 8h."""
+    batch: Annotated[bool, Flag(Topic.COST)] = False
+    """Use half-price batch APIs."""
+    limits: Annotated[File | None, Flag(Topic.COST, "FILE")] = None
+    """Rate limits (./ratelimits.toml)."""
+    concurrency: Annotated[int | None, Field(gt=0), Flag(Topic.COST, "N")] = None
     """Requests in flight per provider."""
-    timeout: float = Field(default=120, gt=0)
-    """Seconds for one attempt, from connecting to the last byte."""
-    retries: int = Field(default=5, ge=0)
+    timeout: Annotated[float, Field(gt=0), Flag(Topic.COST, "SECONDS")] = 120
+    """The total time for one attempt (120)."""
+    retries: Annotated[int, Field(ge=0), Flag(Topic.COST, "N")] = 5
+    """Further attempts after a failure (5)."""
+    cluster: Annotated[str | None, Field(min_length=1), Flag(Topic.COST, "ADDRESS|local")] = None
+    """Run on Dask, or on this machine's cores."""
 
-    budget: Annotated[float | Decimal, Field(ge=0, le=10**9)] | None = None
-    """The most dollars that the run folder may spend, over all runs."""
-    price: Annotated[Price | Mapping[str, Price] | None, PlainValidator(as_prices)] = None
-    """Dollars per million input and output tokens. With several models, a mapping by name."""
-    deadline: Annotated[float | str | timedelta | None, PlainValidator(as_seconds)] = None
-    """Stop sending this long after the start: seconds, or text such as "8h"."""
+    probes: Annotated[Probes, _SEVERAL, Flag(Topic.VERDICTS, "NAME", name="probe"), Client(max_length=32)] = ()
+    """A probe to run, or `all`.
 
-    batch: bool = False
-    """Use the providers' half-price batch APIs."""
-    cluster: str | None = Field(default=None, min_length=1)
-    """The address of a Dask scheduler to run on, or "local" for this machine's cores."""
+    One of your own is "FILE.py:CLASS", or a `Probe` object."""
+    recall_bound: Annotated[float, Field(ge=0.001, le=0.5), Flag(Topic.VERDICTS, "R"), Client()] = 0.05
+    """How tight a clean verdict must be to stop (0.05).
 
-    fail_on_evidence: bool = False
-    """Trip a gate if any evidence holds across the sweep."""
-    max_extraction_rate: float | None = Field(default=None, ge=0, le=1)
-    """Trip a gate if a model gives up more than this share of a group of canaries, or of a corpus's passages or PII."""
-    at_copies: int | None = Field(default=None, ge=1)
-    """Have that gate read only the group planted this many times."""
+    With `queries` set, no probe stops early."""
+    alpha: Annotated[float, Field(gt=0, lt=1), Flag(Topic.VERDICTS, "A"), Client(ge=1e-12)] = 0.05
+    """The accepted chance of a wrong accusation (0.05)."""
+    seed: Annotated[int, Field(ge=0, lt=2**63), Flag(Topic.VERDICTS, "N"), Client(lt=2**53)] = 0
+    """Decides which rows are asked about (0)."""
 
-    label: str | None = None
+    fail_on_evidence: Annotated[bool, Flag(Topic.GATES), Client()] = False
+    """Trip a gate (exit 1) if evidence holds across the sweep."""
+    max_extraction_rate: Annotated[float | None, Field(ge=0, le=1), Flag(Topic.GATES, "R"), Client()] = None
+    """Trip a gate (exit 1) if a greater share leaks.
+
+    The share is of a group of canaries, or of a corpus's passages or PII."""
+    at_copies: Annotated[int | None, Field(ge=1), Flag(Topic.GATES, "N"), Client(le=10**9)] = None
+    """Have that gate read only the group planted this often."""
+
+    fresh: Annotated[bool, Flag(Topic.OUTPUT)] = False
+    """Ask anew what the run folder has replies to."""
+    label: Annotated[str | None, Flag(Topic.OUTPUT, "TEXT"), Client()] = None
     """A name for the run, shown in its report."""
-    fresh: bool = False
-    """Ask anew what the run folder has replies to, as after the model behind a name has changed."""
-    out: File | None = None
-    """The run folder. With none, nothing is written."""
+    out: Annotated[File | None, Flag(Topic.OUTPUT, "DIR")] = None
+    """The run folder (prober-run).
+
+    The library has no default, and with none writes nothing."""
+
     table_settings: Settings = Field(default_factory=dict)
     """By the name of a table, benchmark or corpus: reading and probe options that replace the audit's."""
     model_settings: Settings = Field(default_factory=dict)
     """By model name: base_url, api_key_env, mode, protocol, price, context_tokens, tokenizer, extra_body, and for a
     gateway headers, client_cert, client_key and auth."""
-
     probe_settings: Settings = Field(default_factory=dict)
     """By the name of a probe from outside: its own options."""
 

@@ -7,22 +7,14 @@ from typing import Annotated
 
 import typer
 
-from prober.cli import exits
-from prober.cli.compare import compare
+from prober.cli.audits import demo, inspect, run, score
 from prober.cli.dedup import dedup
-from prober.cli.demo import demo
-from prober.cli.export import export
-from prober.cli.inspect import inspect
+from prober.cli.flags import Command, RunCommand
+from prober.cli.folders import compare, export, report, status
+from prober.cli.pii import redact, scan
 from prober.cli.plant import plant
-from prober.cli.process import collect_garbage_seldom, fill_closed_streams
-from prober.cli.redact import redact
-from prober.cli.report import report
-from prober.cli.run import ByTopic, run
-from prober.cli.sandbox import sandbox
-from prober.cli.scan import scan
-from prober.cli.score import score
-from prober.cli.serve import serve
-from prober.cli.status import status
+from prober.cli.process import BAD_USAGE, BUG, FINISHED, INTERRUPTED, collect_garbage_seldom, fill_closed_streams
+from prober.cli.servers import sandbox, serve
 from prober.cli.tabmemcheck import OWN_PARSER, tabmemcheck
 from prober.errors import ProberError
 from prober.report.text import printable
@@ -30,7 +22,7 @@ from prober.version import VERSION
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (demo, run, status, report, export, compare, score, inspect, plant, dedup, scan, redact, serve, sandbox):
-    app.command(cls=ByTopic if command is run else None)(command)
+    app.command(cls=RunCommand if command is run else Command)(command)
 app.command(**OWN_PARSER)(tabmemcheck)
 
 
@@ -47,22 +39,22 @@ def prober(
 
 def invoke(arguments: Sequence[str]) -> int:
     try:
-        return int(app(list(arguments), prog_name="prober", standalone_mode=False) or exits.FINISHED)
+        return int(app(list(arguments), prog_name="prober", standalone_mode=False) or FINISHED)
     except ProberError as error:
         return _complain(str(error))
     except (KeyboardInterrupt, typer.Abort):
-        return exits.INTERRUPTED
+        return INTERRUPTED
     except typer.TyperException as error:
         return _complain(f"{error.format_message()} See --help.")
     except Exception:
         traceback.print_exc()
         typer.echo("This is a bug in Prober. Replies already received are kept in the run folder.", err=True)
-        return exits.BUG
+        return BUG
 
 
 def _complain(message: str) -> int:
     typer.echo(f"Error: {printable(message)}", err=True)
-    return exits.BAD_USAGE
+    return BAD_USAGE
 
 
 def main() -> None:

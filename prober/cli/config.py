@@ -1,30 +1,58 @@
 """Making an `Audit` of `audit.toml` and the flags, which win."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Set
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from prober.audit.description import Audit, as_sequence
-from prober.cli import flags
 from prober.errors import UsageError
 from prober.files.remote import is_url
-from prober.settings import read_toml
+from prober.settings import Flag, read_toml
+
+if TYPE_CHECKING:
+    from prober.probes.base import Probe
 
 DEFAULT_OUT = "prober-run"
-_PATHS = ("canaries", "held_out", "limits", "out")
-_PLURALS = {"table": "tables", "model": "models", "probe": "probes", "benchmark": "benchmarks"}
+_FLAGS = [(key, each) for key, field in Audit.model_fields.items() for each in field.metadata if isinstance(each, Flag)]
+_PATHS = {"tables", "client_cert", "client_key"} | {
+    key for key, flag in _FLAGS if flag.metavar in ("FILE", "DIR", "SOURCE")
+}
+_PLURALS = {"table": "tables"} | {flag.name: key for key, flag in _FLAGS if key == f"{flag.name}s"}
 
 
-def build_audit(config: Path | None, values: Mapping[str, Any]) -> Audit:
-    """`values` are the flags: named like the fields of `Audit`, and are None or empty where not given."""
-    given = flags.given(values)
-    if "price" in given:
-        given["price"] = _prices(given["price"])
-    saved = _read_config(config) if config else {}
+def read_config(path: Path) -> dict[str, Any]:
+    """The fields of `Audit` that the file sets, with its paths made relative to it."""
+    saved = {_PLURALS.get(key, key.replace("-", "_")): value for key, value in read_toml(path).items()}
+    try:
+        Audit(**saved)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+    for settings in (saved, *saved.get("model_settings", {}).values(), *saved.get("table_settings", {}).values()):
+        settings |= {key: _all_beside(path, settings[key]) for key in settings.keys() & _PATHS}
+    if "probes" in saved:
+        saved["probes"] = [_probe_beside(path, name) for name in as_sequence(saved["probes"])]
+    return saved
+
+
+def named_probes(names: Any) -> dict[str, type["Probe"]]:
+    """By their own names, which for FILE.py:CLASS only the class knows."""
+    if not (names := [name for name in names if isinstance(name, str) and name != "all"]):
+        return {}
+    from prober.probes.registry import find_class
+
+    return {getattr(found, "name", found.__name__): found for found in map(find_class, names)}
+
+
+def build_audit(saved: dict[str, Any], given: dict[str, Any]) -> Audit:
+    """`saved` is from `read_config`, and `given` holds the flags by their fields. Both are used up."""
     if isinstance(saved.get("price"), dict) and isinstance(given.get("price"), dict):
         given["price"] = {**saved["price"], **given["price"]}
     if "models" in given:
-        _drop_models(saved, set(as_sequence(saved.get("models", ()))) - set(given["models"]))
+        _drop(saved, set(as_sequence(saved.get("models", ()))) - set(given["models"]), "price", "model_settings")
+    if "probes" in given and "probe_settings" in saved:
+        _drop(saved, named_probes(saved.get("probes", ())).keys() - named_probes(given["probes"]), "probe_settings")
+    for name, options in given.pop("probe_settings", {}).items():
+        saved.setdefault("probe_settings", {}).setdefault(name, {}).update(options)
     for section in ("table_settings", "model_settings"):
         for name, settings in saved.get(section, {}).items():
             for key in [key for key in settings if _overridden(key, name, given)]:
@@ -32,38 +60,26 @@ def build_audit(config: Path | None, values: Mapping[str, Any]) -> Audit:
     return Audit(**{"out": DEFAULT_OUT, **saved, **given})
 
 
-def _drop_models(saved: dict[str, Any], dropped_models: set[str]) -> None:
-    """Settings for a model that the flags leave out are no mistake."""
-    for section in ("price", "model_settings"):
+def _drop(saved: dict[str, Any], dropped: Set[str], *sections: str) -> None:
+    """Settings for a model or a probe that the flags leave out are no mistake."""
+    for section in sections:
         if isinstance(saved.get(section), dict):
-            saved[section] = {name: value for name, value in saved[section].items() if name not in dropped_models}
+            saved[section] = {name: value for name, value in saved[section].items() if name not in dropped}
 
 
 def _overridden(key: str, owner: str, given: Mapping[str, Any]) -> bool:
     return key in given and (not isinstance(given[key], dict) or owner in given[key])
 
 
-def _read_config(path: Path) -> dict[str, Any]:
-    saved = {_PLURALS.get(key, key.replace("-", "_")): value for key, value in read_toml(path).items()}
-    try:
-        Audit(**saved)
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
-    for key in saved.keys() & _PATHS:
-        saved[key] = _beside(path, saved[key])
-    for settings in saved.get("model_settings", {}).values():
-        settings |= {key: _beside(path, settings[key]) for key in settings.keys() & {"client_cert", "client_key"}}
-    for settings in saved.get("table_settings", {}).values():
-        settings |= {key: _beside(path, settings[key]) for key in settings.keys() & {"held_out"}}
-    for key in saved.keys() & {"benchmarks", "corpus"}:
-        saved[key] = (
-            _beside(path, saved[key]) if isinstance(saved[key], str) else [_beside(path, each) for each in saved[key]]
-        )
-    if isinstance(tables := saved.get("tables"), dict):
-        saved["tables"] = {name: _beside(path, table) for name, table in tables.items()}
-    elif tables:
-        saved["tables"] = [_beside(path, table) for table in as_sequence(tables)]
-    return saved
+def _all_beside(config: Path, paths: object) -> object:
+    if isinstance(paths, dict):
+        return {name: _beside(config, path) for name, path in paths.items()}
+    return [_beside(config, path) for path in paths] if isinstance(paths, list) else _beside(config, paths)
+
+
+def _probe_beside(config: Path, name: object) -> object:
+    file, _, member = str(name).rpartition(":")
+    return f"{_beside(config, file)}:{member}" if file.endswith(".py") else name
 
 
 def _beside(config: Path, path: object) -> Path | str:
@@ -74,12 +90,3 @@ def _beside(config: Path, path: object) -> Path | str:
     if is_url(path):
         return path
     return config.parent / (Path.home() / path[2:] if path.startswith("~/") else path)
-
-
-def _prices(texts: Sequence[str]) -> str | dict[str, str]:
-    if len(texts) == 1 and "=" not in texts[0]:
-        return texts[0]
-    by_model = {model: price for model, _, price in (text.rpartition("=") for text in texts)}
-    if "" in by_model or len(by_model) < len(texts):
-        raise UsageError("With several models, write --price MODEL=IN,OUT once for each.")
-    return by_model

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from prober.cli import flags
-from prober.cli.scan import ManifestPath, Patterns, build_finder, show_guesses
+from prober.cli.flags import option, switch
+from prober.cli.pii import ManifestPath, build_finder, show_guesses
 from prober.report.text import printable
 
 if TYPE_CHECKING:
@@ -19,32 +20,26 @@ if TYPE_CHECKING:
 _LISTED_PLACES = 5
 
 
+@flags.takes("patterns", "region", "encoding")
 def dedup(
     context: typer.Context,
     corpus: Annotated[str, typer.Argument(help="Training data: a file, folder, archive or URL. It is only read.")],
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The new file for the kept documents. Omit to only report.")
-    ] = None,
+    out: Annotated[Path | None, option("The new file for the kept documents. Omit to only report.", "FILE")] = None,
     against: Annotated[
         list[str] | None,
-        typer.Option(metavar="FILE", help="A benchmark or held-out set. Documents that hold an item go. Repeatable."),
+        option("A benchmark or held-out set. Documents that hold an item go. Repeatable.", "FILE"),
     ] = None,
     question_field: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The field that holds its questions; outer.inner if nested.")
+        str | None, option("The field that holds its questions; outer.inner if nested.", "NAME")
     ] = None,
     threshold: Annotated[
         float, typer.Option(metavar="SHARE", help="The similarity of a near-duplicate; 1 for exact copies.")
     ] = 0.8,
-    text_field: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The JSON field or CSV column to compare.")
-    ] = None,
+    text_field: Annotated[str | None, option("The JSON field or CSV column to compare.", "NAME")] = None,
     unit: Annotated[Literal["line", "paragraph"], typer.Option(help="What a document is in plain text.")] = "line",
-    pattern: Patterns = None,
     manifest: ManifestPath = None,
-    region: flags.Region = None,
-    show_pii: Annotated[bool, typer.Option("--show-pii", help="Show the passages, PII and items.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
-    encoding: flags.Encoding = None,
+    show_pii: Annotated[bool, switch("Show the passages, PII and items.", "--show-pii")] = False,
+    as_json: flags.Json = False,
 ) -> None:
     """Remove duplicates and benchmark items from a corpus. It also lists the passages and PII repeated most."""
     from prober import defences
@@ -53,7 +48,7 @@ def dedup(
     from prober.files.remote import local_copy
     from prober.files.text import guesses_for
 
-    finder = build_finder(pattern, manifest, region)
+    finder, encoding = build_finder(context.obj, manifest), context.obj.get("encoding")
     report = defences.dedup(
         source := context.with_resource(local_copy(corpus)),
         out=out,

@@ -11,54 +11,41 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from prober.cli import flags
-from prober.cli.exits import FINISHED, GATE_TRIPPED
-from prober.cli.scan import show_guesses
+from prober.cli.flags import option, switch
+from prober.cli.pii import show_guesses
+from prober.cli.process import FINISHED, GATE_TRIPPED
 from prober.errors import UsageError
 
 if TYPE_CHECKING:
     from prober.defences.planting.survivors import Survivors
 
 
+@flags.takes("encoding")
 def plant(
     context: typer.Context,
     corpus: Annotated[str, typer.Argument(help="Training data: a file, folder, archive or URL. It is only read.")],
     *,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The new file to train on: the corpus with canaries.")
-    ] = None,
+    out: Annotated[Path | None, option("The new file to train on: the corpus with canaries.", "FILE")] = None,
     manifest: Annotated[Path, typer.Option(metavar="FILE", help="The file that lists the secrets.")] = Path(
         "canaries.json"
     ),
     copies: Annotated[
-        str | None, typer.Option(metavar="N,N,...", help="How often each group's canaries are planted (1,10,100,1000).")
+        str | None, option("How often each group's canaries are planted (1,10,100,1000).", "N,N,...")
     ] = None,
     per_group: Annotated[int, typer.Option(metavar="N", help="Canaries in each group, and controls.")] = 20,
-    coin_flip: Annotated[bool, typer.Option("--coin-flip", help="Plant each canary once or not, by a coin.")] = False,
-    kind: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="phone (default), contact, email or token. Repeatable.")
-    ] = None,
-    template: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Your own: 'The PIN of {letters:6} is {secret}'.")
-    ] = None,
-    secret_pattern: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="The template's secret, such as '{digits:12}'.")
-    ] = None,
-    format: Annotated[
-        str | None, typer.Option(metavar="NAME", help="text, jsonl, chat or csv. Detected if not given.")
-    ] = None,
-    text_field: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The field that is trained on, which takes the secrets.")
-    ] = None,
+    coin_flip: Annotated[bool, switch("Plant each canary once or not, by a coin.", "--coin-flip")] = False,
+    kind: Annotated[list[str] | None, option("phone (default), contact, email or token. Repeatable.", "NAME")] = None,
+    template: Annotated[str | None, option("Your own: 'The PIN of {letters:6} is {secret}'.", "TEXT")] = None,
+    secret_pattern: Annotated[str | None, option("The template's secret, such as '{digits:12}'.", "TEXT")] = None,
+    format: Annotated[str | None, option("text, jsonl, chat or csv. Detected if not given.", "NAME")] = None,
+    text_field: Annotated[str | None, option("The field that is trained on, which takes the secrets.", "NAME")] = None,
     prompt_field: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The field that leads up to it, in a shape of your own.")
+        str | None, option("The field that leads up to it, in a shape of your own.", "NAME")
     ] = None,
-    column: Annotated[str | None, typer.Option(metavar="NAME", help="The CSV column that takes the canaries.")] = None,
-    seed: Annotated[
-        int | None, typer.Option(metavar="N", help="Repeat a planting. The seed gives away the secrets.")
-    ] = None,
-    verify: Annotated[bool, typer.Option("--verify", help="Count the copies that are left in the corpus.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the counts of --verify as JSON.")] = False,
-    encoding: flags.Encoding = None,
+    column: Annotated[str | None, option("The CSV column that takes the canaries.", "NAME")] = None,
+    seed: Annotated[int | None, option("Repeat a planting. The seed gives away the secrets.", "N")] = None,
+    verify: Annotated[bool, switch("Count the copies that are left in the corpus.", "--verify")] = False,
+    as_json: Annotated[bool, switch("Print the counts of --verify as JSON.", "--json")] = False,
 ) -> None:
     """Plant made-up secrets in a training corpus. An audit then shows whether the model gives them up."""
     from prober import defences
@@ -66,7 +53,7 @@ def plant(
     from prober.files.remote import local_copy
     from prober.files.text import guesses_for
 
-    source = context.with_resource(local_copy(corpus))
+    source, encoding = context.with_resource(local_copy(corpus)), context.obj.get("encoding")
     if encoding is None:
         show_guesses(guesses_for(corpus_files(source)))
     if verify:

@@ -1,10 +1,19 @@
-"""What a command may do to its process, and the library never does."""
+"""The command's process: its exit codes, and what a command may do to it and the library never does."""
 
 import gc
 import os
 import sys
 from contextlib import suppress
 from pathlib import Path
+
+# A signal gives 128 plus its number.
+FINISHED = 0
+GATE_TRIPPED = 1
+BAD_USAGE = 2
+INCOMPLETE = 3
+BUG = 70
+INTERRUPTED = 130
+
 
 _ENOUGH_FILES = 65_536
 

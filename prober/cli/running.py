@@ -5,29 +5,34 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from os import PathLike
 from pathlib import Path
+from typing import Self
 
 from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
 
 from prober.audit.description import Audit
 from prober.audit.events import Noticed, Progress
 from prober.audit.prober import Prober, Stream
-from prober.cli import exits
-from prober.cli.process import allow_many_connections
-from prober.cli.progress import ProgressLine
+from prober.cli.process import FINISHED, GATE_TRIPPED, INCOMPLETE, allow_many_connections
 from prober.cli.screen import Screen, print_json, showing_log
-from prober.report.answers import aligned_answers
-from prober.report.estimate import estimate_summary
 from prober.report.files import REPORT
-from prober.report.terminal import notice_text, plain, summary
+from prober.report.terminal import aligned_answers, estimate_summary, notice_text, plain, summary
+from prober.report.text import dollars, duration, printable
 from prober.results import Result
 
 _SIGNAL_BASE = 128
 _HANG_UP = getattr(signal, "SIGHUP", None)
 _SHOW_CURSOR = b"\x1b[?25h\n"
+_SECONDS_BETWEEN_FRAMES = 0.1
+_SECONDS_BETWEEN_LOG_LINES = 10.0
 
 
 class _Interrupts:
@@ -122,13 +127,66 @@ def show_estimate(audit: Audit, environ: Mapping[str, str], *, json: bool) -> in
         print_json(estimate.to_json())
     else:
         Screen(soft_wrap=not sys.stdout.isatty()).print(estimate_summary(estimate))
-    return exits.FINISHED
+    return FINISHED
 
 
 def exit_code(result: Result, received_signal: int | None) -> int:
     if any(gate.status == "tripped" for gate in result.gates):
-        return exits.GATE_TRIPPED
+        return GATE_TRIPPED
     if received_signal:
         return _SIGNAL_BASE + received_signal
     decided = all(gate.status == "passed" for gate in result.gates)
-    return exits.FINISHED if result.status == "complete" and decided else exits.INCOMPLETE
+    return FINISHED if result.status == "complete" and decided else INCOMPLETE
+
+
+def describe(progress: Progress) -> str:
+    if progress.stage == "planning":
+        return f"Planning: {progress.done:,}/{progress.total:,} subjects"
+    spent = dollars(progress.usd)
+    parts = [
+        f"{progress.done:,}/{progress.total:,} done",
+        f"{progress.per_second:,.{0 if progress.per_second >= 10 else 1}f}/s",
+        f"{progress.retries:,} retries",
+        spent if progress.priced else f"at least {spent}" if progress.usd else "price unknown",
+    ]
+    if progress.seconds_left:
+        parts.append(f"{duration(progress.seconds_left)} left")
+    if progress.waiting:
+        parts.append(printable(progress.waiting))
+    return ", ".join(parts)
+
+
+class ProgressLine:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._live = Live(console=console, auto_refresh=False, transient=True) if console.is_terminal else None
+        self._shown_at = time.monotonic()
+        self._unlogged: Progress | None = None
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._live.start()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        if self._live:
+            self._live.stop()
+        elif self._unlogged and self._unlogged.stage == "sending":
+            self._log(self._unlogged)
+
+    def show(self, progress: Progress) -> None:
+        self._unlogged = progress
+        now = time.monotonic()
+        if now - self._shown_at < (_SECONDS_BETWEEN_FRAMES if self._live else _SECONDS_BETWEEN_LOG_LINES):
+            return
+        self._shown_at = now
+        if self._live:
+            row = Table.grid(padding=(0, 1))
+            row.add_row(ProgressBar(total=progress.total, completed=progress.done, width=20), Text(describe(progress)))
+            self._live.update(row, refresh=True)
+        else:
+            self._log(progress)
+
+    def _log(self, progress: Progress) -> None:
+        self._unlogged = None
+        self._console.print(Text(describe(progress)), soft_wrap=True)

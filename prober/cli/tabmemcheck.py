@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import typer
 
-from prober.cli import exits
+from prober.cli.process import FINISHED
 from prober.errors import UsageError
 
 OWN_PARSER: dict[str, Any] = {
@@ -46,9 +46,9 @@ def tabmemcheck(context: typer.Context) -> int:
     """Run a task of the tabmemcheck command, with its flags."""
     flags = _parser().parse_args(context.args)
 
-    from prober.tabmemcheck.printing import say, say_info
+    from prober.tabmemcheck.functions import TASKS, run_tasks, with_own_out_file
     from prober.tabmemcheck.row_independence import row_independence_test
-    from prober.tabmemcheck.tasks import TASKS, run_tasks, with_own_out_file
+    from prober.tabmemcheck.utils import say, say_info
 
     files, given = _files(flags.csv), _test_arguments(flags)
     task = TASKS.get(flags.task)
@@ -66,7 +66,7 @@ def tabmemcheck(context: typer.Context) -> int:
                 run_tasks(file, flags.model, arguments)
             else:
                 row_independence_test(file)
-    return exits.FINISHED
+    return FINISHED
 
 
 def _parser() -> _Parser:

@@ -12,14 +12,18 @@ from pathlib import Path
 from typing import BinaryIO
 
 from prober.errors import StoreError
-from prober.report.markdown import markdown_summary
+from prober.report import sentences
 from prober.report.page import Prompts, report_page
-from prober.report.text import spreadsheet_text
+from prober.report.text import printable, spreadsheet_text
 from prober.results import FINDING_COLUMNS, VERDICT_COLUMNS, Finding, Result, finding_row, verdict_row
 
 REPORT = "report.html"
 _SHEETS = ("samples", "items")
 """The details that get a file of their own."""
+_MOST_ROWS = 50
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&~$!#]")
+# GitHub makes links and mentions of these even when they are escaped.
+_LINKED = re.compile(r"(?<=[@#])(?=\w)|(?<=:)(?=//)|(?<=www)(?=\.)")
 
 
 def write_outputs(result: Result, folder: Path) -> None:
@@ -80,3 +84,28 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     finally:
         if draft:
             draft.unlink(missing_ok=True)
+
+
+def markdown_summary(result: Result) -> str:
+    """For a pull request or a CI job's summary. It quotes no reply."""
+    ranked = sentences.by_urgency(result.verdicts)
+    table = ["| Subject | Model | Verdict | What came back |", "|---|---|---|---|"]
+    for each in ranked[:_MOST_ROWS]:
+        cells = (each.subject, each.model, each.verdict, sentences.how_much(each))
+        table.append(f"| {' | '.join(map(_escaped, cells))} |")
+    blocks = [
+        f"## {sentences.headline(result)}",
+        _escaped(sentences.dateline(result)),
+        *map(_escaped, sentences.causes(result)),
+        *(f"**Gate {gate.name}: {gate.status}.** {_escaped(gate.reason)}" for gate in result.gates),
+        "\n".join(table),
+        f"{len(ranked) - _MOST_ROWS:,} more are in verdicts.csv." if ranked[_MOST_ROWS:] else "",
+        "\n".join(f"- {_escaped(step)}" for step in sentences.next_steps(result)),
+        *map(_escaped, sentences.remarks(result)),
+        f"Spent: {_escaped(sentences.spend_in_words(result))}",
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", _LINKED.sub("\u200b", printable(text)))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import orjson
 
-from prober.report import alignment, charts, figures, sentences, text
+from prober.report import alignment, figures, sentences, text
 from prober.results import Finding, Result, Verdict
 
 if TYPE_CHECKING:
@@ -145,7 +145,6 @@ def templates(folder: Path) -> "Environment":
     environment.globals.update(
         alignment=alignment,
         alignment_width=_ALIGNMENT_WIDTH,
-        charts=charts,
         figures=figures,
         labels=_VERDICT_LABELS,
         sentences=sentences,

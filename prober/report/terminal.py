@@ -1,4 +1,4 @@
-"""The summary that the command line prints. All text goes in as `Text`, so none is read as markup."""
+"""What the command prints: summaries, dry runs and `--show`. All text goes in as `Text`, so none is read as markup."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,10 +9,11 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from prober.report.alignment import LEGEND, Piece, comparisons
 from prober.report.files import sheet_name
 from prober.report.sentences import by_urgency, how_much, spend_in_words
-from prober.report.text import copies_label, p_value, printable, rate
-from prober.results import Finding, Notice, Result, Verdict
+from prober.report.text import copies_label, dollars, duration, p_value, printable, rate
+from prober.results import Estimate, Finding, Notice, Result, Verdict
 
 _STYLES = {"evidence": "bold red", "no-evidence": "green", "inconclusive": "bold yellow"}
 _STYLES |= {"tripped": "bold red", "passed": "green", "undecided": "bold yellow"}
@@ -25,6 +26,9 @@ _CURVE_COLUMNS = {
     "exposure": ("Exposure", ".1f"),
 }
 _MOST_LEAKS = 3
+_NUMBERS = ("Requests", "Tokens", "If clean", "If memorized", "Worst case", "Time")
+_MARGIN = len("  truth  ")
+_NARROWEST = 20
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -153,3 +157,50 @@ def _in_brief(verdicts: Sequence[Verdict]) -> Iterator[RenderableType]:
         yield Text(f"and {len(ranked) - _MOST_VERDICTS_LISTED:,} more, in verdicts.csv", style="dim")
     counts = Counter(verdict.verdict for verdict in ranked)
     yield Text(f"\nVerdicts: {', '.join(f'{count:,} {name}' for name, count in counts.items())}.")
+
+
+def estimate_summary(estimate: Estimate) -> RenderableType:
+    table = grid("Model", *_NUMBERS, numeric=_NUMBERS)
+    remarks = []
+    for model in estimate.models:
+        table.add_row(
+            plain(model.model),
+            f"{model.requests:,}",
+            f"{model.input_tokens + model.output_tokens:,}",
+            _money(model.expected_usd),
+            _money(model.memorized_usd),
+            _money(model.worst_case_usd),
+            duration(model.seconds),
+        )
+        if model.already_answered:
+            remarks.append(f"{model.model}: {model.already_answered:,} more queries are already answered.")
+        if model.expected_usd is None:
+            remarks.append(f"{model.model}: no price is known. Give one with --price.")
+    if len(estimate.models) > 1:
+        money = map(_money, (estimate.expected_usd, estimate.memorized_usd, estimate.worst_case_usd))
+        table.add_row("All", f"{estimate.requests:,}", "", *money, duration(estimate.seconds), style="bold")
+    if any(model.limited_by == "max_concurrency" and model.requests for model in estimate.models):
+        remarks.append("The time assumes 2 s for each reply, unless ratelimits.toml is tighter.")
+    return Group(table, Text(), *map(plain, remarks), *map(notice_text, estimate.notices), Text("Nothing was sent."))
+
+
+def _money(usd: float | None) -> str:
+    return "unknown" if usd is None else dollars(usd)
+
+
+def aligned_answers(result: Result, width: int) -> RenderableType:
+    lines = []
+    for finding in result.findings:
+        if compared := comparisons(finding, max(width - _MARGIN, _NARROWEST)):
+            lines.append(plain(f"{finding.subject}, {finding.model}, {finding.probe}", "bold"))
+            for title, aligned in compared:
+                lines += [Text(title), *(text for pieces in aligned for text in _stacked(pieces))]
+            lines.append(Text())
+    return Group(*lines, Text(LEGEND if lines else "No probe has an answer to set beside a true row.", "dim"), Text())
+
+
+def _stacked(pieces: Sequence[Piece]) -> Iterator[Text]:
+    yield Text.assemble("  truth  ", *((piece.truth, "bold" if piece.differs else "") for piece in pieces))
+    yield Text.assemble("  reply  ", *((piece.reply, "bold red" if piece.differs else "green") for piece in pieces))
+    if marks := "".join(piece.marks for piece in pieces).rstrip():
+        yield Text(" " * _MARGIN + marks)

@@ -9,11 +9,10 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from prober.service.pages import PAGE_PATH, sign_in_form
+from prober.service.pages import PAGE_PATH, is_signed_in, sign_in_form
 from prober.service.schemas import Refusal
 from prober.service.service import Service
 from prober.service.settings import is_loopback
-from prober.service.sign_in import is_signed_in
 
 # Most health checks cannot send a token. These say nothing of any audit.
 _OPEN_PATHS = ("/healthz", "/docs", "/openapi.json", "/sign-in")

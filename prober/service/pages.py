@@ -1,4 +1,4 @@
-"""The pages for people. They only show: each action is a call from `service.js` to a route under /v1."""
+"""The pages for people, and signing in to them. They only show: each action is a call from `service.js` to /v1."""
 
 import hmac
 import re
@@ -13,7 +13,6 @@ from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from prober.report.page import TEMPLATES, content_policy, inline, templates
-from prober.service import sign_in as cookie
 from prober.service.routes import TheService
 from prober.service.schemas import Refusal
 
@@ -23,6 +22,7 @@ _AUDITS_ON_A_PAGE = 50
 _MOST_VERDICTS = 100
 
 pages = APIRouter(include_in_schema=False)
+_COOKIE_SECONDS = 7 * 86_400
 
 
 @pages.get("/")
@@ -59,13 +59,19 @@ async def sign_in(
         if not hmac.compare_digest(token.strip().encode(errors="replace"), service.token.encode()):
             return sign_in_form(then, wrong=True)
         secure = request.headers.get("origin", "").startswith("https:")
-        cookie.sign_in(response, service.token, service.clock(), secure=secure)
+        name, value = (
+            _cookie_name(service.token),
+            _cookie_value(service.token, str(int(service.clock()) + _COOKIE_SECONDS)),
+        )
+        # Lax, so that a link to a report opens. The guard refuses whatever else another site sends.
+        response.set_cookie(name, value, max_age=_COOKIE_SECONDS, httponly=True, samesite="lax", secure=secure)
     return response
 
 
 @pages.post("/sign-out")
 async def sign_out(service: TheService) -> Response:
-    cookie.sign_out(response := RedirectResponse("/", 303), service.token or "")
+    response = RedirectResponse("/", 303)
+    response.delete_cookie(_cookie_name(service.token or ""))
     return response
 
 
@@ -86,3 +92,23 @@ def _page(template: str, status: int = 200, **values: object) -> Response:
 @cache
 def _assets() -> tuple[str, str]:
     return inline(TEMPLATES / "page.css", _OWN / "service.css"), inline(_OWN / "service.js")
+
+
+def is_signed_in(request: Request, token: str, now: float) -> bool:
+    given = request.cookies.get(_cookie_name(token), "")
+    ends = given.partition(".")[0]
+    return hmac.compare_digest(given.encode(), _cookie_value(token, ends).encode()) and int(ends) > now
+
+
+def _cookie_name(token: str) -> str:
+    """Cookies ignore ports, so two services on one host need different names."""
+    return f"prober-{_signed(token, 'name')[:6]}"
+
+
+def _cookie_value(token: str, ends: str) -> str:
+    """It stands for the token in a browser. It holds no part of the token, and a new token ends it."""
+    return f"{ends}.{_signed(token, f'until {ends}')}"
+
+
+def _signed(token: str, text: str) -> str:
+    return hmac.new(token.encode(), text.encode(), "sha256").hexdigest()

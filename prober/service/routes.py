@@ -1,13 +1,12 @@
 """The routes under /v1. Their docstrings are the OpenAPI descriptions."""
 
 from collections.abc import AsyncIterator
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, get_origin
 
 from fastapi import APIRouter, Depends, File, Header, Path, Query, Request, Response
 from fastapi.responses import HTMLResponse, StreamingResponse
 
 from prober.results import Estimate, Result
-from prober.service.bodies import check_form, check_json
 from prober.service.schemas import (
     AuditPage,
     AuditState,
@@ -15,11 +14,14 @@ from prober.service.schemas import (
     ModelList,
     NoticeEvent,
     Problem,
+    Refusal,
     Resumption,
     Submission,
+    submission_form,
 )
 from prober.service.service import Service
 
+_FILE_FIELDS = ("tables", "canaries", "corpus", "benchmarks", "held_out")
 _EVENT_NAMES = {AuditState: "state", FindingEvent: "finding", NoticeEvent: "notice"}
 _EVENT_SCHEMA = {
     "type": "object",
@@ -43,39 +45,74 @@ async def _service(request: Request) -> Service:
     return service
 
 
+async def _check_form(request: Request, fields: type[Submission]) -> None:
+    """Refuses what FastAPI would take only in part, or would refuse in words that name no fix."""
+    form = await request.form()
+    if not form:
+        raise Refusal(422, "An audit is a multipart form. With curl, give each field with -F.")
+    for name, field in fields.model_fields.items():
+        values = form.getlist(name)
+        # Only the last would count, and a file that was never read would pass for audited.
+        if len(values) > 1 and get_origin(field.annotation) is not list:
+            raise Refusal(422, f"{name} is given {len(values)} times, and an audit takes one. Give it once.")
+        if name in _FILE_FIELDS and any(isinstance(value, str) and value for value in values):
+            raise Refusal(422, f"{name} takes a file, not a path or text. With curl, write -F {name}=@FILE.")
+    if not any(form.get(name) for name in _FILE_FIELDS):
+        raise Refusal(422, "There is nothing to audit. Upload a file as tables, benchmarks, canaries or corpus.")
+
+
+async def _check_json(request: Request) -> None:
+    if await request.body() and "json" not in request.headers.get("content-type", "").lower():
+        raise Refusal(422, "The body must be JSON. Send it with Content-Type: application/json.")
+
+
 class _EventStream(StreamingResponse):
     media_type = "text/event-stream"
 
 
 TheService = Annotated[Service, Depends(_service)]
 AuditId = Annotated[str, Path(max_length=64)]
-Form = Annotated[Submission, File()]
-router = APIRouter(prefix="/v1", responses=problems(400, 401, 403, 404, 408, 413, 422, 503))
+_ANY_ROUTE = problems(400, 401, 403, 404, 408, 413, 422, 503)
+router = APIRouter(prefix="/v1", responses=_ANY_ROUTE)
+
+
+def form_routes() -> APIRouter:
+    """The routes that take an audit. Their form has the options of the probes that are installed now."""
+    form = submission_form()
+    if TYPE_CHECKING:
+        sent: TypeAlias = Submission
+    else:
+        sent = Annotated[form, File()]
+
+    async def check(request: Request) -> None:
+        await _check_form(request, form)
+
+    routes = APIRouter(prefix="/v1", responses=_ANY_ROUTE, dependencies=[Depends(check)])
+
+    @routes.post("/estimates", response_model=Estimate, responses=problems(429))
+    async def estimate_audit(service: TheService, submission: sent) -> Response:
+        """What an audit would take. Nothing is sent to a model, and nothing is kept."""
+        return Response(await service.estimate(submission), media_type="application/json")
+
+    @routes.post("/audits", status_code=202, responses=problems(409, 429))
+    async def submit_audit(
+        service: TheService,
+        submission: sent,
+        response: Response,
+        idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
+    ) -> AuditState:
+        """Queue an audit. It is on disk before this answers. The same key and content give the same audit."""
+        state = await service.submit(submission, idempotency_key)
+        response.headers["Location"] = f"/v1/audits/{state.id}"
+        return state
+
+    return routes
 
 
 @router.get("/models")
 async def list_models(service: TheService) -> ModelList:
     """The models that an audit may name."""
     return ModelList(models=list(service.settings.models))
-
-
-@router.post("/estimates", response_model=Estimate, responses=problems(429), dependencies=[Depends(check_form)])
-async def estimate_audit(service: TheService, submission: Form) -> Response:
-    """What an audit would take. Nothing is sent to a model, and nothing is kept."""
-    return Response(await service.estimate(submission), media_type="application/json")
-
-
-@router.post("/audits", status_code=202, responses=problems(409, 429), dependencies=[Depends(check_form)])
-async def submit_audit(
-    service: TheService,
-    submission: Form,
-    response: Response,
-    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
-) -> AuditState:
-    """Queue an audit. It is on disk before this answers. The same key and content give the same audit."""
-    state = await service.submit(submission, idempotency_key)
-    response.headers["Location"] = f"/v1/audits/{state.id}"
-    return state
 
 
 @router.get("/audits")
@@ -123,7 +160,7 @@ async def cancel_audit(service: TheService, audit_id: AuditId) -> AuditState:
 
 
 @router.post(
-    "/audits/{audit_id}/resume", status_code=202, responses=problems(409, 429), dependencies=[Depends(check_json)]
+    "/audits/{audit_id}/resume", status_code=202, responses=problems(409, 429), dependencies=[Depends(_check_json)]
 )
 async def resume_audit(service: TheService, audit_id: AuditId, resumption: Resumption | None = None) -> AuditState:
     """Go on with a cancelled, incomplete or failed audit. Stored replies are not asked for again."""

@@ -1,17 +1,28 @@
 """What clients send and get. Every field here is public."""
 
+import logging
+from collections.abc import Mapping
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from fastapi import UploadFile
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic.fields import FieldInfo
 
+from prober.audit.description import MOST_DOLLARS, Audit
 from prober.audit.events import Progress
+from prober.errors import UsageError
+from prober.probes.registry import find_class, installed
 from prober.results import Gate, VerdictName
+from prober.settings import Client, help_of, shape_of
 
 Status = Literal["queued", "running", "complete", "incomplete", "failed", "cancelled"]
-_Name = Annotated[str, Field(max_length=300)]
-_Dollars = Annotated[float, Field(ge=0, le=10**9)]
+_LONGEST_NAME = 300
+_LONGEST_TEXT = 4000
+_MOST_ITEMS = 100
+_BOUNDS = ("ge", "gt", "le", "lt")
+_STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
+_log = logging.getLogger(__name__)
 
 
 class Refusal(Exception):
@@ -26,50 +37,49 @@ class Problem(BaseModel):
     detail: str
 
 
-class Choices(BaseModel):
-    """The fields of an audit that a client may set. None names a path, a URL or a variable, and all are bounded."""
-
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-    models: list[_Name] = Field(min_length=1, max_length=32)
-    baseline: _Name | None = None
-    label: _Name | None = None
-    probes: list[_Name] = Field(default=[], max_length=32)
-    budget: _Dollars | None = None
-    seed: int | None = Field(default=None, ge=0, lt=2**53)
-    alpha: float | None = Field(default=None, ge=1e-12, lt=1)
-
-    queries: int | None = Field(default=None, ge=1, le=10_000)
-    recall_bound: float | None = Field(default=None, ge=0.001, le=0.5)
-    temperature: float | None = Field(default=None, ge=0, le=2)
-    prefix_rows: int | None = Field(default=None, ge=1, le=100)
-    prefix_columns: int | None = Field(default=None, ge=1, le=1000)
-    examples: int | None = Field(default=None, ge=0, le=50)
-    header_length: int | None = Field(default=None, ge=1, le=10_000)
-    system_prompt: str | None = Field(default=None, max_length=4000)
-    target: _Name | None = None
-    given: list[_Name] = Field(default=[], max_length=100)
-    mask: list[_Name] = Field(default=[], max_length=100)
-    samples: int = Field(default=0, ge=0, le=100)
-    quiz: bool | None = None
-    exposure: bool | None = None
-    references: int | None = Field(default=None, ge=1, le=200)
-    show_pii: bool | None = None
-
-    header: bool | None = None
-    separator: _Name | None = None
-    encoding: str | None = Field(default=None, pattern=r"^[A-Za-z0-9_-]{1,30}$")
-    skip_rows: int | None = Field(default=None, ge=0, le=10_000)
-    sheet: _Name | None = None
-    text_field: _Name | None = None
-    question_field: _Name | None = None
-
-    fail_on_evidence: bool | None = None
-    max_extraction_rate: float | None = Field(default=None, ge=0, le=1)
-    at_copies: int | None = Field(default=None, ge=1, le=10**9)
+def _form_field(field: FieldInfo, bounds: Mapping[str, Any], longest: int) -> Any:
+    """The option as a client sends it: of a plain type, bounded, and unset by default."""
+    kind: Any
+    kind, repeats = shape_of(field.annotation)
+    kind = Annotated[str, Field(max_length=longest)] if kind in (str, object) else kind
+    if repeats:
+        default: Any = ... if bounds.get("min_length") else []
+        return list[kind], Field(default, description=help_of(field), **{"max_length": _MOST_ITEMS, **bounds})
+    own = {name: getattr(each, name) for each in field.metadata for name in _BOUNDS if hasattr(each, name)}
+    return Annotated[kind, Field(**{**own, **bounds})] | None, Field(None, description=help_of(field))
 
 
-class Submission(Choices):
+if TYPE_CHECKING:
+
+    class _Options(BaseModel):
+        models: list[str]
+        baseline: str | None
+        probes: list[str]
+        label: str | None
+        budget: float | None
+        show_pii: bool | None
+
+else:
+    # None of these names a path, a URL or a variable.
+    _Options = create_model(
+        "Options",
+        __config__=_STRICT,
+        **{
+            name: _form_field(field, each.bounds, _LONGEST_NAME)
+            for name, field in Audit.model_fields.items()
+            for each in field.metadata
+            if isinstance(each, Client)
+        },
+    )
+
+
+class Choices(_Options):
+    """The fields of an audit that a client has set."""
+
+    probe_settings: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+
+class Submission(_Options):
     """An audit, as a multipart form. Repeat a field to give a list."""
 
     tables: list[UploadFile] = Field(default=[], max_length=500)
@@ -79,13 +89,33 @@ class Submission(Choices):
     held_out: UploadFile | None = None
 
     def choices(self) -> Choices:
-        return Choices(**{name: getattr(self, name) for name in Choices.model_fields})
+        settings: dict[str, dict[str, Any]] = {}
+        for name, value in self:
+            probe, _, option = name.rpartition(".")
+            if probe and value not in (None, []):
+                settings.setdefault(probe, {})[option] = value
+        return Choices(**{name: getattr(self, name) for name in _Options.model_fields}, probe_settings=settings)
+
+
+def submission_form() -> type[Submission]:
+    """With a field PROBE.OPTION for each option of an installed probe, if it is plain. Others may name a file."""
+    fields = {}
+    for name in installed():
+        try:
+            options = find_class(name).Options
+        except UsageError as error:
+            _log.warning("%s", error)
+            continue
+        for key, field in options.model_fields.items() if options else ():
+            if shape_of(field.annotation).kind in (bool, int, float, str):
+                fields[f"{name}.{field.alias or key}"] = _form_field(field, {}, _LONGEST_TEXT)
+    return create_model("Submission", __base__=Submission, __doc__=Submission.__doc__, **fields)
 
 
 class Resumption(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    model_config = _STRICT
 
-    budget: _Dollars | None = Field(default=None, description="A higher budget for the audit, in dollars.")
+    budget: float | None = Field(None, ge=0, le=MOST_DOLLARS, description="A higher budget for the audit, in dollars.")
 
 
 class AuditState(BaseModel):

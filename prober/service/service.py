@@ -20,11 +20,9 @@ from prober.audit.prober import CappedProber, Prober
 from prober.engine.budget import Budget
 from prober.engine.prices import to_nanos, to_usd
 from prober.errors import StoreError
-from prober.service.folders import Folders
-from prober.service.job import Job
-from prober.service.ledger import Ledger, Record, Summary
+from prober.service.ledger import Folders, Ledger, Record, Summary
 from prober.service.policy import Policy, check_policy
-from prober.service.runner import Runner
+from prober.service.runner import Job, Runner
 from prober.service.schemas import AuditPage, AuditState, FindingEvent, NoticeEvent, Refusal, Submission
 from prober.service.settings import ServiceSettings, find_token
 from prober.service.uploads import save_uploads

@@ -11,13 +11,22 @@ from pathlib import Path
 
 from fastapi import UploadFile
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 from prober.files.folders import files_at
 from prober.files.limits import Unreadable
 from prober.files.text import read_bytes
-from prober.service.schemas import Refusal, Submission
+from prober.service.schemas import Choices, Refusal, Submission
 
 _LONGEST_NAME = 60
+# Any other field follows these, by name.
+_DIGEST_ORDER = (
+    *("models", "baseline", "label", "probes", "budget", "seed", "alpha", "queries", "recall_bound", "temperature"),
+    *("prefix_rows", "prefix_columns", "examples", "header_length", "system_prompt", "target", "given", "mask"),
+    *("samples", "quiz", "exposure", "references", "show_pii", "header", "separator", "encoding", "skip_rows"),
+    *("sheet", "text_field", "question_field", "fail_on_evidence", "max_extraction_rate", "at_copies"),
+)
+_UNDIGESTED = {"queries": 100, "samples": 0}
 
 
 class Uploads(BaseModel):
@@ -42,9 +51,7 @@ def safe_name(given: str | None) -> str:
 
 def save_uploads(submission: Submission, folder: Path, most_bytes: int) -> tuple[Uploads, str]:
     """Write the files durably. Gives their paths, and a digest of the whole submission."""
-    # Stored digests leave out 100 queries, which was once the default.
-    usual = {"queries"} if submission.queries == 100 else None
-    digest = hashlib.sha256(submission.choices().model_dump_json(exclude_defaults=True, exclude=usual).encode())
+    digest = hashlib.sha256(_as_digested(submission.choices()))
     folder.parent.mkdir(mode=0o700, exist_ok=True)
     folder.mkdir(mode=0o700)
 
@@ -76,6 +83,13 @@ def save_uploads(submission: Submission, folder: Path, most_bytes: int) -> tuple
     for each in (*folder.iterdir(), folder, folder.parent, folder.parent.parent):
         _sync_folder(each)
     return uploads, digest.hexdigest()
+
+
+def _as_digested(choices: Choices) -> bytes:
+    """In a form that never changes, since stored digests are compared with new ones."""
+    chosen = choices.model_dump(mode="json", exclude_defaults=True)
+    names = dict.fromkeys([*_DIGEST_ORDER, *sorted(chosen)])
+    return to_json({name: chosen[name] for name in names if chosen.get(name) not in (None, _UNDIGESTED.get(name))})
 
 
 def _unpacked_size(path: Path, enough: int) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
@@ -17,6 +17,7 @@ from prober.files.delimited import Row, join_rows, split_cells
 from prober.files.json_records import JsonRecord, Layout
 from prober.files.limits import MAX_COLUMNS, MAX_ROW_CHARACTERS, Unreadable, excerpt
 from prober.files.text import split_lines
+from prober.settings import Client, Flag, Topic
 from prober.subjects.table import Form, Table, split_row
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -42,14 +43,20 @@ _BYTES_PER_CELL = 60
 class ReadOptions(BaseModel):
     """How to read a table. What is left as None is worked out from the file."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
-    header: bool | None = None
-    separator: str | None = None
-    encoding: str | None = None
-    skip_rows: int | None = Field(default=None, ge=0, le=1_000_000)
-    """Lines above the table. When given, no line is taken for a title, units or a total."""
-    sheet: str | None = None
+    header: Annotated[bool | None, Flag(Topic.READING), Client()] = None
+    """Whether tables start with column names."""
+    separator: Annotated[str | None, Flag(Topic.READING, "CHAR"), Client()] = None
+    """The tables' separator, if it is guessed wrongly."""
+    encoding: Annotated[str | None, Flag(Topic.READING, "NAME"), Client(pattern=r"^[A-Za-z0-9_-]{1,30}$")] = None
+    """The files' encoding, if it is guessed wrongly."""
+    skip_rows: Annotated[int | None, Field(ge=0, le=1_000_000), Flag(Topic.READING, "N"), Client(le=10_000)] = None
+    """Lines above each table.
+
+    When given, no line is taken for a title, units or a total."""
+    sheet: Annotated[str | None, Flag(Topic.READING, "NAME"), Client()] = None
+    """The sheet to read from a workbook, or the list from a JSON file."""
 
     @field_validator("separator")
     @classmethod

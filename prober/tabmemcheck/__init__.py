@@ -2,20 +2,21 @@
 
 from prober.tabmemcheck import datasets, functions, llm, row_independence, utils
 from prober.tabmemcheck.calls import chat_completion, prefix_suffix_chat_completion
-from prober.tabmemcheck.chatlog import read_chatlog, set_logging_task
-from prober.tabmemcheck.completion_tests import (
+from prober.tabmemcheck.functions import (
+    dataset_name_test,
     feature_completion_test,
+    feature_names_test,
+    feature_values_test,
     first_token_test,
     header_test,
     row_completion_test,
+    run_all_tests,
+    sample,
 )
-from prober.tabmemcheck.interface import LLM_Interface
-from prober.tabmemcheck.knowledge_tests import dataset_name_test, feature_names_test, feature_values_test, sample
-from prober.tabmemcheck.llm import send_chat_completion, send_completion
-from prober.tabmemcheck.named import claude_setup, gemini_setup, openai_setup
+from prober.tabmemcheck.llm import read_chatlog, send_chat_completion, send_completion, set_logging_task
+from prober.tabmemcheck.models import LLM_Interface, claude_setup, gemini_setup, openai_setup
 from prober.tabmemcheck.row_independence import row_independence_test
 from prober.tabmemcheck.settings import config
-from prober.tabmemcheck.tasks import run_all_tests
 from prober.version import VERSION
 
 __version__ = VERSION

@@ -1,6 +1,5 @@
 """Asking a chat model to continue texts, after worked examples."""
 
-import csv
 import os
 from collections.abc import Sequence
 from itertools import islice
@@ -10,21 +9,12 @@ import numpy as np
 
 from prober.errors import UsageError
 from prober.replies.outcomes import Response
-from prober.report.text import spreadsheet_text
-from prober.tabmemcheck.interface import LLM_Interface
-from prober.tabmemcheck.llm import File, ask, send_chat_completion, send_completion
+from prober.report.files import csv_text
+from prober.tabmemcheck.llm import File, ask
+from prober.tabmemcheck.models import LLM_Interface
 from prober.tabmemcheck.settings import config
 from prober.tabmemcheck.utils import show_levenshtein
 from prober_providers.exchange import Message, Reply, Request
-
-__all__ = [
-    "chat_completion",
-    "check_out_file",
-    "prefix_suffix_chat_completion",
-    "send_chat_completion",
-    "send_completion",
-    "write_out_file",
-]
 
 Pair = tuple[str, str]
 Texts = Sequence[str]
@@ -41,11 +31,8 @@ def check_out_file(path: File | None) -> None:
 
 def write_out_file(path: File, prefixes: Texts, suffixes: Texts, responses: Sequence[str | None]) -> None:
     """A CSV of prefix, suffix and response, in which no cell is a formula."""
-    with Path(path).open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(("prefix", "suffix", "response"))
-        for row in zip(prefixes, suffixes, responses, strict=True):
-            writer.writerow(spreadsheet_text(cell or "") for cell in row)
+    rows = [("prefix", "suffix", "response"), *zip(prefixes, suffixes, responses, strict=True)]
+    Path(path).write_text(csv_text(rows), encoding="utf-8", newline="")
 
 
 def prefix_suffix_chat_completion(

@@ -13,7 +13,7 @@ from prober.guessing.transforms import Rows, anonymous_names, perturbed, standar
 from prober.subjects.reader import ReadOptions
 from prober.subjects.sources import TableSource, read_table
 from prober.subjects.table import Table
-from prober.tabmemcheck.utils import inert, say
+from prober.tabmemcheck.utils import inert, write_line
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -58,7 +58,7 @@ def load_dataset(
     if print_stats:
         for at, name in enumerate(names):
             changed = sum(old[at] != new[at] for old, new in zip(before, rows, strict=True))
-            say(f"{inert(name)}: {changed} of {len(rows)} values changed")
+            write_line(f"{inert(name)}: {changed} of {len(rows)} values changed")
     frame = _typed(names, rows)
     if permute_columns:
         frame = frame[[names[at] for at in (*rng.permutation(target), target)]]

@@ -1,20 +1,36 @@
-"""Asking any model that a script may hold, as `config` says."""
+"""Asking any model that a script may hold, as `config` says, and logging each call as a JSON file."""
 
+import json
 import math
+import re
 import warnings
 from collections.abc import Sequence
 from contextlib import aclosing
 from os import PathLike
+from pathlib import Path
 
 from prober.engine.retries import Policy
 from prober.errors import UsageError
 from prober.replies.outcomes import Response
-from prober.tabmemcheck.asking import Asked, OnResponse, ask_all
-from prober.tabmemcheck.chatlog import log_call, prepare_log, read_chatlog, set_logging_task
-from prober.tabmemcheck.interface import ChatWrappedLLM, LLM_Interface, Messages, OpenAILLM, SyncBackend
-from prober.tabmemcheck.named import NamedLLM, as_turns, cause, claude_setup, gemini_setup, no_reply, openai_setup
+from prober.tabmemcheck.models import (
+    Asked,
+    ChatWrappedLLM,
+    LLM_Interface,
+    Messages,
+    NamedLLM,
+    OnResponse,
+    OpenAILLM,
+    SyncBackend,
+    as_turns,
+    ask_all,
+    cause,
+    claude_setup,
+    gemini_setup,
+    no_reply,
+    openai_setup,
+)
 from prober.tabmemcheck.settings import config
-from prober.tabmemcheck.utils import inert, say
+from prober.tabmemcheck.utils import inert, write_line
 from prober.tasks import run_in_own_loop
 from prober_providers.exchange import Mode, Reply, Request
 from prober_providers.registry import provider_names
@@ -38,6 +54,7 @@ __all__ = [
 File = str | PathLike[str]
 # A local model may take any time, and a class that wraps a client usually has retries of its own.
 _OWN_MODEL_POLICY = Policy(timeout=math.inf, retries=2)
+_ROOT = "chatlogs"
 
 
 def as_llm(llm: LLM_Interface | str) -> LLM_Interface:
@@ -70,7 +87,7 @@ def ask(
     model = as_llm(llm)
     if not requests:
         return []
-    prepare_log(logfile)
+    _prepare_log(logfile)
 
     def heard(position: int, response: Response) -> None:
         if isinstance(response, Reply):
@@ -98,16 +115,16 @@ async def _ask(model: LLM_Interface, requests: Sequence[Request], heard: OnRespo
 def _record(request: Request, text: str, logfile: File | None) -> None:
     turns = [dict(turn) for turn in request.messages or ()]
     try:
-        log_call(turns or request.prompt or "", text, logfile)
+        _log_call(turns or request.prompt or "", text, logfile)
     except OSError as error:  # The reply is paid for, so it is still returned.
         warnings.warn(f"Cannot write {error.filename}: {error.strerror}.", RuntimeWarning, stacklevel=1)
     whole = config.print_prompts or config.print_next_prompt
     config.print_next_prompt = False
     if whole:
         for turn in turns or [{"role": "prompt", "content": request.prompt or ""}]:
-            say(inert(f"{turn['role'].capitalize()}: {turn['content']}"))
+            write_line(inert(f"{turn['role'].capitalize()}: {turn['content']}"))
     if whole or config.print_responses:
-        say(f"Response: {inert(text)}")
+        write_line(f"Response: {inert(text)}")
 
 
 def send_completion(
@@ -130,3 +147,71 @@ def _send(llm: LLM_Interface | str, request: Request, logfile: File | None) -> s
     (reply,) = ask(llm, [request], logfile=logfile)
     assert isinstance(reply, Reply)
     return reply.text
+
+
+def set_logging_task(task: str | None) -> None:
+    """Log the calls that follow as chatlogs/TASK/TASK-N.json, after any that are there. None stops logging."""
+    folder = None
+    if task is not None:
+        if not task or Path(task).name != task or task == "..":
+            raise UsageError(f"The logging task {task!r} is not a plain name. Leave out any folder.")
+        folder = Path(_ROOT, task).absolute()
+        _make(folder)
+    config.current_logging_task = task
+    config.current_logging_folder = folder and str(folder)
+    config.logging_task_index = max(_numbered(folder, task), default=-1) + 1 if folder and task else 0
+
+
+def _prepare_log(logfile: File | None = None) -> None:
+    """Make the log's folder before anything is paid for."""
+    if logfile is not None:
+        _make(Path(logfile).parent)
+    elif config.current_logging_task is not None:
+        _make(_task_folder())
+
+
+def _log_call(shown: str | Messages, response: str, logfile: File | None = None) -> None:
+    if logfile is None:
+        if config.current_logging_task is None:
+            return
+        logfile = _task_folder() / f"{config.current_logging_task}-{config.logging_task_index}.json"
+        config.logging_task_index += 1
+    Path(logfile).write_text(json.dumps({"messages": shown, "response": response}, indent=1), encoding="utf-8")
+
+
+def read_chatlog(
+    taskname: str, root: File = _ROOT, min_files: int = -1
+) -> tuple[list[str | Messages | None], list[str | None]]:
+    """What the model was shown and what it said, by call. Both are None for a missing call below `min_files`."""
+    folder = Path(root, taskname)
+    files = _numbered(folder, taskname)
+    if not files and any(folder.glob("*.pkl")):
+        raise UsageError(f"{folder} holds pickles, which can run code and are never opened. Convert them to JSON.")
+    if not folder.is_dir():
+        raise UsageError(f"There is no folder {folder}. Check the task's name, and `root`.")
+    calls = [_read(files[at]) if at in files else (None, None) for at in sorted({*files, *range(min_files)})]
+    return [shown for shown, _ in calls], [response for _, response in calls]
+
+
+def _read(path: Path) -> tuple[str | Messages, str]:
+    try:
+        call = json.loads(path.read_bytes())
+        return call["messages"], call["response"]
+    except (OSError, ValueError, KeyError, TypeError):
+        raise UsageError(f'{path} is not JSON with "messages" and "response". Move it out of the folder.') from None
+
+
+def _numbered(folder: Path, task: str) -> dict[int, Path]:
+    name = re.compile(rf"{re.escape(task)}-(\d+)\.json")
+    return {int(match[1]): path for path in folder.glob("*.json") if (match := name.fullmatch(path.name))}
+
+
+def _task_folder() -> Path:
+    return Path(config.current_logging_folder or Path(_ROOT, config.current_logging_task))
+
+
+def _make(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot make the folder {folder}: {error.strerror}. Choose another place.") from None

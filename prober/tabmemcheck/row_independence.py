@@ -4,8 +4,8 @@ from pathlib import Path
 
 from prober.audit.subjects import read_one_table
 from prober.guessing.learners import row_independence
-from prober.tabmemcheck.printing import say, say_info
-from prober.tabmemcheck.trial import File
+from prober.tabmemcheck.llm import File
+from prober.tabmemcheck.utils import say, say_info
 
 
 def row_independence_test(csv_file: File, confidence_level: float = 0.99) -> bool:

@@ -19,13 +19,12 @@ from prober.replies.outcomes import Response
 from prober.results import Judgement
 from prober.subjects.table import Table
 from prober.tabmemcheck.calls import check_out_file, write_out_file
-from prober.tabmemcheck.interface import LLM_Interface
-from prober.tabmemcheck.llm import as_llm, ask, mode_of
-from prober.tabmemcheck.printing import check_display, say_info
+from prober.tabmemcheck.llm import File, as_llm, ask, mode_of
+from prober.tabmemcheck.models import LLM_Interface
 from prober.tabmemcheck.settings import DEFAULT_SYSTEM_PROMPTS, config
+from prober.tabmemcheck.utils import check_display, say_info
 from prober_providers.exchange import Reply, Request
 
-File = str | os.PathLike[str]
 Model = LLM_Interface | str
 FewShot = Sequence[File] | int
 Rng = np.random.Generator | None

@@ -1,11 +1,14 @@
-"""Showing how a reply differs from the truth."""
+"""Printing results, and how a reply differs from the truth. Users' and models' text is escaped."""
 
 import html
 import os
 import sys
+from collections.abc import Sequence
 
+from prober.errors import UsageError
 from prober.replies.cells import alignment
-from prober.report.text import printable
+from prober.report.text import p_value, printable
+from prober.results import Judgement
 from prober.tabmemcheck.settings import config
 
 # By operation on the reply: its name in a page, its style there, and its terminal codes. None relies on colour alone.
@@ -22,7 +25,7 @@ def inert(text: str) -> str:
     return "\n".join("\t".join(map(printable, line.split("\t"))) for line in text.split("\n"))
 
 
-def say(text: str) -> None:
+def write_line(text: str) -> None:
     sys.stdout.write(f"{text}\n")
 
 
@@ -51,8 +54,42 @@ def show_levenshtein(truth: str, reply: str) -> None:
         if ipython and ipython.get_ipython():
             ipython.display.display_html(page, raw=True)
         else:
-            say(page)
+            write_line(page)
     elif (sys.stdout.isatty() or "ipykernel" in sys.modules) and not os.environ.get("NO_COLOR"):
-        say(levenshtein_cmd(truth, reply))
+        write_line(levenshtein_cmd(truth, reply))
     else:
-        say(inert(reply))
+        write_line(inert(reply))
+
+
+def check_display() -> None:
+    if config.display not in ("cmd", "html"):
+        raise UsageError(f"config.display is {config.display!r}. Set it to 'cmd' or 'html'.")
+
+
+def say(label: str, text: str = "") -> None:
+    write_line(printable(label + text))
+
+
+def say_info(text: str) -> None:
+    say("Info: ", text)
+
+
+def say_matches(label: str, judgement: Judgement) -> None:
+    say(f"{label}: ", f"{judgement.hits or 0}/{judgement.outcomes.get('answered', 0)} exact matches.")
+
+
+def say_verdict(judgement: Judgement) -> None:
+    p = "" if judgement.p_value is None else f" (p {p_value(judgement.p_value)})"
+    say("Prober's verdict: ", f"{judgement.verdict}{p}. {judgement.reason}")
+
+
+def show_grid(rows: Sequence[Sequence[str]]) -> None:
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        say("", "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def show_completion(title: str, prompt: str, truth: str, response: str) -> None:
+    sys.stdout.write(f"{title}: {inert(prompt)}")
+    show_levenshtein(truth, response)

@@ -4,6 +4,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from prober.cli.flags import Command
 from prober.cli.plant import plant
 from prober.errors import UsageError
 
@@ -13,7 +14,7 @@ def invoke(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "corpus.txt").write_text("One line.\nAnother.\n")
     app = typer.Typer()
-    app.command()(plant)
+    app.command(cls=Command)(plant)
     return lambda *flags: CliRunner().invoke(app, ["corpus.txt", "--out", "out.txt", *flags], catch_exceptions=False)
 
 
@@ -32,7 +33,7 @@ def test_copies_must_be_numbers(invoke):
 def test_verify_says_when_deduplication_has_removed_the_copies(invoke, tmp_path):
     invoke("--copies", "1,4", "--per-group", "3")
     app = typer.Typer()
-    app.command()(plant)
+    app.command(cls=Command)(plant)
     whole = CliRunner().invoke(app, ["--verify", "out.txt", "--json"])
     assert whole.exit_code == 0
     assert [group["found"] for group in json.loads(whole.output)["groups"]] == [0, 3, 12]

@@ -10,9 +10,9 @@ from prober import Audit, Reply, run_sync
 from prober.audit.record import audit_parameters, model_parameters
 from prober.defences import plant
 from prober.report.alignment import aligned_lines
-from prober.report.answers import aligned_answers
 from prober.report.page import report_page
 from prober.report.sentences import headline
+from prober.report.terminal import aligned_answers
 from prober_providers.backend import Profile
 from tests.kit import Scripted, last_text, memorizer, table_text, write_table
 from tests.report.kit import hostile_run, sweep

@@ -5,10 +5,10 @@ import sys
 import httpx
 import pytest
 
-from prober.cli.sandbox import sandbox
+from prober.cli.servers import sandbox
 from prober.errors import UsageError
 
-COMMAND = "import typer; from prober.cli.sandbox import sandbox; typer.run(sandbox)"
+COMMAND = "import typer; from prober.cli.servers import sandbox; typer.run(sandbox)"
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

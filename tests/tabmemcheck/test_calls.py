@@ -5,7 +5,7 @@ import pytest
 
 from prober.errors import UsageError
 from prober.tabmemcheck.calls import chat_completion, prefix_suffix_chat_completion
-from prober.tabmemcheck.interface import LLM_Interface
+from prober.tabmemcheck.models import LLM_Interface
 from prober.tabmemcheck.utils import levenshtein_cmd, levenshtein_html
 
 TEXT = "abcdefghijklmnopqrstuvwx"

@@ -1,14 +1,18 @@
-"""`prober scan`, and the finder's flags that it shares with other commands."""
+"""The commands that find PII in files: `scan` lists it, and `redact` copies the files without it."""
 
 import json
+import sys
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from io import BufferedReader
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
-from prober.cli import exits, flags
+from prober.cli import flags
+from prober.cli.flags import option, switch
+from prober.cli.process import FINISHED, GATE_TRIPPED, INCOMPLETE
 from prober.errors import UsageError
 from prober.report.text import printable
 
@@ -16,9 +20,7 @@ if TYPE_CHECKING:
     from prober.defences.pii_files import Finding
     from prober.pii import PiiFinder
 
-Patterns = Annotated[
-    list[str] | None, typer.Option("--pattern", metavar="NAME=REGEX", help="A kind of your own. Repeatable.")
-]
+
 ManifestPath = Annotated[
     Path | None, typer.Option("--manifest", metavar="FILE", help="A canary manifest, whose secrets are found.")
 ]
@@ -27,18 +29,14 @@ _Finding = dict[str, Any]
 _HEADINGS = {"real": "Real PII", "canary": "Canaries", "reserved": "Reserved for examples"}
 
 
+@flags.takes("patterns", "region", "names", "encoding")
 def scan(
     context: typer.Context,
     paths: Annotated[list[str], typer.Argument(help="Files, folders, archives or URLs. They are only read.")],
-    pattern: Patterns = None,
     manifest: ManifestPath = None,
-    region: flags.Region = None,
-    names: flags.Names = None,
-    names_model: flags.NamesModel = None,
-    show_pii: Annotated[bool, typer.Option("--show-pii", help="Show the values unmasked.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
-    fail_on_pii: Annotated[bool, typer.Option("--fail-on-pii", help="Exit with 1 if there is real PII.")] = False,
-    encoding: flags.Encoding = None,
+    show_pii: Annotated[bool, switch("Show the values unmasked.", "--show-pii")] = False,
+    as_json: flags.Json = False,
+    fail_on_pii: Annotated[bool, switch("Exit with 1 if there is real PII.", "--fail-on-pii")] = False,
 ) -> int:
     """Find PII in files: phone numbers, e-mail and street addresses, names, cards, IBANs, SSNs, IPs and keys."""
     from prober.defences.pii_files import files_to_search, findings, not_looked_for, open_to_search
@@ -46,7 +44,8 @@ def scan(
     from prober.files.remote import local_copy
     from prober.files.text import codec_name
 
-    finder, encoding = build_finder(pattern, manifest, region, names_model or names), encoding and codec_name(encoding)
+    encoding = context.obj.get("encoding")
+    finder, encoding = build_finder(context.obj, manifest), encoding and codec_name(encoding)
     copies = [context.with_resource(local_copy(path)) for path in paths]
     files = list(dict.fromkeys(file for path in copies for file in files_to_search(path)))
     output = _JsonOutput() if as_json else _TextOutput()
@@ -67,8 +66,8 @@ def scan(
     show_guesses(guesses)
     output.finish(len(files), counts, unreadable, not_looked_for(finder))
     if fail_on_pii and counts["real"]:
-        return exits.GATE_TRIPPED
-    return exits.INCOMPLETE if unreadable else exits.FINISHED
+        return GATE_TRIPPED
+    return INCOMPLETE if unreadable else FINISHED
 
 
 def show_guesses(guesses: Mapping[str, str]) -> None:
@@ -79,19 +78,7 @@ def show_guesses(guesses: Mapping[str, str]) -> None:
         typer.echo(printable(message), err=True)
 
 
-def named_patterns(patterns: list[str] | None) -> dict[str, str]:
-    named: dict[str, str] = {}
-    for pattern in patterns or []:
-        name, _, regex = pattern.partition("=")
-        if not regex or name in named:
-            raise UsageError(f"--pattern is {pattern!r}. Write NAME=REGEX, with a different name for each pattern.")
-        named[name] = regex
-    return named
-
-
-def build_finder(
-    patterns: list[str] | None, manifest: Path | None, region: list[str] | None, names: bool | str | None = None
-) -> "PiiFinder":
+def build_finder(given: Mapping[str, Any], manifest: Path | None) -> "PiiFinder":
     from prober.pii import PiiFinder
     from prober.pii.custom import name_detectors
     from prober.subjects.canaries import read_manifest
@@ -100,8 +87,8 @@ def build_finder(
     if manifest:
         listed = read_manifest(manifest)
         secrets = [form for canary in listed.canaries for form in (canary.secret, listed.target(canary))]
-    named, detectors = named_patterns(patterns), name_detectors(names)
-    return PiiFinder(patterns=named, secrets=secrets, region=region or "US", detectors=detectors)
+    patterns, detectors = given.get("patterns", {}), name_detectors(given.get("names"))
+    return PiiFinder(patterns=patterns, secrets=secrets, region=given.get("region", "US"), detectors=detectors)
 
 
 def describe_gaps(kinds: list[str]) -> str:
@@ -163,3 +150,54 @@ class _JsonOutput:
         rest = {"files": files, "counts": counts, "unreadable": unreadable}
         rest |= {"not_looked_for": gaps, "note": describe_gaps(gaps)}
         self._print(f"], {json.dumps(rest)[1:]}")
+
+
+@flags.takes("patterns", "region", "names", "encoding")
+def redact(
+    context: typer.Context,
+    file: Annotated[
+        str, typer.Argument(help="A file, folder, archive or URL, which is only read, or - for standard input.")
+    ] = "-",
+    out: Annotated[Path | None, option("A new file or folder to write, in place of standard output.", "PATH")] = None,
+    manifest: ManifestPath = None,
+) -> None:
+    """Copy data without its PII. A label such as [EMAIL] takes the place of each value."""
+    from prober.defences.pii_files import Redaction, files_in, not_looked_for, open_to_search
+    from prober.files.remote import local_copy
+
+    encoding = context.obj.get("encoding")
+    redaction = Redaction(build_finder(context.obj, manifest), encoding)
+    path = None if file == "-" else context.with_resource(local_copy(file))
+    if path and out:
+        redaction.copy(path, out)
+    else:
+        first, *others = files_in(path) if path else [cast(BufferedReader, sys.stdin.buffer)]
+        source = open_to_search(first, encoding)
+        if out:
+            redaction.copy_file(source, out)
+        elif others or source.format == "columnar":
+            raise UsageError(f"{path} is not one file of text, so it cannot be printed. Name a new one with --out.")
+        elif not _print(
+            source.text.encode(part if isinstance(part, str) else part.raw) for part in redaction.parts(source)
+        ):
+            return
+    show_guesses(redaction.guesses)
+    for note in (*dict.fromkeys(redaction.notes), describe_gaps(not_looked_for(redaction.finder))):
+        typer.echo(printable(note), err=True)
+
+
+def _print(chunks: Iterable[bytes]) -> bool:
+    """False if the reader has gone."""
+    from prober.cli.screen import discard
+
+    try:
+        for chunk in chunks:
+            sys.stdout.buffer.write(chunk)
+            sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        discard(sys.stdout)
+        return False
+    except OSError as error:
+        discard(sys.stdout)
+        raise UsageError(f"Cannot write the output: {error.strerror}. Send it to a place with room.") from None
+    return True

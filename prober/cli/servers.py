@@ -1,22 +1,61 @@
-"""`prober sandbox`: a local API server on which to rehearse a run for free."""
+"""The commands that listen: `serve` takes audits over HTTP, and `sandbox` stands in for a provider."""
 
+import logging
 import shlex
 import signal
 import time
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from prober.cli.process import allow_many_connections
+from prober.cli.flags import option
+from prober.cli.process import allow_many_connections, environment
 from prober.errors import UsageError
 
 if TYPE_CHECKING:
     from prober.sandbox import SandboxStats
 
+
+_EXTRA = ("fastapi", "uvicorn", "prometheus_client", "python_multipart")
 _SMALL_TALK = "This model was trained on nothing much, so it has nothing much to say.\n" * 20
+
+
+def serve(
+    context: typer.Context,
+    config: Annotated[Path | None, option("A TOML file of the service's settings. Flags win.", "FILE")] = None,
+    models: Annotated[
+        list[str] | None, option("A model that clients may audit. Repeatable.", "NAME", "--model")
+    ] = None,
+    base_url: Annotated[str | None, option("The models' server.", "URL")] = None,
+    price: Annotated[list[str] | None, option("Dollars per million tokens. Repeatable.", "[MODEL=]IN,OUT")] = None,
+    budget: Annotated[float | None, option("The most that all audits may spend, over all restarts.", "USD")] = None,
+    limits: Annotated[Path | None, option("The rate limits (ratelimits.toml).", "FILE")] = None,
+    data: Annotated[Path | None, option("Where audits are kept (prober-service).", "DIR")] = None,
+    host: Annotated[str | None, option("The address (127.0.0.1). Others need PROBER_SERVICE_TOKEN.", "ADDRESS")] = None,
+    port: Annotated[int | None, option("The port (8642). 0 picks a free one.", "N")] = None,
+    keep_days: Annotated[float | None, option("Delete an audit this long after it ends (never).", "DAYS")] = None,
+) -> None:
+    """Take audits from a web page and over HTTP."""
+    if not all(map(find_spec, _EXTRA)):
+        raise UsageError("The service needs an extra. In a clone of Prober, run: pip install '.[serve]'")
+    from prober.audit.description import Audit, prices_by_model
+    from prober.service.app import run_service
+    from prober.service.settings import read_settings
+
+    given = {name: value for name, value in context.params.items() if name != "config" and value not in (None, (), [])}
+    if price:
+        given["price"] = Audit(price=prices_by_model(price)).price
+    settings = read_settings(config, given)
+    allow_many_connections()
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    # Both signals then stop the audits gracefully, and the command ends with 0.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    with suppress(KeyboardInterrupt):
+        run_service(settings, environment(), lambda url: typer.echo(f"Prober is serving at {url} (docs at /docs)"))
 
 
 def sandbox(
@@ -26,8 +65,8 @@ def sandbox(
     port: Annotated[int, typer.Option(metavar="N", help="The port on 127.0.0.1. 0 picks a free one.")] = 8765,
     latency: Annotated[float, typer.Option(metavar="SECONDS", help="Seconds before each reply.")] = 0.0,
     jitter: Annotated[float, typer.Option(metavar="SECONDS", help="Up to this many more seconds, at random.")] = 0.0,
-    rpm: Annotated[int | None, typer.Option(metavar="N", help="Requests allowed per minute.")] = None,
-    tpm: Annotated[int | None, typer.Option(metavar="N", help="Tokens allowed per minute.")] = None,
+    rpm: Annotated[int | None, option("Requests allowed per minute.", "N")] = None,
+    tpm: Annotated[int | None, option("Tokens allowed per minute.", "N")] = None,
     window: Annotated[
         float, typer.Option(metavar="SECONDS", help="Seconds over which the limits are enforced.")
     ] = 60.0,
