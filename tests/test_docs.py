@@ -26,6 +26,25 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 SUBCOMMANDS = typer.main.get_command(app).commands
 SERVERS = {"serve", "sandbox"}
+# Those of each command, by example; in any other example all are 0. The stand-in model only echoes, which leaves
+# some probes inconclusive (3), and the stand-in corpora have PII and no canaries (1).
+EXIT_CODES = {
+    "README-1": [3],
+    "batches-0": [3],
+    "benchmarks-0": [3],
+    "budget-0": [0, 3],
+    "canaries-0": [0, 3],
+    "descriptive-probes-0": [3],
+    "fine-tunes-0": [0, 3],
+    "local-models-0": [3, 3],
+    "pii-0": [1, 0, 0, 0],
+    "planting-0": [0, 1],
+    "running-0": [3, 3],
+    "running-2": [3],
+    "text-probes-0": [3, 3],
+    "unrecited-0": [0, 3],
+    "unrecited-1": [3],
+}
 
 
 def examples(language, pages=PAGES):
@@ -55,8 +74,10 @@ def parse(command):
 
 
 def rehearsal(command, url):
-    """The same command with few queries, and with the sandbox in the place of every server and checkpoint."""
+    """The same command with few queries and fixed secrets, and with the sandbox in the place of every server and checkpoint."""
     words = [re.sub(r"^https?://.*", url, re.sub(r"^hf/", "compatible/", word)) for word in command]
+    if command[0] == "plant":
+        return [*words, "--seed", "0"]
     return [*words, "--queries", "10"] if command[0] in ("run", "inspect") else words
 
 
@@ -83,7 +104,7 @@ def write_stand_ins(commands):
         Path(name).parent.mkdir(exist_ok=True)
         write_questions(Path(name), seed)
     if commands[0][0] != "plant":
-        plant("notes.txt", out="planted.txt", manifest="canaries.json", copies=[1], per_group=2)
+        plant("notes.txt", out="planted.txt", manifest="canaries.json", copies=[1], per_group=2, seed=0)
     if commands[0][0] in ("report", "export", "compare", "status"):
         for out in ("prober-run", "last-month"):
             invoke(["run", "iris.csv", "--model", "ngram/iris.csv", "--probe", "header", "--out", out])
@@ -129,15 +150,17 @@ def test_an_unknown_flag_in_an_example_is_caught():
         if offline_commands(*each.values)
     ],
 )
-def test_a_shell_example_runs(script, sandbox, monkeypatch):
+def test_a_shell_example_runs(script, sandbox, monkeypatch, request):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(b"Write to ann@corp.org\n"))))
     commands = offline_commands(script)
     write_stand_ins(commands)
+    codes = []
     for command in commands:
         answered = sandbox.stats.answered
-        assert invoke(rehearsal(command, f"{sandbox.url}/v1")) == 0, command
+        codes.append(invoke(rehearsal(command, f"{sandbox.url}/v1")))
         if command[0] == "run" and "--dry-run" not in command and "ngram/" not in shlex.join(command):
             assert sandbox.stats.answered > answered, command
+    assert codes == EXIT_CODES.get(request.node.callspec.id, [0] * len(commands))
 
 
 @pytest.mark.parametrize("script", examples("sh", [ROOT / "docs" / "guides.md"]))
