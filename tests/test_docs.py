@@ -74,7 +74,7 @@ def parse(command):
 
 
 def rehearsal(command, url):
-    """The same command with few queries and fixed secrets, and with the sandbox in the place of every server and checkpoint."""
+    """The same command with few queries, fixed secrets, and the sandbox for every server and checkpoint."""
     words = [re.sub(r"^https?://.*", url, re.sub(r"^hf/", "compatible/", word)) for word in command]
     if command[0] == "plant":
         return [*words, "--seed", "0"]
