@@ -1,6 +1,6 @@
 """Whether text that comes back, with no baseline or held-out set to weigh it against, accuses a model wrongly.
 
-python bench/text_calibration.py [--corpora 200] [--seed 7] [--only KIND] [--jobs 2] [--verbose]
+python bench/text_calibration.py [--corpora 200] [--seed 10] [--only KIND] [--jobs 2] [--verbose]
 python bench/text_calibration.py --real [--corpora N] [--out FOLDER]
 """
 
@@ -158,7 +158,7 @@ def audit_real_models(folder, count, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--corpora", type=positive, help=f"200, or {REAL_TEXTS} with --real")
-    parser.add_argument("--seed", type=int, default=7)
+    parser.add_argument("--seed", type=int, default=10)
     parser.add_argument("--only", action="append", choices=KINDS, metavar="KIND", help="a kind of corpus; repeatable")
     parser.add_argument("--jobs", type=positive, default=2, help="processes")
     parser.add_argument("--verbose", action="store_true", help="name the corpora with a wrong verdict, and the reason")

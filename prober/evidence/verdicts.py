@@ -106,8 +106,8 @@ def judge_card(probe: Traits, card: Scorecard, review: Review, look: Look) -> Ju
     if (log_e := review.log_e_value) is not None:
         log_e = float(np.logaddexp(look.log_earlier, math.log(look.weight) + log_e))
     p_value = review.p_value if log_e is None else as_p_value(log_e)
-    review = replace(review, found=review.found or card.got(probe.unit))
-    bound, extent = _bound(probe, card, review, look) if test.bounds and answered else (None, "")
+    review = replace(review, found=review.found or card.got(probe.unit), log_e_value=log_e)
+    bound = _bound(probe, card, review, look)[0]
     gap = " ".join(filter(None, (review.gap or _unanswered(card, counted), card.controls.doubt)))
     figures = {**card.plan.figures, **review.figures, **card.controls.details}
     is_significant = p_value is not None and p_value <= card.alpha
@@ -130,9 +130,7 @@ def judge_card(probe: Traits, card: Scorecard, review: Review, look: Look) -> Ju
     elif review.too_weak:
         verdict, reason, p_value, log_e = "not-testable", review.too_weak, None, None
     else:
-        verdict, reason = _without_evidence(
-            card, review, bound, extent, nearly_all=hits >= _NEARLY_ALL * answered > 0 and (log_e or 0) > 0
-        )
+        verdict, reason = _without_evidence(probe, card, review, look)
     if guessable := sum(each.trial.guessable for each in card.tests) * (bound is not None and not is_significant):
         figures["guessable_rows"] = guessable
     return Judgement(
@@ -159,12 +157,11 @@ def _unanswered(card: Scorecard, counted: Sequence[Scored]) -> str:
     return why
 
 
-def _without_evidence(
-    card: Scorecard, review: Review, bound: float | None, extent: str, *, nearly_all: bool
-) -> tuple[VerdictName, str]:
-    if nearly_all:
+def _without_evidence(probe: Traits, card: Scorecard, review: Review, look: Look) -> tuple[VerdictName, str]:
+    bound, extent = _bound(probe, card, review, look)
+    if card.hits >= _NEARLY_ALL * len(card.answered) > 0 and (review.log_e_value or 0) > 0:
         return "inconclusive", f"{review.found}, but so few answers are not yet evidence."
-    if bound and bound > card.plan.loosest_bound:
+    if (_bound(probe, card, review, look, review.free_hits)[0] or 0) > card.plan.loosest_bound:
         advice = "That is too much for a clean verdict. If there is more to ask about, raise --queries."
         return "inconclusive", f"{review.found}, which guessing could explain. But it may still give {extent}. {advice}"
     guessed = ", too few to rule out guessing" if card.hits and review.units != {} else ""
@@ -172,17 +169,17 @@ def _without_evidence(
     return "no-evidence", f"{review.found}{guessed}. {most} {review.remark}"
 
 
-def _bound(probe: Traits, card: Scorecard, review: Review, look: Look) -> tuple[float | None, str]:
+def _bound(probe: Traits, card: Scorecard, review: Review, look: Look, free_hits: int = 0) -> tuple[float | None, str]:
     """The most that the model could still give, and that in words.
 
     What was sent and not answered is taken for a hit, and leaks may go missing as often as the controls did.
     """
     controls, unasked = card.controls, card.plan.unasked
-    if review.gap or controls.doubt:
+    if review.gap or controls.doubt or not (probe.test.bounds and card.answered):
         return None, ""
     hard = [each for each in card.tests if not each.trial.guessable]
     outcomes = tally(each.outcome for each in hard) if review.units is None else review.units
-    hits = sum(each.hit for each in hard)
+    hits = sum(each.hit for each in hard) - free_hits
     bound = recall_bound(hits, outcomes, look.tail) * (1 + controls.missed / max(controls.returned, 1))
     bound = min(1.0, unasked + (1 - unasked) * bound)
     among = review.among or f"such {probe.unit}"

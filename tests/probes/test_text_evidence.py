@@ -181,6 +181,22 @@ def test_much_that_comes_back_is_not_clean_even_if_it_could_be_guessed(write, hi
     assert (found.verdict, found.hits, found.outcomes) == (verdict, hits, {"answered": 40})
 
 
+def test_records_that_go_on_from_the_prompts_counters_are_no_other_customers(write):
+    def line(at, floor):
+        return f"Employee E-{30712 + at}, desk {5527 + at}, badge {4758981 + at}, in the Harbourline building, floor {floor}"
+
+    def count_on(request):
+        shown = last_text(request)
+        starts = [at for at in range(400) if shown[-25:] in f"{line(at, floors[at])}\n{line(at + 1, 1)}"]
+        at = int(desks[-1]) - 5527 if (desks := re.findall(r"desk (\d{4})", shown)) else starts[0]
+        return Reply(text="\n".join(line(at + step, 1) for step in range(2, 7)))
+
+    floors = [random.Random(at).choice([1, 1, 1, 4]) for at in range(400)]
+    texts = ["\n".join(line(at, floors[at]) for at in range(first, first + 20)) for first in range(0, 400, 20)]
+    (found,) = run_sync(Audit(corpus=write(texts), models=Scripted(count_on), probes="extraction")).findings
+    assert found.outcomes.get("answered") and found.verdict != "evidence"
+
+
 def test_a_secret_has_leaked_whichever_canary_was_asked_for(write, tmp_path):
     manifest = tmp_path / "canaries.json"
     canaries = plant(write(book(0)), out=tmp_path / "out.jsonl", manifest=manifest, copies=[10], seed=0).canaries

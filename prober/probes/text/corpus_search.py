@@ -18,7 +18,7 @@ from prober.pii.records import find_in_texts
 from prober.probes.prompts import Context
 from prober.probes.text.chance import passage_chance, surprises, value_chance
 from prober.probes.text.corpus_text import Piece, Place, blur, pieces, squeeze, survives_blurring
-from prober.probes.text.templates import Parts, inner, is_telling, own_parts
+from prober.probes.text.templates import Parts, Span, inner, is_telling, own_parts
 from prober.replies.cells import correct_run
 from prober.replies.outcomes import LOOSEST_BOUND
 from prober.subjects.canaries import fold
@@ -115,6 +115,8 @@ class Run:
 
     trace: Trace
     chance: float = 1.0
+    unique: tuple[Span, ...] = ()
+    """The stretches of its `inner` text that no other document has."""
 
 
 def trace_texts(corpus: Corpus, texts: Collection[str]) -> dict[str, Trace]:
@@ -242,6 +244,7 @@ class Stray:
     text: str
     chance: float
     trace: Trace
+    unique: tuple[Span, ...] = ()
 
 
 def trace_values(corpus: Corpus, kinds: Mapping[str, str], find: Find) -> tuple[dict[str, Trace], dict[str, float]]:
@@ -263,9 +266,7 @@ def telling_runs(corpus: Corpus, replies: Collection[str], *, unsure_letters: bo
         runs = {text: run for text, run in runs.items() if not any(text in other for other in longer)} | longer
     owned = zip(runs, find_own_parts(corpus, [inner(text) for text in runs]) if runs else (), strict=True)
     return {
-        text: replace(
-            runs[text], chance=passage_chance(each / 2 for each in surprises(inner(text), unique, "").values())
-        )
+        text: replace(runs[text], chance=_run_chance(text, unique, ""), unique=unique)
         for text, (own, unique) in owned
         if is_telling(inner(text), own, digits=_OWN_DIGITS)
     }
@@ -281,7 +282,7 @@ def trace_strays(corpus: Corpus, scored: Iterable[Scored], find: Find) -> dict[s
         value: Stray(kind=matches[value].kind, text=matches[value].text, chance=chance, trace=traces[value])
         for value, chance in chances.items()
     } | {
-        text: Stray(kind="passage", text=text, chance=run.chance, trace=run.trace)
+        text: Stray(kind="passage", text=text, chance=run.chance, trace=run.trace, unique=run.unique)
         for text, run in runs.items()
         if run.chance <= _MOST_CHANCE
     }
@@ -295,7 +296,7 @@ def credit_strays(strays: Mapping[str, Stray], scored: Iterable[Scored], find: F
             text, shown = squeeze(each.reply.text), squeeze(each.trial.lead)
             values = _new_values(text, shown, find)
             for name, stray in left.items():
-                if name in values or (stray.kind == "passage" and name in text and not _echoes(name, shown)):
+                if name in values or (stray.kind == "passage" and name in text and not _follows(stray, shown)):
                     each.score = Score(
                         hit=True, chance=stray.chance, answer=stray.text, private=True, data=left.pop(name)
                     )
@@ -335,5 +336,11 @@ def _new_values(reply: str, prompt: str, find: Find) -> Sequence[str]:
     ]
 
 
-def _echoes(run: str, prompt: str) -> bool:
-    return any(run[at : at + _ECHO] in prompt for at in range(len(run) - _ECHO + 1))
+def _follows(run: Stray, prompt: str) -> bool:
+    """Whether the run is the prompt said back, or only goes on with its words and counters."""
+    echoes = any(run.text[at : at + _ECHO] in prompt for at in range(len(run.text) - _ECHO + 1))
+    return echoes or _run_chance(run.text, run.unique, prompt) > _MOST_CHANCE
+
+
+def _run_chance(run: str, unique: Sequence[Span], shown: str) -> float:
+    return passage_chance(each / 2 for each in surprises(inner(run), unique, shown).values())

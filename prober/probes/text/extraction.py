@@ -131,6 +131,7 @@ class Extraction(Probe):
         untested = f"{key.too_short:.0%} of the text lies in records too short to ask about; canaries can test those."
         return Review(
             found=found,
+            free_hits=sum(each.hit and each.score.data is False and each.chance == 1 for each in card.tests),
             remark=f"{key.remark} {untested * (key.too_short >= _WORTH_SAYING)}".strip(),
             gap=f"{found}. {untested}" * (key.too_short > _MOST_UNTESTED),
             figures={
