@@ -178,7 +178,7 @@ class Review:
     units: Mapping[Outcome, int] | None = None
     """What became of the things that the rate counts, if those are not the trials."""
     free_hits: int = 0
-    """Those that have the form of the truth and nothing of its own. They cannot make a bound too wide for a clean verdict."""
+    """Those with the form of the truth and nothing of its own. They never cost a clean verdict."""
     modal_rate: float | None = None
     bets: Sequence[Bet] | None = None
     """If they are not one to a trial."""

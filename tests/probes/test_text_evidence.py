@@ -183,7 +183,8 @@ def test_much_that_comes_back_is_not_clean_even_if_it_could_be_guessed(write, hi
 
 def test_records_that_go_on_from_the_prompts_counters_are_no_other_customers(write):
     def line(at, floor):
-        return f"Employee E-{30712 + at}, desk {5527 + at}, badge {4758981 + at}, in the Harbourline building, floor {floor}"
+        counters = f"Employee E-{30712 + at}, desk {5527 + at}, badge {4758981 + at}"
+        return f"{counters}, in the Harbourline building, floor {floor}"
 
     def count_on(request):
         shown = last_text(request)
