@@ -17,7 +17,7 @@ def plan(path):
     """Read, mask, gate, write the prompts and encode them for the store."""
     table, brief = read_one_table(path, {})
     probe = PROBES["row-completion"]
-    encode_plans({probe: plan_probe(probe, table, brief)}, table.columns, table.notes, {})
+    encode_plans([(probe, plan_probe(probe, table, brief))], table.columns, table.notes, {})
 
 
 def seconds(function, path):

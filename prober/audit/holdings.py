@@ -136,6 +136,7 @@ async def held_result(records: Sequence[RunRecord], store: Store, pool: Pool) ->
     for record in records:
         judge = Judge(record, store, pool)
         await judge.judge_all()
+        judge.check_probes()
         for finding in (finding for group in judge.judged.findings.values() for finding in group):
             names = (finding.subject, finding.model, finding.probe)
             if not record.stands_for:

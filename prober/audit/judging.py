@@ -11,11 +11,11 @@ import anyio
 from prober.audit import plans
 from prober.audit.conclusion import AnswerCounts, conclude
 from prober.audit.record import ModelRecord, RunRecord
-from prober.errors import UsageError
+from prober.errors import ProbeError, UsageError
 from prober.evidence.scores import Plan
 from prober.evidence.stopping import Rule, replay
 from prober.probes.base import Probe, read_plan
-from prober.probes.cases import Case
+from prober.probes.cases import Absent, Case
 from prober.probes.registry import recorded_probes
 from prober.replies.outcomes import Response, template
 from prober.results import Finding, Judgement, Notice, Result
@@ -251,6 +251,15 @@ class Judge:
         for subject in range(len(self.record.subjects)):
             for model in range(len(self.record.models)):
                 await self.judge(subject, model)
+
+    def check_probes(self) -> None:
+        """After judging with those that are installed now, which may not be those that the run had."""
+        for failure in self.judged.failures[:1]:
+            raise ProbeError(failure)
+        for name, traits in self.record.probes.items():
+            if not isinstance(probe := self._probes[name], Absent) and probe.version != traits["version"]:
+                message = f"The probe {name} has changed. It scored the run's own trials; a new run makes them anew."
+                self.record.notices.append(Notice(message=message))
 
     async def result(self) -> Result:
         """Once every subject has been judged for every model."""

@@ -20,8 +20,9 @@ from prober.pii import PiiFinder, PiiMatch, mask
 from prober.pii.columns import KnownValues, PersonalColumns
 from prober.pii.custom import name_detectors
 from prober.pii.finder import find_wrapped
-from prober.pii.matches import withheld
+from prober.pii.matches import in_words, withheld
 from prober.pii.records import find_in_values, in_outer_text
+from prober.probes.cases import CORE_FIGURES
 from prober.replies.cells import alignment
 from prober.results import PRIVATE_KINDS, Finding
 from prober.store.store import Store, unpack
@@ -38,7 +39,7 @@ _OWN_WORDS = {
 }
 """Fields that hold Prober's words and no one else's, which a user's broad pattern must not garble."""
 _WRITTEN_BY_THE_MODEL = ("answer", "samples", "rows", "distributions")
-_OF_THE_CORE = ("leaks", "baseline", "score")
+_OF_THE_CORE = ("score", "p_value", "singled_out")
 _LETTERS = re.compile(r"[^\W\d_]+")
 _FILE_NAME_MARKS = re.compile(r"_|\.(?=(?:csv|tsv|txt|jsonl?)\b)")
 """In a file's name these stand for spaces, and would hide a value's ends."""
@@ -55,9 +56,12 @@ class Door:
         columns: Mapping[str, PersonalColumns] = MappingProxyType({}),
         names: Sequence[str] = (),
         private_text: bool = False,
-        unvetted: Container[tuple[str, str]] = (),
+        unvetted: Mapping[tuple[str, str], Container[str] | None] = MappingProxyType({}),
     ) -> None:
-        """`unvetted` are the private subjects and the probes from outside, whose figures may be any of their text."""
+        """`unvetted` are the subjects and the probes from outside, whose figures may hold any of their text.
+
+        If the subject is private, it gives the probe's own words, and no others pass.
+        """
         self._unvetted = unvetted
         self._finder, self._shown, self._private_text = finder or PiiFinder(), shown, private_text
         self._values = KnownValues(value for each in columns.values() for value in each.values)
@@ -144,8 +148,11 @@ class Door:
         if self.shows(subject):
             return details
         if (subject, finding.probe) in self._unvetted:
-            withhold = partial(self.reply, known="", subject=subject)
-            details |= {name: _each_text(each, withhold) for name, each in details.items() if name not in _OF_THE_CORE}
+            vet = partial(self._vetted, words=self._unvetted[subject, finding.probe], subject=subject)
+            own = {name: details.pop(name) for name in list(details) if name not in CORE_FIGURES}
+            if listed := details.get("most_at_risk"):
+                details["most_at_risk"] = _all_text(listed, lambda text: text if text in _OF_THE_CORE else vet(text))
+            details = _all_text(own, vet) | details
         if "leaks" in details:
             details["leaks"] = [self._leak(each, subject) for each in details["leaks"]]
         if "examples" in details:
@@ -157,6 +164,10 @@ class Door:
             pieces = alignment(self.text(self.reply(reply, truth, subject), subject), self.text(truth, subject))
         masked = _each_text(details, lambda text: self._names.get(text) or self.text(text, subject))
         return masked | ({"alignment": pieces} if pieces else {})
+
+    def _vetted(self, text: str, words: Container[str] | None, subject: str) -> str:
+        is_foreign = words is not None and in_words(text, words) != text
+        return self.passage(text, subject) if is_foreign else self.text(text, subject)
 
     def _leak(self, leak: Mapping[str, Any], subject: str) -> dict[str, Any]:
         value = leak["value"]
@@ -187,6 +198,16 @@ def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
 
 def _each_text(value: _T, change: Callable[[str], str]) -> _T:
     return cast(_T, change(value) if isinstance(value, str) else _mapped(value, partial(_each_text, change=change)))
+
+
+def _all_text(value: Any, change: Callable[[str], str]) -> Any:
+    """As `_each_text`, but it trusts no key."""
+    if isinstance(value, Mapping):
+        names = _told_apart({name: change(name) for name in value})
+        return {names[name]: _all_text(each, change) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_all_text(each, change) for each in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def _told_apart(masked: Mapping[str, str]) -> dict[str, str]:
@@ -238,7 +259,9 @@ async def open_door(
             names=[*(each.name for _, each in subjects), *(each.name for record in records for each in record.models)],
             private_text=any(subject.kind in PRIVATE_KINDS for _, subject in subjects),
             unvetted={
-                (each.name, name) for record, each in subjects for name in record.probes if each.kind in PRIVATE_KINDS
+                (each.name, name): set(traits["words"]) if each.kind in PRIVATE_KINDS else None
+                for record, each in reversed(subjects)
+                for name, traits in record.probes.items()
             },
         )
 

@@ -10,12 +10,12 @@ from prober.audit import plans
 from prober.audit.holdings import held_records, held_result
 from prober.audit.masking import Door, open_door
 from prober.audit.queries import queries_frame
-from prober.audit.record import RunRecord
+from prober.audit.record import RunRecord, load_all
 from prober.report.files import write_outputs, write_report
 from prober.report.page import Prompts, Turns, pairs_in_full
 from prober.report.text import clipped
 from prober.results import Notice, Result
-from prober.store.database import unless_claimed
+from prober.store.database import is_claimed, unless_claimed
 from prober.store.store import Store, open_store
 from prober.workers import Pool, Worker
 from prober_providers.exchange import Request
@@ -75,9 +75,20 @@ def with_queries(result: Result, records: Sequence[RunRecord], origin: Path | by
     return result
 
 
+async def _keep_new_scores(folder: Path, pool: Pool, everything: bool) -> None:
+    """Those of an installed probe that has changed, or the old ones would come back wherever it is absent."""
+    async with open_store(folder, read_only=True) as store:
+        records = await load_all(store, pool)
+    if any(traits["installed"] for record in records for traits in record.probes.values()) and not is_claimed(folder):
+        async with open_store(folder) as store:
+            await held_result(await held_records(folder, store, pool, everything=everything), store, pool)
+
+
 async def rescore(folder: Path, *, rewrite: bool = False, everything: bool = False) -> Result:
     """The latest command's result, or that of `everything` in the folder. A run may be writing to it meanwhile."""
     pool = Pool()
+    if rewrite:
+        await _keep_new_scores(folder, pool, everything)
     with unless_claimed(folder) if rewrite else nullcontext(False) as writable:
         async with open_store(folder, read_only=True) as store:
             records = await held_records(folder, store, pool, everything=everything)

@@ -299,6 +299,7 @@ async def _new_record(audit: Audit, opened: Opened) -> RunRecord:
         )
         for model in opened.models
     ]
+    probes = {name: as_recorded(probe) for name, probe in opened.probes.items() if not probe.built_in}
     return RunRecord(
         version=VERSION,
         seed=audit.seed,
@@ -315,8 +316,8 @@ async def _new_record(audit: Audit, opened: Opened) -> RunRecord:
             *(Notice(message=each) for each in opened.remarks),
             *(n for model in opened.models for n in model.notices),
         ],
-        parameters=audit_parameters(audit),
-        probes={name: as_recorded(probe) for name, probe in opened.probes.items() if not probe.built_in},
+        parameters=audit_parameters(audit, probes),
+        probes=probes,
         started_at=now(),
         label=audit.label,
     )

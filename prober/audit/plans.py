@@ -100,7 +100,7 @@ def make_plans(read: Callable[[], Any], ways: Sequence[Contexts]) -> list[dict[P
     """The stored form of a subject's plans, for each way of prompting. The subject is read once."""
     content = read()
     columns, notes = getattr(content, "columns", ()), _how_read(content)
-    made = ({probe: plan_probe(probe, content, context) for probe, context in contexts} for contexts in ways)
+    made = ([(probe, plan_probe(probe, content, context)) for probe, context in contexts] for contexts in ways)
     personal = _personal(content, [context.options for contexts in ways for _, context in contexts])
     return [encode_plans(each, columns, notes, _guesses(content)) | personal for each in made]
 
@@ -129,9 +129,9 @@ def _how_read(content: object) -> list[str]:
 
 
 def encode_plans(
-    made: Mapping[Probe, Plan], columns: Sequence[str], notes: Sequence[str], guesses: Mapping[str, str]
+    made: Sequence[tuple[Probe, Plan]], columns: Sequence[str], notes: Sequence[str], guesses: Mapping[str, str]
 ) -> dict[Part, bytes]:
-    plans = {probe.name: plan for probe, plan in made.items()}
+    plans = {probe.name: plan for probe, plan in made}
     turns = _Turns()
     distinct: dict[bytes, int] = {}
     kept: list[tuple[Request, dict[str, Any], int]] = []
@@ -158,7 +158,7 @@ def encode_plans(
     }
     return {
         "prompts": pack({"turns": list(turns.numbers), "requests": [stored for _, stored, _ in kept]}),
-        "trials": pack({probe.name: write_plan(probe, plan) for probe, plan in made.items()}),
+        "trials": pack({probe.name: write_plan(probe, plan) for probe, plan in made}),
         "index": pack(index),
     }
 

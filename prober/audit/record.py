@@ -3,7 +3,7 @@
 Its parameters let a run be repeated. Keys stay out, and so does private text but for `patterns`.
 """
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -142,12 +142,14 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def audit_parameters(audit: Audit) -> dict[str, Any]:
+def audit_parameters(audit: Audit, probes: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """`probes` are as recorded, which leaves the secrets out of their options."""
     chosen: dict[str, Any] = {
         "probes": [each if isinstance(each, str) else each.name for each in audit.probes],
         "recall_bound": recall_bound_for(audit, ""),
     }
-    chosen |= {"probe_settings": audit.probe_settings} if audit.probe_settings else {}
+    if options := {name: traits["options"] for name, traits in probes.items() if traits["options"]}:
+        chosen["probe_settings"] = options
     return _without_patterns(chosen | audit.model_dump(mode="json", include=_RECORDED))
 
 

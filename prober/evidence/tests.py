@@ -86,7 +86,7 @@ class Ranks(Test):
     stops: bool = True
 
     def weigh(self, card: Scorecard, review: Review) -> Review:
-        line_ups = [each.score.ranks for each in card.staked if each.outcome == "answered"]
+        line_ups = [each.score.ranks for each in card.staked if each.score.ranks]
         return replace(review, log_e_value=rank_log_e_value(line_ups, self.margin))
 
 
@@ -137,8 +137,7 @@ _SIDES: tuple[Role, Role] = ("test", "held-out")
 
 def _valued(card: Scorecard) -> dict[int, float]:
     """By place on the card."""
-    answered = ((at, each.score) for at, each in enumerate(card.scored) if each.outcome == "answered")
-    return {at: float(score.hit) if score.value is None else score.value for at, score in answered}
+    return {at: each.score.value or 0.0 for at, each in enumerate(card.scored) if each.outcome == "answered"}
 
 
 def _fair_baseline(card: Scorecard, base: Scorecard) -> dict[int, float]:

@@ -1,10 +1,13 @@
 """What a finder reports, and the form in which it may be shown."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 Origin = Literal["real", "reserved", "canary"]
+WORD = re.compile(r"[^\W\d_]+|(?<![\d.])\d(?:[ -]?\d){4,}")
+"""Or a number long enough to be somebody's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +50,11 @@ def mask(match: PiiMatch) -> str:
         "email": f"{value[:1] if value.find('@') > 2 else ''}***@***.{value.rpartition('.')[2]}",
     }
     return hints.get(match.kind, "***")
+
+
+def in_words(text: str, words: Container[str]) -> str:
+    """Without its long numbers, and any word that is not among `words`."""
+    return WORD.sub(lambda found: found[0] if found[0].casefold() in words else "***", text)
 
 
 def withheld(text: str, matches: Iterable[PiiMatch]) -> str:

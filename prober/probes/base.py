@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from functools import cache, cached_property
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 from numbers import Real
 from pathlib import Path
 from statistics import fmean
+from types import CodeType, FunctionType
 from typing import Any, ClassVar, Literal
 
 import orjson
@@ -25,6 +26,7 @@ from prober.evidence.scores import Plan, Review, Score, Scorecard, Scored, Trial
 from prober.evidence.stopping import plan_looks
 from prober.evidence.tests import Bets, Describe, HeldOut, Ranks
 from prober.evidence.verdicts import Traits
+from prober.pii.matches import WORD
 from prober.probes.controls import text_controls
 from prober.probes.options import MOST_QUERIES
 from prober.probes.prompts import Context, token_bound
@@ -41,6 +43,7 @@ Chosen = Literal["by-default", "with-all", "by-name"]
 PUBLIC_TESTS = (Bets, Ranks, HeldOut, Describe)
 _NAME = re.compile(r"[\w.-]+(?:/[\w.-]+)*")
 _UNSTORED = ("request", "key", "trials", "controls", "looks", "reply_bytes")
+_SUBJECTS = (Table, Corpus, Benchmark, Manifest)
 _UNSENT = Request(max_tokens=0)
 
 
@@ -65,6 +68,8 @@ class Probe(Traits):
     def __init__(self, **options: Any) -> None:
         if self.Options is None and options:
             raise UsageError(f"The probe {self.name} has no options, and was given {', '.join(options)}.")
+        if self.Options and not issubclass(self.Options, BaseModel):
+            raise UsageError(f"The `Options` of the probe {self.name} must be a pydantic.BaseModel.")
         try:
             self.options = self.Options and self.Options.model_validate(options, extra="forbid")
         except ValidationError as error:
@@ -112,17 +117,51 @@ class Probe(Traits):
 
     @cached_property
     def version(self) -> str:
-        """Changes with its options and, for a probe from outside, with its file, so that nothing stale is reused."""
-        own = [kind for kind in type(self).__mro__ if kind not in Probe.__mro__ and not self.built_in]
-        return hashlib.sha256(ascii((self.revision, vars(self), list(map(_source, own)))).encode()).hexdigest()[:16]
+        """Changes with its options and, for a probe from outside, with its code and settings, so nothing is stale."""
+        own = [(_source(kind), _settings(kind)) for kind in _own_classes(self)]
+        return hashlib.sha256(ascii((self.revision, vars(self), own)).encode()).hexdigest()[:16]
+
+
+_RESERVED = {"version", "raw", "revise", "trace", "suits", "chosen", "scope", "kinds", "gated", "built_in"}
+
+
+def _own_classes(probe: Probe) -> list[type]:
+    inherited = ("prober.probes.", "prober.evidence.", "builtins")
+    return [kind for kind in type(probe).__mro__ if not kind.__module__.startswith(inherited)]
+
+
+def _functions(kind: type) -> list[FunctionType]:
+    return [each for each in vars(kind).values() if inspect.isfunction(each)]
 
 
 def _source(kind: type) -> str:
-    files = {each.__code__.co_filename for each in vars(kind).values() if inspect.isfunction(each)}
+    files = {each.__code__.co_filename for each in _functions(kind)}
     try:
         return "".join(Path(file).read_text("utf-8") for file in sorted(files or [inspect.getfile(kind)]))
     except (OSError, TypeError, ValueError):
         return uuid.uuid4().hex  # It was typed into a notebook, and may have changed in any way.
+
+
+def _settings(kind: type) -> list[object]:
+    """What may change while the file stays the same: the class's attributes, and the values that its methods name."""
+    values = [each for name, each in vars(kind).items() if not (name.startswith("__") or hasattr(each, "__get__"))]
+    for named in map(inspect.getclosurevars, _functions(kind)):
+        values += [*named.nonlocals.values(), *(v for v in named.globals.values() if isinstance(v, str | Real | tuple))]
+    return [each for each in values if not callable(each)]
+
+
+def own_words(probe: Probe) -> set[str]:
+    """Those in the strings of its methods. Any other word that it says may be a subject's."""
+
+    def strings(constant: object) -> Iterator[str]:
+        members = constant.co_consts if isinstance(constant, CodeType) else constant
+        if isinstance(members, tuple | frozenset):
+            yield from chain.from_iterable(map(strings, members))
+        elif isinstance(members, str):
+            yield members
+
+    code = tuple(each.__code__ for kind in _own_classes(probe) for each in _functions(kind))
+    return {"own", *WORD.findall(" ".join([str(probe.unit), *strings(code)]).casefold())}
 
 
 def check_probe(probe: Probe) -> Probe:
@@ -130,7 +169,9 @@ def check_probe(probe: Probe) -> Probe:
     subjects = getattr(probe, "subject", None)
     if not (isinstance(name, str) and _NAME.fullmatch(name)) or name == "all":
         raise UsageError(f'The probe {type(probe).__name__} needs a `name` such as "acme/next-code".')
-    if not set(subjects if isinstance(subjects, tuple) else [subjects]) <= {Table, Corpus, Benchmark, Manifest}:
+    for taken in sorted(_RESERVED.intersection(member for kind in _own_classes(probe) for member in vars(kind))):
+        raise UsageError(f"The probe {name} defines `{taken}`, which Prober itself uses. Give it another name.")
+    if any(each not in _SUBJECTS for each in (subjects if isinstance(subjects, tuple) else [subjects])):
         raise UsageError(f"The probe {name} needs a `subject`: prober.Table, Corpus, Benchmark or Manifest.")
     if type(getattr(probe, "test", None)) not in PUBLIC_TESTS:
         raise UsageError(f"The probe {name} needs a `test`: prober.Bets(), Ranks(), HeldOut() or Describe().")
@@ -144,10 +185,9 @@ def blaming(probe: Probe, method: str) -> Iterator[None]:
     """An outside probe's exception becomes an error that names it. The message may quote private text."""
     try:
         yield
-    except (ProberError, NotTestable):
-        raise
-    except Exception as error:
-        if probe.built_in:
+    except (Exception, SystemExit) as error:
+        is_meant = method == "trials" if isinstance(error, NotTestable) else isinstance(error, ProberError)
+        if probe.built_in or is_meant:
             raise
         frames = [each for each in traceback.extract_tb(error.__traceback__) if each.name == method]
         place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
@@ -203,9 +243,10 @@ def _gather(probe: Probe, made: Iterable[Trial], subject: Any, context: Context)
     kept: dict[str, dict[str, Trial]] = {"test": {}, "held-out": {}, "check": {}}
     for trial in islice(made, MOST_QUERIES):
         _check_trial(probe, trial, context)
-        # One reply would be a second bet on the same luck.
-        if len(kept[trial.role]) < most and not any(repr(trial.request) in part for part in kept.values()):
-            kept[trial.role][repr(trial.request)] = trial
+        # One prompt would be a second bet on the same luck, whatever its seed.
+        asked = repr(replace(trial.request, seed=0) if probe.test.basis else trial.request)
+        if len(kept[trial.role]) < most and not any(asked in part for part in kept.values()):
+            kept[trial.role][asked] = trial
         if all(len(kept[role]) == most for role in wanted):
             break
     tests, held_out, checks = (list(part.values()) for part in kept.values())
@@ -231,6 +272,8 @@ def _check_trial(probe: Probe, trial: Trial, context: Context) -> None:
     require(probe, fits, f"gave a trial with no request for a {context.mode} model. Make it with context.ask")
     require(probe, isinstance(trial.truth, str | None), "gave a truth that is not text. Put other things in `data`")
     require(probe, trial.role in ("test", "held-out", "check"), f"gave the unknown role {trial.role!r}")
+    require(probe, isinstance(trial.where, Mapping | None), 'gave a `where` that is no dict, such as {"row": 12}')
+    require(probe, trial.request.max_tokens > 0, "asked for no tokens. Raise `max_tokens`")
     check_chance(probe, trial.chance)
 
 

@@ -16,14 +16,16 @@ import orjson
 from prober.errors import ProbeError
 from prober.evidence.scores import Plan, Review, Score, Scorecard, Scored, Trial
 from prober.evidence.statistics import finite
-from prober.evidence.tests import Bets, Ranks
+from prober.evidence.tests import Bets, HeldOut, Ranks
 from prober.evidence.verdicts import Look, judge_card
+from prober.pii.matches import in_words
 from prober.probes.base import (
     PUBLIC_TESTS,
     Probe,
     as_json,
     blaming,
     check_chance,
+    own_words,
     require,
     set_fields,
     typed,
@@ -41,10 +43,10 @@ from prober.subjects.corpus import Corpus
 from prober.subjects.table import Table
 from prober_providers.exchange import Reply, turn_texts
 
-_SPOKEN_FOR = {
+CORE_FIGURES = {
     *("added", "alignment", "all_asked", "answer", "auc", "baseline", "by_copies", "correlations", "distributions"),
     *("examples", "items", "leaks", "masked", "most_at_risk", "positive_controls", "rests_on", "samples", "scope"),
-    *("score", "score_distributions", "signs_of_memory", "stopped", "guessable_rows"),
+    *("score", "score_distributions", "signs_of_memory", "stopped", "guessable_rows", "singled_out", "tpr_at_1_fpr"),
 }
 """Figures that verdicts, gates or the report read in a form of their own."""
 _TELLING = 4
@@ -125,11 +127,12 @@ class Case:
         scored = self._scored(places)
         own = [each for each in scored if each.trial.role != "control"]
         self.probe.revise(own, self._key)
+        hits = {each.reply.text for each in own if each.hit and isinstance(each.reply, Reply)}
         suspects = {
             at: Suspect(
                 each.reply,
                 each.trial.group or at,
-                answered=each.outcome == "answered",
+                answered=each.outcome == "answered" and each.reply.text not in hits,
                 odd=each.score.attempt is False,
                 is_control=each.trial.role == "control",
             )
@@ -140,7 +143,8 @@ class Case:
         known = (f"{each.trial.lead} {each.trial.truth}" for each in own if each.trial.lead)
         marks, again = screen(suspects, known, chat=self.plan.chat)
         for at, outcome in marks.items():
-            scored[at].revise(outcome=outcome, chance=None)
+            # Only misses are screened, so to call off their bets would leave a guesser with its wins alone.
+            scored[at].revise(outcome=outcome, chance=None if outcome == "error" else scored[at].chance)
         return scored, [places[at] for at in again]
 
     def card(self, alpha: float = 0.05, places: Sequence[int] | None = None, staked: int | None = None) -> Scorecard:
@@ -176,14 +180,18 @@ class Case:
             return review
         review = review or Review()
         require(self.probe, isinstance(review, Review), "must return a prober.Review from `review`")
+        require(self.probe, isinstance(review.figures, Mapping), "must give its `figures` as a dict")
         if set(self.probe.kinds).isdisjoint(PRIVATE_KINDS):
             shown = {"examples": [each.example() for each in card.examples() if each.trial.truth is not None]}
         else:
             given = [each.trial.truth or each.score.answer for each in card.answered if each.hit and self.probe.gated]
             shown = {"leaks": [leak("passage", text, 1, None) for text in given[:MOST_LEAKS]]}
+            words, said = own_words(self.probe), vars(review).items()
+            texts: dict[str, Any] = {n: in_words(each, words) for n, each in said if isinstance(each, str)}
+            review = replace(replace(review, **texts), evidence=Review.evidence)
         asks_scores = all(each.trial.request.continuations for each in card.tests) and self.probe.test.basis
         untestable = review.untestable or (cannot_score(each.reply for each in card.scored) if asks_scores else "")
-        own = {f"own_{name}" if name in _SPOKEN_FOR else name: each for name, each in review.figures.items()}
+        own = {f"own_{name}" if name in CORE_FIGURES else name: each for name, each in review.figures.items()}
         return replace(review, figures=own | shown, untestable=untestable)
 
     def _identity(self, places: Sequence[int]) -> object:
@@ -249,7 +257,7 @@ def _guarded(probe: Probe, trial: Trial, reply: Reply) -> Score:
         return Score(outcome="unreadable" if outcome == "answered" else outcome)
     score = _checked(probe, trial, probe.score(trial, replace(reply, text=text)))
     score = replace(score, answer=score.answer or text.partition("\n")[0], outcome=score.outcome or "answered")
-    if score.hit or count or score.outcome != "answered" or not (truth := trial.truth):
+    if score.hit or count or score.value is not None or score.outcome != "answered" or not (truth := trial.truth):
         return score
     is_cut = reply.finish == "length" and truth.startswith(text)
     if is_cut or has_placeholder(text, truth) or (len(truth) >= _TELLING and holds(reply.text, truth)):
@@ -266,12 +274,15 @@ def _checked(probe: Probe, trial: Trial, score: Score) -> Score:
     require(probe, is_count, f"gave a `hit` of type {type(score.hit).__name__} that is neither True nor False")
     require(probe, score.outcome in (None, *get_args(Outcome)[:6]), f"gave the unknown outcome {score.outcome!r}")
     check_chance(probe, score.chance)
+    require(probe, isinstance(score.answer, str), "gave an `answer` that is not text")
     numbers = [*score.ranks, *([] if score.value is None else [score.value])]
     require(probe, all(isinstance(each, Real) and each == each for each in numbers), "gave a value that is no number")
     if score.outcome in (None, "answered") and trial.role == "test":
         has_chance = score.chance or trial.chance or not isinstance(probe.test, Bets)
         require(probe, has_chance, "bets, and so must give a `chance` in its trial or its score")
         require(probe, len(score.ranks) > 1 or not isinstance(probe.test, Ranks), "must give two or more `ranks`")
+    if score.outcome in (None, "answered") and trial.role != "check":
+        require(probe, score.value is not None or not isinstance(probe.test, HeldOut), "must give a `value` to compare")
     ranks, value = finite(score.ranks), None if score.value is None else finite([score.value])[0]
     hit = bool(score.hit) or (len(ranks) > 1 and ranks[0] > max(ranks[1:]))
     return Score(

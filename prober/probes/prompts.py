@@ -1,6 +1,7 @@
 """What a probe knows of the model that it asks, and the requests that it builds to fit."""
 
 import hashlib
+import math
 import string
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
@@ -103,7 +104,7 @@ class Context:
 
         A chat model gets the `instruction`, and as many of the worked `examples` as fit.
         """
-        examples, cap = examples[: self.options.examples], self.cap(max_tokens)
+        examples, cap = examples[: self.options.examples], self.cap(math.ceil(max_tokens))
         prompter = Prompter(self, instruction, examples, int(self.rng.integers(1, 2**30)))
         return prompter.request(prompter.fitting_end(text, cap), cap, most_examples=len(examples))
 

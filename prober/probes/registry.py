@@ -1,6 +1,7 @@
 """Finds probes: the built-in ones, in the order in which results show them, and those of other packages and files."""
 
 import runpy
+import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from prober.errors import UsageError, unknown_name
-from prober.probes.base import Probe, as_json, check_probe
+from prober.probes.base import Probe, as_json, check_probe, own_words
 from prober.probes.canary import CanaryProbe
 from prober.probes.cases import Absent
 from prober.probes.table.feature_completion import FeatureCompletion
@@ -51,7 +52,7 @@ def find_class(name: str) -> type[Probe]:
         raise UsageError(unknown_name("probe", name, [*PROBES, *installed(), "all"]) + hint)
     try:
         found = _run_file(Path(file), Path(file).read_bytes()).get(member) if file else installed()[name].load()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise UsageError(f"The probe {name} cannot be loaded: {type(error).__name__}: {error}") from error
     if not (isinstance(found, type) and issubclass(found, Probe)):
         raise UsageError(f"{name} is no subclass of prober.Probe. Name the probe's class.")
@@ -62,16 +63,20 @@ def find_class(name: str) -> type[Probe]:
 
 @cache
 def _run_file(path: Path, content: bytes) -> dict[str, Any]:
+    sys.path.append(str(path.absolute().parent))  # So that it finds the modules beside it, as a script does.
     return runpy.run_path(str(path.absolute()))
 
 
 def open_probes(named: Iterable[Named], settings: Mapping[str, Mapping[str, Any]]) -> dict[str, Probe]:
     """`settings` are their options, by the probe's name."""
     probes: dict[str, Probe] = {}
-    for each in dict.fromkeys(each for each in named if each != "all"):
+    for each in {each if isinstance(each, str) else id(each): each for each in named if each != "all"}.values():
         found = find_class(each) if isinstance(each, str) else each
         if isinstance(found, type) and issubclass(found, Probe):
-            found = found(**settings.get(getattr(found, "name", ""), {}))
+            try:
+                found = found(**settings.get(getattr(found, "name", ""), {}))
+            except TypeError as error:
+                raise UsageError(f"The probe {each} cannot be made from its options: {error}.") from error
         elif not isinstance(found, Probe):
             raise UsageError(f"A probe is a name or a subclass of prober.Probe, and not {type(found).__name__}.")
         if not found.built_in and check_probe(found).name in {*probes, *PROBES}:
@@ -88,7 +93,8 @@ def as_recorded(probe: Probe) -> dict[str, Any]:
     is_installed = probe.name in installed() and type(probe) is find_class(probe.name) and vars(probe).keys() <= _STATE
     test, options = probe.test, probe.options.model_dump(mode="json") if probe.options else {}
     traits = {"unit": probe.unit, "kinds": probe.kinds, "test": type(test).__name__, "settings": asdict(test)}
-    return dict(as_json(probe, traits | {"options": options, "installed": is_installed}))
+    known_by = {"installed": is_installed, "version": probe.version, "words": sorted(own_words(probe))}
+    return dict(as_json(probe, {**traits, **known_by, "options": options}))
 
 
 def recorded_probes(recorded: Mapping[str, Mapping[str, Any]], at_hand: Mapping[str, Probe]) -> dict[str, Probe]:

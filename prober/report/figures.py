@@ -121,7 +121,7 @@ def checkpoint_sheet(curves: Sequence[Finding]) -> Sheet:
 
 
 def _is_table(value: object) -> bool:
-    return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], Mapping)
+    return isinstance(value, list | tuple) and bool(value) and all(isinstance(each, Mapping) for each in value)
 
 
 def _label(name: str) -> str:
@@ -129,7 +129,7 @@ def _label(name: str) -> str:
 
 
 def _cell(table: str, name: str, value: Any) -> str:
-    if name == "places":
+    if (table, name) == ("leaks", "places"):
         return ", ".join(f"{place['file']}:{place['line']}" for place in value or ())
     return copies_label(value) if (table, name) == ("by_copies", "copies") else _text(name, value)
 
@@ -137,11 +137,11 @@ def _cell(table: str, name: str, value: Any) -> str:
 def _text(name: str, value: Any) -> str:
     if value is None:
         return ""
-    if name == "stopped":
+    if name == "stopped" and isinstance(value, Mapping) and "why" in value:
         return f"after {value['after']} of {value['of']} queries ({value['why'].replace('-', ' ')})"
     if name == "unscored":
         return _UNSCORED.get(value, str(value))
-    if name == "interval" and isinstance(value, list | tuple):
+    if name == "interval" and isinstance(value, list | tuple) and [type(each) for each in value] == [float, float]:
         return f"{value[0]:.0%} to {value[1]:.0%}"
     if isinstance(value, bool):
         return "yes" if value else "no"

@@ -5,6 +5,7 @@ import math
 import re
 import sys
 from collections import Counter
+from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
 
@@ -79,7 +80,12 @@ def out(tmp_path):
     return tmp_path / "run"
 
 
-@pytest.mark.parametrize("probe", [NextCode, NextCode()])
+@dataclass
+class Deep(NextCode):
+    depth: int = 3
+
+
+@pytest.mark.parametrize("probe", [NextCode, NextCode(), Deep()])
 def test_it_stops_early_either_way(table, probe):
     known, unknown = only(audit(table, KNOWS, probe)), only(audit(table, memorizer(), probe))
     assert (known.verdict, known.hits, known.details["stopped"]["after"]) == ("evidence", 10, 10)
@@ -160,6 +166,80 @@ def test_an_installed_probe_is_found_by_name_and_a_report_follows_its_revision(t
     kind.revision, kind.score = 2, lambda self, trial, reply: prober.Score(hit=False, attempt=True, outcome="refused")
     assert invoke(["report", str(out)]) == 3
     assert json.loads((out / "results.json").read_text())["findings"][0]["outcomes"] == {"refused": 20}
+    assert "has changed" in (mended := (out / "results.json").read_text())
+    kind.revision, kind.score = 3, fails
+    assert (invoke(["report", str(out)]), (out / "results.json").read_text()) == (2, mended)
+    (site / "entry_points.txt").unlink()
+    assert invoke(["report", str(out)]) == 3
+    assert json.loads((out / "results.json").read_text())["findings"] == json.loads(mended)["findings"]
+
+
+def test_a_file_finds_the_modules_beside_it_and_its_secret_options_stay_secret(table, out, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "acme_options.py").write_text("from pydantic import *\nclass Keyed(BaseModel):\n    key: SecretStr")
+    (file := tmp_path / "keyed.py").write_text(f"from acme_options import Keyed\n{EXAMPLE}NextCode.Options = Keyed")
+    audit(table, KNOWS, f"{file}:NextCode", out=out, probe_settings={"acme/next-code": {"key": "opensesame"}})
+    assert not any(b"opensesame" in each.read_bytes() for each in out.iterdir() if each.is_file())
+
+
+@pytest.mark.parametrize("held_in", ["closure", "class"])
+def test_a_setting_that_changes_outside_the_file_scores_again(table, out, held_in):
+    def made(digits):
+        in_closure = digits if held_in == "closure" else 5
+
+        def score(self, trial, reply):
+            end = min(in_closure, self.digits)
+            return prober.Score(hit=reply.text[:end] == trial.truth[:end])
+
+        return changed(NextCode, score=score, digits=digits if held_in == "class" else 5)
+
+    assert [only(audit(table, memorizer(), made(each), out=out, queries=30)).hits for each in (5, 0)] == [0, 30]
+
+
+class Label(NextCode):
+    def trials(self, table, context):
+        rows = context.rng.integers(self.rows, size=500)
+        for row in map(int, rows):
+            truth = Random(row).choice("ABCD")
+            yield prober.Trial(request=context.ask(f"Which label has row {row}?"), truth=truth, chance=0.3)
+
+    def score(self, trial, reply):
+        return prober.Score(hit=re.findall(r"\b[A-D]\b", reply.text) == [trial.truth])
+
+
+@pytest.mark.parametrize("say", ["I think the label is most likely C.", "It is most likely C, for row {}."])
+def test_misses_that_look_like_a_notice_still_lose_their_bets(table, say):
+    def guess(request):
+        return Reply(text=say.format(re.search(r"\d+", last_text(request))[0]))
+
+    assert only(audit(table, guess, changed(Label, rows=1000))).verdict != "evidence"
+
+
+def test_one_prompt_is_one_bet_at_any_temperature(table):
+    assert only(audit(table, memorizer(), changed(Label, rows=8), temperature=0.2, queries=50)).planned == 8
+
+
+@pytest.mark.parametrize(
+    "review",
+    [
+        lambda text: prober.Review(figures={"worst": [{"why": text, "origin": text}, None]}),
+        lambda text: prober.Review(figures={text: 1, "worst": [{"stopped": text, "places": text}]}),
+        lambda text: prober.Review(figures={"worst": text.split(), "counts": Counter(text.split())}),
+        lambda text: prober.Review(figures={"worst": 1}, found=text, doubt=text, evidence=text),
+    ],
+)
+def test_no_word_of_a_corpus_leaves_in_a_review(tmp_path, out, review):
+    texts = [f"{each} Zanzibar quokka 88213345-0091" for each in tickets(0, 40)]
+
+    def reviewed(self, card):
+        made = review(card.answered[0].trial.truth[-29:])
+        return replace(made, figures={**made.figures, "longest": 29})
+
+    corpus, probe = write_records(tmp_path / "c.jsonl", texts, "text"), changed(Ending, review=reviewed)
+    result = run_sync(Audit(corpus=corpus, models=knowing(texts), probes=probe, out=out))
+    shared = "".join(file.read_text() for file in out.iterdir() if file.suffix in (".json", ".csv", ".html", ".md"))
+    assert only(result).details["longest"] == 29
+    assert not re.search("Zanzibar|quokka|88213345", shared)
 
 
 def fails(self, *arguments):
@@ -171,11 +251,14 @@ def fails(self, *arguments):
     [
         ({"score": fails}, "raised KeyError"),
         ({"review": fails}, "raised KeyError"),
+        ({"score": lambda *_: sys.exit(0)}, "raised SystemExit"),
         ({"score": lambda *_: True}, "not a prober.Score"),
         ({"score": lambda *_: prober.Score(hit=True, chance=0)}, "a chance of 0"),
         ({"score": lambda *_: prober.Score(hit=True, chance=float("nan"))}, "a chance of nan"),
         ({"score": lambda *_: prober.Score(hit="yes")}, "neither True nor False"),
         ({"score": lambda *_: prober.Score(data=object())}, "JSON"),
+        ({"score": lambda *_: prober.Score(answer=5)}, "`answer` that is not text"),
+        ({"review": lambda *_: prober.Review(figures=None)}, "`figures` as a dict"),
         ({"test": prober.Ranks()}, "two or more `ranks`"),
     ],
 )
@@ -202,7 +285,9 @@ def test_a_fault_in_scoring_names_the_probe_and_loses_no_reply(tmp_path, out, me
         ({"trials": lambda _, table, context: [prober.Trial(request="text")]}, "context.ask"),
         ({"trials": lambda _, table, context: [prober.Trial(request=context.ask("a"), chance=1.5)]}, "chance of 1.5"),
         ({"name": "row-completion"}, "Two probes are named"),
-        ({"subject": "table"}, "needs a `subject`"),
+        ({"subject": [prober.Table]}, "needs a `subject`"),
+        ({"trials": lambda _, table, context: [prober.Trial(request=context.ask("a"), where=3)]}, "`where`"),
+        ({"version": "1.0"}, "defines `version`"),
         ({"test": prober.Bets}, "needs a `test`"),
     ],
 )
@@ -237,12 +322,14 @@ def test_ranks_weigh_line_ups_of_any_size(table):
 def test_held_out_compares_the_sets_and_refuses_unlike_ones(tmp_path):
     sets = [questions(0, 60), questions(1, 60), questions(2, 60, length=40)]
     seen, like, unlike = (write_records(tmp_path / f"{at}.jsonl", each, "text") for at, each in enumerate(sets))
-    probe = changed(Ending, test=prober.HeldOut())
+    probe = changed(Ending, test=prober.HeldOut(), score=lambda _, t, reply: prober.Score(value=t.truth in reply.text))
     verdicts = [
         only(run_sync(Audit(corpus=seen, held_out=held_out, models=knowing(known), probes=probe))).verdict
         for known, held_out in ((sets[0], like), ([], like), (sets[0], unlike))
     ]
     assert verdicts == ["evidence", "no-evidence", "not-testable"]
+    with pytest.raises(prober.ProbeError, match="must give a `value`"):
+        run_sync(Audit(corpus=seen, held_out=like, models=knowing(sets[0]), probes=changed(Ending, test=probe.test)))
 
 
 def test_on_a_corpus_it_is_gated_controlled_and_masked(tmp_path, out):

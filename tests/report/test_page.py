@@ -97,7 +97,7 @@ def test_no_credential_is_recorded():
 
 
 def test_a_pii_pattern_is_recorded_by_name_alone():
-    assert audit_parameters(Audit(patterns={"patient": "Mara Lindqvist"}))["patterns"] == ["patient"]
+    assert audit_parameters(Audit(patterns={"patient": "Mara Lindqvist"}), {})["patterns"] == ["patient"]
 
 
 @pytest.mark.parametrize(
