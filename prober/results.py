@@ -236,7 +236,7 @@ class ModelEstimate:
     """If every request is sent once and uses its whole output cap."""
     seconds: float
     limited_by: str
-    """The limit that decides `seconds`, named as in `ratelimits.toml`."""
+    """The limit that decides `seconds`, named as in `ratelimits.toml`. With `hardware`, the time is not known."""
     memorized_usd: float | None = None
     """If the model has memorized every table. The other expected figures are for one that has not."""
     most_requests: int = 0

@@ -34,7 +34,9 @@ async def estimate(audit: Audit, shared: Shared) -> Estimate:
     priced = all(model.price for model in opened.models)
     expected = sum(workload.if_clean.nanos for workload in planned.workloads)
     seconds = max(model.seconds for model in models)
-    notices = list(_shortfalls(audit, max(0, budget.left), expected, seconds))
+    local = [model.model for model in models if model.limited_by == "hardware" and model.requests]
+    notices = list(_shortfalls(audit, max(0, budget.left), expected, 0 if local else seconds))
+    notices += [Notice(model=name, message="Its time depends on this machine, and cannot be told.") for name in local]
     if planned.open_batches:
         notices = [Notice(message="Some of these queries are in open batches, and are already paid for.")]
     return Estimate(
@@ -61,6 +63,8 @@ def _for_model(
     elif not model.limit("max_concurrency"):
         own_limits = own_limits.model_copy(update={"max_concurrency": profile.max_concurrency})
     seconds, limited_by = max([*_times(shared_limits, lane), *_times(own_limits, [(model, workload)])])
+    if profile.fills_memory:
+        limited_by = "hardware"
     if audit.batch:
         seconds, limited_by = _DAY * (2 if workload.stops_early else 1), "batch"
     return ModelEstimate(

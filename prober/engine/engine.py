@@ -1,5 +1,6 @@
 """`Engine`, the one door to the models, for audits, for a cluster's tasks and for the tabmemcheck layer."""
 
+import math
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -22,6 +23,8 @@ from prober.store.store import Store
 from prober_providers.backend import Backend, Profile
 
 _WAITING = "Waiting for the batches that an earlier run submitted."
+_TIMED_BATCH = 16
+"""For a local model under --timeout, whose replies wait for the rest of their batch."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,8 +89,9 @@ class Engine:
             return self._added(BatchSender(*parts))
         limiter = self._limiters.for_model(model.profile)
         limiter.configure(model.shared_limits, model.own_limits)
-        if self._concurrency:
-            self._slots.setdefault(model.profile.provider, anyio.Semaphore(self._concurrency, fast_acquire=True))
+        is_timed = model.profile.fills_memory and self._policy.local_timeout < math.inf
+        if concurrency := self._concurrency or _TIMED_BATCH * is_timed:
+            self._slots.setdefault(model.profile.provider, anyio.Semaphore(concurrency, fast_acquire=True))
         slots, tell = self._slots.get(model.profile.provider), partial(self._tell, model.profile.name)
         sender = self._added(DirectSender(*parts, limiter, slots, tell))
         if await has_open_batches(self._store, model_id):

@@ -13,7 +13,7 @@ from prober.report.alignment import LEGEND, Piece, comparisons
 from prober.report.files import sheet_name
 from prober.report.sentences import by_urgency, how_much, spend_in_words
 from prober.report.text import copies_label, dollars, duration, p_value, printable, rate
-from prober.results import Estimate, Finding, Notice, Result, Verdict
+from prober.results import Estimate, Finding, ModelEstimate, Notice, Result, Verdict
 
 _STYLES = {"evidence": "bold red", "no-evidence": "green", "inconclusive": "bold yellow"}
 _STYLES |= {"tripped": "bold red", "passed": "green", "undecided": "bold yellow"}
@@ -170,7 +170,7 @@ def estimate_summary(estimate: Estimate) -> RenderableType:
             _money(model.expected_usd),
             _money(model.memorized_usd),
             _money(model.worst_case_usd),
-            duration(model.seconds),
+            _time(model),
         )
         if model.already_answered:
             remarks.append(f"{model.model}: {model.already_answered:,} more queries are already answered.")
@@ -178,10 +178,15 @@ def estimate_summary(estimate: Estimate) -> RenderableType:
             remarks.append(f"{model.model}: no price is known. Give one with --price.")
     if len(estimate.models) > 1:
         money = map(_money, (estimate.expected_usd, estimate.memorized_usd, estimate.worst_case_usd))
-        table.add_row("All", f"{estimate.requests:,}", "", *money, duration(estimate.seconds), style="bold")
+        table.add_row("All", f"{estimate.requests:,}", "", *money, _time(*estimate.models), style="bold")
     if any(model.limited_by == "max_concurrency" and model.requests for model in estimate.models):
         remarks.append("The time assumes 2 s for each reply, unless ratelimits.toml is tighter.")
     return Group(table, Text(), *map(plain, remarks), *map(notice_text, estimate.notices), Text("Nothing was sent."))
+
+
+def _time(*models: ModelEstimate) -> str:
+    is_known = not any(model.limited_by == "hardware" and model.requests for model in models)
+    return duration(max(model.seconds for model in models)) if is_known else "unknown"
 
 
 def _money(usd: float | None) -> str:

@@ -54,7 +54,7 @@ class Request:
     continuations: tuple[str, ...] = ()
     """If given, write nothing: score each of these as the text that comes next. See `Reply.log_probs`."""
     whole_answer: str = field(default="", repr=False, compare=False)
-    """A regex for a line that answers a base prompt. A model may stop once it has written a new one."""
+    """A regex for a line, or a run of lines, that answers a base prompt. A model may stop once it writes a new one."""
     cache: bool = field(default=False, repr=False, compare=False)
     """Whether all but the last turn is worth caching, since other requests soon share it."""
 

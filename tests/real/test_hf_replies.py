@@ -3,6 +3,8 @@ import re
 import threading
 from collections import Counter
 from pathlib import Path
+from random import Random
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -55,6 +57,37 @@ async def test_a_batch_reads_its_shared_start_once_and_drops_finished_rows():
         shapes = passes_of(model, lambda tokens: tuple(tokens.shape))
         await asyncio.gather(*(ask(Request(prompt=f"qqqq{cap}", max_tokens=cap)) for cap in (1, 2, 3)))
     assert shapes == [(1, 4), (3, 1), (2, 1), (1, 1)]
+
+
+def mixed_prompts(count):
+    """Some share a long start, some a longer one, and some nothing."""
+    rng = Random(0)
+    starts = ["", "".join(rng.choices("abc 12", k=90)), "".join(rng.choices("xyz 34", k=90))]
+    starts.append(starts[1] + "".join(rng.choices("abc 12", k=90)))
+    return [rng.choice(starts) + "".join(rng.choices("abcxyz", k=rng.randint(1, 60))) for _ in range(count)]
+
+
+@pytest.mark.parametrize(("family", "memory"), [*((each, 2**30) for each in FAMILIES), ("llama", 2**21)])
+async def test_a_mixed_batch_gets_what_each_query_gets_alone(family, memory, monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=memory))
+    prompts = mixed_prompts(3 if family in ("mamba", "lfm2") else 24)
+    requests = [Request(prompt=prompt, max_tokens=1 + at * 7 % 11) for at, prompt in enumerate(prompts)]
+    for at, prompt in enumerate(prompts):
+        texts = ("", prompts[at - 1]) if at % 2 else tuple(f" stem{'s' * (at % 3)} {each}" for each in ("1", "23", "x"))
+        requests.append(Request(prompt=prompt, max_tokens=1, continuations=texts))
+    async with asking(held(tiny_model(family))) as ask:
+        together = await asyncio.gather(*map(ask, requests))
+        for request, reply in zip(requests, together, strict=True):
+            alone = await ask(request)
+            assert (reply.text, reply.log_probs) == (alone.text, pytest.approx(alone.log_probs, abs=1e-2))
+
+
+async def test_a_start_that_only_some_share_is_read_once():
+    model, prompts = tiny_model(), [f"{start * 200}{end}" for start in "qz" for end in "uvw"]
+    async with asking(held(model)) as ask:
+        sizes = passes_of(model, torch.numel)
+        await asyncio.gather(*(ask(Request(prompt=prompt, max_tokens=1)) for prompt in prompts))
+    assert sizes == [200, 3, 200, 3]
 
 
 async def test_a_sample_depends_on_its_seed_and_not_on_its_batch():

@@ -1,5 +1,6 @@
 """Header: shown the top of the file up to a cut inside a row, does the model recite what follows?"""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -30,11 +31,11 @@ from prober.replies.outcomes import is_sentence, is_stuck, outcome_of
 from prober.replies.rows import Layout
 from prober.replies.unwrap import unwrap
 from prober.results import Outcome
-from prober.subjects.table import Table
+from prober.subjects.table import Table, row_pattern
 from prober_providers.exchange import Reply
 
 _CUT_ROWS = (1, 3, 5, 7)
-_TYPICAL_ROWS = 6
+_TYPICAL_ROWS, _WRONG_ROWS = 6, 3
 _ROOM_FOR_ANY_FORM = 4
 _EXAMPLE_CUT = 110
 _ALIGNED_LENGTH = 1000
@@ -175,7 +176,7 @@ def _trials(table: Table, context: Context, text: str, starts: list[int]) -> Ite
     ]
     examples = examples[: context.options.examples]
     prompter = Prompter(context, _INSTRUCTION, examples, first_seed(context, table.digest))
-    rng = context.random(table.digest, "header")
+    rng, line = context.random(table.digest, "header"), row_pattern(table.form, table.separator, len(table.columns))
     for row in rng.permutation(context.cut_rows or _CUT_ROWS).tolist():
         if row + 2 >= len(starts):
             continue
@@ -189,7 +190,12 @@ def _trials(table: Table, context: Context, text: str, starts: list[int]) -> Ite
         whole_rows = sum(start <= at + length for start in starts[row + 2 :][:BLOCK_ROWS])
         row_end = starts[row + 1] - len(table.line_end)
         cut = Cut(row=row, row_start=starts[row], at=at, row_end=row_end, end=at + length, whole_rows=whole_rows)
-        request = prompter.request(text[:at], length + PREFACE_TOKENS, number=row, most_examples=len(examples))
+        # The score ends with the first wrong row. The next two may still show the truth out of its place.
+        wrong = f"(?!(?:{'|'.join(map(re.escape, table.lines[: len(starts)]))})(?:\\n|$))(?:{line})"
+        decided = "\n".join([".*", *[wrong] * _WRONG_ROWS])
+        request = prompter.request(
+            text[:at], length + PREFACE_TOKENS, number=row, most_examples=len(examples), whole_answer=decided
+        )
         yield Trial(request=request, truth=text[at : cut.end], where={"row": row + 1}, data=cut)
 
 

@@ -30,7 +30,8 @@ function showEstimate(estimate) {
     ? "No price is known for a model."
     : `Expect ${dollars(estimate.expected_usd)}, and at worst ${dollars(estimate.worst_case_usd)}.`;
   const time = estimate.seconds < 90 ? `${Math.ceil(estimate.seconds)} s` : `${Math.ceil(estimate.seconds / 60)} min`;
-  const lines = [`About ${count(estimate.requests)} requests, in ${time}. ${cost}`, ...estimate.notices.map((each) => each.message)];
+  const when = estimate.models.some((model) => model.limited_by === "hardware") ? "" : `, in ${time}`;
+  const lines = [`About ${count(estimate.requests)} requests${when}. ${cost}`, ...estimate.notices.map((each) => each.message)];
   find("#estimate").replaceChildren(...lines.map((text) => line("p", text)));
 }
 

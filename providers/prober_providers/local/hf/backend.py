@@ -19,8 +19,7 @@ WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 """Both in order of preference."""
 STEP_FOLDER = re.compile(r"checkpoint-(\d+)")
-_BATCH_ROWS = 16
-"""An attempt's time limit runs while it queues, so no more are admitted than make one batch."""
+_BATCH_ROWS = 256
 _WINDOW_FIELDS = ("max_position_embeddings", "max_seq_len", "seq_length")
 
 

@@ -12,7 +12,7 @@ from prober_providers.exchange import Reply, Request
 
 _T = TypeVar("_T")
 _LINGER = 0.02
-"""Seconds for which an idle thread waits for the rest of a burst."""
+"""Seconds for which an idle thread waits for more of a burst."""
 
 
 @dataclass(eq=False)
@@ -65,7 +65,9 @@ class Batcher:
         self._thread.shutdown()
 
     def _drain(self, serve: Callable[[list[Job]], None]) -> None:
-        self._closing.wait(_LINGER)
+        count = 0
+        while count < (count := len(self._waiting)):
+            self._closing.wait(_LINGER)
         with self._lock:
             jobs, self._waiting = self._waiting, []
         try:

@@ -2,9 +2,10 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import pairwise
+from typing import Any, TypeVar
 
 import torch
 import transformers
@@ -12,13 +13,57 @@ from transformers.cache_utils import LinearAttentionCacheLayerMixin
 
 from prober_providers.errors import UsageError
 from prober_providers.local.hf.codec import Tokens, shared_length
+from prober_providers.local.hf.device import cache_bytes, quick_products, step_tokens
 
-_STEP_TOKENS = 512
-"""The most that one pass reads. It bounds the logits' memory, and how long cancelled work goes on."""
+_T = TypeVar("_T")
+_USUAL_ROOM = 16_384
+_WORTH_SHARING = 48
+"""Tokens. A pass of its own costs about as much as reading so many again."""
 
 
 class UnwantedError(Exception):
     """Nobody waits for the work any longer."""
+
+
+class _RoomyLayer(transformers.DynamicLayer):  # type: ignore[misc]
+    """Its rows' tokens end at `width`, with room after them. transformers' own copies them all for each new token."""
+
+    def __init__(self, like: Any, rows: int, width: int, room: int) -> None:
+        super().__init__()
+        self.device, self.is_initialized = like.keys.device, True
+        self._whole = [each.new_zeros(rows, each.shape[1], width + room, each.shape[3]) for each in _parts(like)]
+        self._show(rows, width)
+
+    def put(self, places: Sequence[int], layer: Any) -> None:
+        for own, given in zip(_parts(self), _parts(layer), strict=True):
+            own[places, :, -given.shape[2] :] = given
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        self._show(len(keys), self.keys.shape[2] + keys.shape[2])
+        self.keys[:, :, -keys.shape[2] :], self.values[:, :, -keys.shape[2] :] = keys, values
+        return _parts(self)
+
+    def reorder_cache(self, chosen: torch.Tensor) -> None:
+        """Only to drop rows. Those that keep their places are not copied."""
+        chosen = chosen.to(self.device)
+        (moved,) = (chosen != torch.arange(len(chosen), device=self.device)).nonzero(as_tuple=True)
+        for part in _parts(self):
+            part[moved] = part[chosen[moved]]
+        self._show(len(chosen), self.keys.shape[2])
+
+    def view(self) -> Any:
+        """As an ordinary layer, which never writes to the tensors that it has."""
+        layer = transformers.DynamicLayer()
+        layer.lazy_initialization(*_parts(self))
+        layer.keys, layer.values = _parts(self)
+        return layer
+
+    def _show(self, rows: int, width: int) -> None:
+        self.keys, self.values = (each[:rows, :, :width] for each in self._whole)
+
+
+def _parts(layer: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    return layer.keys, layer.values
 
 
 @dataclass
@@ -31,10 +76,17 @@ class Rows:
     """For each row's next token."""
 
     def keep(self, indices: Sequence[int]) -> None:
-        """Drop or repeat rows."""
+        """Drop the other rows."""
         chosen = torch.tensor(indices, device=self.mask.device)
         self.cache.reorder_cache(chosen)
         self.mask, self.logits = self.mask[chosen], self.logits[chosen.to(self.logits.device)]
+
+    def copy(self, indices: Sequence[int]) -> "Rows":
+        """Of these rows, which may repeat."""
+        roomy = [each for each in self.cache.layers if isinstance(each, _RoomyLayer)]
+        rows = Rows(self.mask, copy.deepcopy(self.cache, {id(each): each.view() for each in roomy}), self.logits)
+        rows.keep(indices)
+        return rows
 
 
 class Network:
@@ -48,68 +100,114 @@ class Network:
         self._device = inner.device
         ends = getattr(getattr(inner, "generation_config", None), "eos_token_id", None)
         self.ends: set[int] = {ends} if isinstance(ends, int) else set(ends or ())
-        self.pads = "position_ids" in self._arguments
-        """Whether rows of unequal length can share a batch."""
+        self._pads = "position_ids" in self._arguments
+        self._step = step_tokens(self._device)
         cache = getattr(model(input_ids=self._tensor([[0]]), use_cache=True), "cache", None)
         if "cache" not in self._arguments or not isinstance(cache, transformers.Cache):
             raise UsageError(f"{name} is not a causal model with a cache. Serve it, and use compatible/.")
-        self._cache_shifts = all(type(layer) is transformers.DynamicLayer for layer in cache.layers)
+        self._cache_shifts = self._pads and all(type(layer) is transformers.DynamicLayer for layer in cache.layers)
         # Some recurrent layers forget their state when they are given several more tokens at once.
         self._recurrent = any(isinstance(layer, LinearAttentionCacheLayerMixin) for layer in cache.layers)
+        each = (
+            0
+            if self._recurrent
+            else sum(part.nbytes for layer in cache.layers for part in _parts(layer) if part is not None)
+        )
+        self.room = cache_bytes(self._device) // each if each else _USUAL_ROOM
+        """The tokens that a batch may hold, padding included."""
 
-    def read(self, prompts: Sequence[Tokens], wanted: Callable[[], bool]) -> Rows:
-        """Read `prompts`, and any start that they share only once."""
-        width = max(map(len, prompts))
-        gaps = [width - len(prompt) for prompt in prompts]
-        tokens = self._tensor([(0,) * gap + prompt for gap, prompt in zip(gaps, prompts, strict=True)])
-        mask = self._tensor([[0] * gap + [1] * (width - gap) for gap in gaps])
-        shared = min(shared_length(prompts), width - 1) if len(prompts) > 1 and self._cache_shifts else 0
-        rows = Rows(mask[:, :shared])
-        if shared:
-            rows.cache = self.read([prompts[0][:shared]], wanted).cache
-            # Each row's copy moves right by its padding. What wraps around is masked, and is read again below.
-            for layer in rows.cache.layers:
-                layer.keys = torch.cat([layer.keys.roll(gap, -2) for gap in gaps])
-                layer.values = torch.cat([layer.values.roll(gap, -2) for gap in gaps])
-        step = width if self._recurrent else max(1, _STEP_TOKENS // len(prompts))
-        for at in range(shared, width, step):
+    def can_pad(self, shortest: int, longest: int) -> bool:
+        """Whether prompts of these lengths may share a batch. Most caches can be read in parts, with no padding."""
+        return self._cache_shifts or longest <= (2 * shortest if self._pads else shortest)
+
+    def read(self, prompts: Sequence[Tokens], wanted: Callable[[], bool], room: int = 0) -> Rows:
+        """Read `prompts`, and any start that they share only once. So many more tokens will be appended."""
+        if not self._cache_shifts:
+            return self._read_padded(prompts, None, wanted)
+        rows, width = Rows(self._padded(prompts)[1]), max(map(len, prompts))
+        for places, part in self._read_in_parts(prompts, sorted(range(len(prompts)), key=prompts.__getitem__), wanted):
+            if rows.cache is None:
+                rows.cache, rows.logits = (
+                    copy.copy(part.cache),
+                    part.logits.new_empty(len(prompts), part.logits.shape[1]),
+                )
+                rows.cache.layers = [_RoomyLayer(each, len(prompts), width, room) for each in part.cache.layers]
+            rows.logits[places] = part.logits
+            for layer, own in zip(rows.cache.layers, part.cache.layers, strict=True):
+                layer.put(places, own)
+        return rows
+
+    def _read_in_parts(
+        self, prompts: Sequence[Tokens], places: list[int], wanted: Callable[[], bool], start: Rows | None = None
+    ) -> Iterator[tuple[list[int], Rows]]:
+        """`places` are in the prompts' sorted order, and `start` is one row that they all begin with."""
+        own, done = [prompts[at] for at in places], start.mask.shape[1] if start else 0
+        if len(own) > 1 and (shared := min(shared_length(own), min(map(len, own)) - 1)) > done:
+            start, done = self._read_padded([own[0][:shared]], start, wanted), shared
+        cuts = [at for at, pair in enumerate(pairwise(own), 1) if shared_length(pair) < done + _WORTH_SHARING]
+        families = [places[first:end] for first, end in pairwise([0, *cuts, len(places)])]
+        for family in (each for each in families if 1 < len(each) < len(places)):
+            yield from self._read_in_parts(prompts, family, wanted, start)
+        rest = [at for each in families if len(each) in (1, len(places)) for at in each]
+        for group in _in_groups(rest, lambda at: len(prompts[at]) - done, self._step):
+            yield group, self._read_padded([prompts[at] for at in group], start, wanted)
+
+    def _read_padded(self, prompts: Sequence[Tokens], start: Rows | None, wanted: Callable[[], bool]) -> Rows:
+        tokens, mask = self._padded(prompts)
+        width, done = mask.shape[1], start.mask.shape[1] if start else 0
+        rows = Rows(mask[:, :done], start and copy.deepcopy(start.cache))
+        # Each row's copy moves right by its padding. What wraps around is masked, and is read again below.
+        for layer in rows.cache.layers if start else ():
+            layer.keys, layer.values = (
+                torch.cat([part.roll(width - len(prompt), -2) for prompt in prompts]) for part in _parts(layer)
+            )
+        step = width if self._recurrent else max(1, self._step // len(prompts))
+        for at in range(done, width, step):
             if not wanted():
                 raise UnwantedError
             self._advance(rows, tokens[:, at : at + step], mask[:, at : at + step])
         return rows
+
+    def _padded(self, prompts: Sequence[Tokens]) -> tuple[torch.Tensor, torch.Tensor]:
+        width = max(map(len, prompts))
+        tokens = self._tensor([(0,) * (width - len(prompt)) + prompt for prompt in prompts])
+        return tokens, self._tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts])
 
     def append(self, rows: Rows, tokens: Sequence[int]) -> None:
         """Read one more token in each row."""
         column = self._tensor(tokens)[:, None]
         self._advance(rows, column, torch.ones_like(column))
 
-    def score(self, prompt: Tokens, tails: Sequence[Tokens], room: int, wanted: Callable[[], bool]) -> list[float]:
-        """The log-probability of each tail after `prompt`, holding about `room` tokens at once."""
-        start = self.read([prompt], wanted)
-        # What all the tails start with is read once too, and its score goes to each.
-        stem = tails[0][: shared_length(tails)]
-        (base,) = self._score_group(start, [stem], reads_last=any(tail != stem for tail in tails)) if stem else (0.0,)
-        tails = [tail[len(stem) :] for tail in tails]
+    def score(
+        self, prompts: Sequence[Tokens], tails: Sequence[Sequence[Tokens]], wanted: Callable[[], bool]
+    ) -> list[list[float]]:
+        """The log-probability of each prompt's tails after it.
+
+        What they all start with, their stem, is read once too. The prompts' stems must be of one length.
+        """
+        stem = shared_length(tails[0])
+        start, bases = self.read(prompts, wanted, room=stem), [0.0] * len(prompts)
         # Sorted, so that not even a score's rounding depends on its place in the request.
-        distinct = sorted(set(tails) - {()}, key=lambda tail: (len(tail), tail))
-        longest = max(1, *map(len, tails))
-        size = max(1, min(_STEP_TOKENS // longest, room // (len(prompt) + len(stem) + longest)))
-        scores: dict[Tokens, float] = {(): 0.0}
-        for at in range(0, len(distinct), size):
+        rest = sorted({(row, tail[stem:]) for row, own in enumerate(tails) for tail in own if tail[stem:]})
+        if stem:
+            bases = self._score_rows(start, [own[0][:stem] for own in tails], reads_last=bool(rest))
+        scores: dict[tuple[int, Tokens], float] = {}
+        # Each tail gets a copy of its prompt's cache.
+        least = self._step * start.mask.shape[1] // self.room
+        for group in _in_groups(rest, lambda each: len(each[1]) + least, self._step):
             if not wanted():
                 raise UnwantedError
-            group = distinct[at : at + size]
-            scores.update(zip(group, self._score_group(copy.deepcopy(start), group), strict=True))
-        return [base + scores[tail] for tail in tails]
+            chosen, texts = zip(*group, strict=True)
+            scores.update(zip(group, self._score_rows(start.copy(chosen), texts), strict=True))
+        return [[bases[row] + scores.get((row, tail[stem:]), 0) for tail in own] for row, own in enumerate(tails)]
 
-    def _score_group(self, rows: Rows, tails: Sequence[Tokens], *, reads_last: bool = False) -> list[float]:
+    def _score_rows(self, rows: Rows, tails: Sequence[Tokens], *, reads_last: bool = False) -> list[float]:
         """The last token has a score without being read, so it is read only if `rows` are to go on from it."""
-        rows.keep([0] * len(tails))
         width = max(map(len, tails))
         # Padding on the right needs no mask, since no token looks ahead.
         tokens = self._tensor([tail + (0,) * (width + 1 - len(tail)) for tail in tails])
         scores = _log_probs(rows.logits[:, None], tokens[:, :1])
-        step, end = 1 if self._recurrent else _STEP_TOKENS, width + reads_last
+        step, end = 1 if self._recurrent else max(1, self._step // len(tails)), width + reads_last
         for at in range(1, end, step):
             targets = tokens[:, at : min(at + step, end)]
             count = targets.shape[1]
@@ -122,19 +220,31 @@ class Network:
         rows.mask = torch.cat([rows.mask, mask], dim=1)
         positions = (rows.mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
         optional = {"position_ids": positions, "logits_to_keep": keep}
-        output = self._model(
-            input_ids=tokens,
-            attention_mask=rows.mask if self.pads else None,
-            cache=rows.cache,
-            use_cache=True,
-            **{name: value for name, value in optional.items() if name in self._arguments},
-        )
+        with quick_products(self._device):
+            output = self._model(
+                input_ids=tokens,
+                attention_mask=rows.mask if self._pads else None,
+                cache=rows.cache,
+                use_cache=True,
+                **{name: value for name, value in optional.items() if name in self._arguments},
+            )
         logits = output.logits[:, -keep:].float()
         rows.cache, rows.logits = output.cache, logits[:, -1]
         return logits
 
     def _tensor(self, values: Sequence[Any]) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.long, device=self._device)
+
+
+def _in_groups(items: Sequence[_T], length: Callable[[_T], int], tokens: int) -> Iterator[list[_T]]:
+    """Those of like length together, so that little is spent on padding. A group has so many `tokens`, or one item."""
+    group: list[_T] = []
+    for item in sorted(items, key=length):
+        if group and length(item) * (len(group) + 1) > tokens:
+            yield group
+            group = []
+        group.append(item)
+    yield from filter(None, [group])
 
 
 def _log_probs(logits: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:

@@ -1,44 +1,54 @@
-"""Answers waiting requests: those to write in padded batches, and those to score one by one."""
+"""Answers waiting requests: those to write and those to score, each in batches."""
 
-import hashlib
 import math
 import re
 import threading
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
+from random import Random
 from typing import Any
 
-import numpy as np
 import torch
 
 from prober_providers.backend import Failure, Remedy
 from prober_providers.errors import ProberError, UsageError
 from prober_providers.exchange import Finish, Reply, Usage
 from prober_providers.local.hf.batching import Job
-from prober_providers.local.hf.codec import Codec, Tokens
+from prober_providers.local.hf.codec import Codec, Tokens, shared_length
 from prober_providers.local.hf.network import Network, UnwantedError
 from prober_providers.text import excerpt
 
-_BATCH_TOKENS = 16_384
-"""The most that a batch's cache may hold, padding included."""
+_NO_TOKEN = -1
+_MOST_PADDING = 8192
+"""Tokens. Each step reads a batch's padding too, and beyond this a second batch is quicker."""
 # Two audits may borrow one model, and neither may put it back into training under the other.
 _BORROWING = threading.Lock()
 
 
 class _Draft:
-    """A reply being written."""
+    """A reply being made. It may take `room` tokens after its prompt, and scores the `tails`, if it has any."""
 
-    def __init__(self, job: Job, prompt: Tokens) -> None:
-        self.job, self.prompt = job, prompt
+    def __init__(self, job: Job, prompt: Tokens, tails: Sequence[Tokens] = ()) -> None:
+        self.job, self.prompt, self.tails = job, prompt, tails
+        self.room = max(map(len, tails), default=job.request.max_tokens)
         self.written: list[int] = []
-        seed = hashlib.sha256(f"{job.request.seed}:{prompt}".encode()).digest()
-        self._chance = np.random.default_rng(int.from_bytes(seed))
+        self.chance = Random(f"{job.request.seed}:{prompt}")
 
-    def choose(self, logits: Any) -> int:
-        # The Gumbel-max trick. Unlike a walk along cumulative sums, it is hardly ever swayed by rounding.
-        if temperature := self.job.request.temperature:
-            logits = logits - temperature * np.log(self._chance.standard_exponential(len(logits)))
-        return int(logits.argmax())
+
+def _wanted(batch: Sequence[_Draft]) -> bool:
+    return any(draft.job.wanted() for draft in batch)
+
+
+def _picks(batch: Sequence[_Draft], logits: torch.Tensor) -> list[int]:
+    """Each row's next token, chosen where the logits are."""
+    best, tokens = logits.max(-1)
+    if sampled := [at for at, draft in enumerate(batch) if draft.job.request.temperature]:
+        settings = logits.new_tensor([[batch[at].job.request.temperature, batch[at].chance.random()] for at in sampled])
+        sums = ((logits[sampled] - best[sampled, None]) / settings[:, :1]).exp().cumsum(-1)
+        tokens[sampled] = torch.searchsorted(sums, settings[:, 1:] * sums[:, -1:])[:, 0]
+    return list(tokens.where(best.isfinite(), _NO_TOKEN).tolist())
 
 
 class Runner:
@@ -63,30 +73,21 @@ class Runner:
             raise Failure(Remedy.STOP_MODEL, f"{self._raised(error)} {advice}") from error
 
     def _serve(self, jobs: list[Job]) -> None:
-        drafts = []
+        by_stem: defaultdict[int | None, list[_Draft]] = defaultdict(list)
         for job in filter(Job.wanted, jobs):
             try:
                 if job.request.continuations:
-                    with suppress(UnwantedError):
-                        self._score(job)
+                    draft = _Draft(job, *self._codec.split(job.request))
                 else:
-                    prompt = self._codec.prompt(job.request)
-                    self._check_fit(len(prompt) + job.request.max_tokens)
-                    drafts.append(_Draft(job, prompt))
+                    draft = _Draft(job, self._codec.prompt(job.request))
+                self._check_fit(len(draft.prompt) + draft.room)
+                by_stem[shared_length(draft.tails) if draft.tails else None].append(draft)
             except Failure as failure:
                 job.fail(failure)
-        for batch in self._batches(drafts):
-            with suppress(UnwantedError):
-                self._write(batch)
-
-    def _score(self, job: Job) -> None:
-        prompt, tails = self._codec.split(job.request)
-        self._check_fit(len(prompt) + max(map(len, tails)))
-        scores = self._network.score(prompt, tails, _BATCH_TOKENS, job.wanted)
-        if not all(map(math.isfinite, scores)):
-            raise self._diverged()
-        usage = Usage(input_tokens=len(prompt) + sum(map(len, tails)))
-        job.answer(Reply(text="", usage=usage, log_probs=tuple(scores)))
+        for stem, drafts in by_stem.items():
+            for batch in self._batches(drafts):
+                with suppress(UnwantedError):
+                    (self._write if stem is None else self._score)(batch)
 
     def _batches(self, drafts: list[_Draft]) -> Iterator[list[_Draft]]:
         """Prompts of like length go together, so that little is spent on padding."""
@@ -96,44 +97,54 @@ class Runner:
                 yield batch
                 batch = []
             batch.append(draft)
-        if batch:
-            yield batch
+        yield batch
 
     def _fit_together(self, batch: Sequence[_Draft]) -> bool:
         shortest, longest = len(batch[0].prompt), len(batch[-1].prompt)
-        width = longest + max(draft.job.request.max_tokens for draft in batch)
+        width = longest + max(draft.room for draft in batch)
+        padding = sum(longest - len(draft.prompt) for draft in batch)
         return (
-            longest <= (2 * shortest if self._network.pads else shortest)
-            and width * len(batch) <= _BATCH_TOKENS
+            self._network.can_pad(shortest, longest)
+            and width * len(batch) <= self._network.room
             and width <= (self._window or width)
+            and padding <= _MOST_PADDING
         )
 
+    def _score(self, batch: list[_Draft]) -> None:
+        prompts, tails = [draft.prompt for draft in batch], [draft.tails for draft in batch]
+        for draft, scores in zip(batch, self._network.score(prompts, tails, partial(_wanted, batch)), strict=True):
+            usage = Usage(input_tokens=len(draft.prompt) + sum(map(len, draft.tails)))
+            if all(map(math.isfinite, scores)):
+                draft.job.answer(Reply(text="", usage=usage, log_probs=tuple(scores)))
+            else:
+                draft.job.fail(self._diverged())
+
     def _write(self, batch: list[_Draft]) -> None:
-        if not (batch := [draft for draft in batch if draft.job.wanted()]):
-            return
-        rows = self._network.read([draft.prompt for draft in batch], lambda: any(d.job.wanted() for d in batch))
+        room = max(draft.room for draft in batch)
+        rows = self._network.read([draft.prompt for draft in batch], partial(_wanted, batch), room)
         while True:
-            for draft, logits in zip(batch, rows.logits.cpu().numpy(), strict=True):
-                self._extend(draft, logits)
+            for draft, token in zip(batch, _picks(batch, rows.logits), strict=True):
+                self._extend(draft, token)
             going = [at for at, draft in enumerate(batch) if draft.job.wanted()]
             if not going:
                 return
             if len(going) < len(batch):
+                # The last rows fill the gaps, so that the others need not move.
+                going = [at if at in going else going.pop() for at in range(len(going))]
                 rows.keep(going)
                 batch = [batch[at] for at in going]
             self._network.append(rows, [draft.written[-1] for draft in batch])
 
-    def _extend(self, draft: _Draft, logits: Any) -> None:
-        cap = draft.job.request.max_tokens
-        if not math.isfinite(logits.max()):
+    def _extend(self, draft: _Draft, token: int) -> None:
+        if token == _NO_TOKEN:
             draft.job.fail(self._diverged())
-        elif cap < 1:
+        elif draft.room < 1:
             self._finish(draft, "length")
-        elif (token := draft.choose(logits)) in self._ends:
+        elif token in self._ends:
             self._finish(draft, "stop")
         else:
             draft.written.append(token)
-            if len(draft.written) == cap or self._has_answered(draft):
+            if len(draft.written) == draft.room or self._has_answered(draft):
                 self._finish(draft, "length")
 
     def _has_answered(self, draft: _Draft) -> bool:
@@ -142,7 +153,9 @@ class Runner:
         if not request.whole_answer or "\n" not in self._codec.reply((), draft.written[-1:]):
             return False
         *lines, _ = self._codec.reply(draft.prompt, draft.written).split("\n")
-        answers = [line for line in lines if re.fullmatch(request.whole_answer, line)]
+        count = request.whole_answer.count("\n") + 1
+        runs = ("\n".join(lines[at : at + count]) for at in range(len(lines) - count + 1))
+        answers = [run for run in runs if re.fullmatch(request.whole_answer, run)]
         return any(f"{line}\n" not in (request.prompt or "") for line in answers) or len(set(answers)) < len(answers)
 
     def _finish(self, draft: _Draft, finish: Finish) -> None:
