@@ -62,10 +62,11 @@ def scoring(arguments):
     tokenizer = AutoTokenizer.from_pretrained(MODEL, pad_token="<|endoftext|>")
     held = prober.HFModel(model, tokenizer, mode="base")
     start = time.perf_counter()
-    work = prober.Audit(corpus=arguments[1], held_out=arguments[3], models=[held], probes="membership", show_pii=True)
+    work = prober.Audit(corpus=arguments[1], held_out=arguments[3], models=[held], probes="membership")
     result = prober.run_sync(work)
     ours = time.perf_counter() - start
-    texts = sorted((row.prompt + json.loads(row.continuations)[-1] for row in result.queries().itertuples()), key=len)
+    rows = result.queries(show_pii=True).itertuples()
+    texts = sorted((row.prompt + json.loads(row.continuations)[-1] for row in rows), key=len)
     start = time.perf_counter()
     with torch.no_grad():
         for at in range(0, len(texts), PLAIN_ROWS):
