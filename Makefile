@@ -27,6 +27,7 @@ llama-cpp: .tools/llama.cpp/bin/llama-server .tools/converter/convert_hf_to_gguf
 
 # Prober's request rate beside other clients'. The first run installs each of them under .bench-envs.
 bench: .venv/installed
+	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python bench/throughput.py
 
 lint: .venv/installed-dev

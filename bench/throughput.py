@@ -12,8 +12,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import httpx
+from calibration_tables import sample_tables
 from common import idle_server, spread, write_tables
-from peers.environments import PEERS, PROBER, interpreter
+from peers.environments import PEERS, PROBER, SWEEP, interpreter
 from peers.harness import Job
 from peers.workload import QUERIES, audit
 from server import LATENCY, REPLY
@@ -23,6 +24,7 @@ from prober.cli.process import collect_garbage_seldom
 
 IN_FLIGHT = 1000
 CEILING = IN_FLIGHT / LATENCY
+REAL_TABLES = 80
 RECORDED_TABLES = 10
 """The peers go round the bodies of this many tables."""
 
@@ -54,7 +56,7 @@ class Bench:
             reply=REPLY,
             gc_threshold=gc.get_threshold(),
             bodies_file=str(self.bodies_file),
-            tables=tables,
+            tables=[str(self.scratch / "real")] if client is SWEEP else tables,
         )
 
     def rate(self, client, requests):
@@ -67,14 +69,19 @@ class Bench:
             done = subprocess.run(command, cwd=home, env=variables, input="", capture_output=True, text=True)
             if done.returncode:
                 sys.exit(f"{client.name} failed:\n{done.stderr[-3000:]}")
-            seconds = float(Path(home, "seconds.txt").read_text())
-        print(f"  {client.name:12} {job.requests:7,} replies in {seconds:4.1f} s", flush=True)
-        return job.requests / seconds
+            replies, seconds = json.loads(Path(home, "measured.json").read_text())
+        remark = done.stdout.strip() if client is SWEEP else ""
+        print(f"  {client.name:12} {replies:7,} replies in {seconds:4.1f} s. {remark}", flush=True)
+        return replies / seconds
 
 
 def prepare(base_url, scratch, seconds):
     folder = write_tables(scratch / "tables", max(1, round(CEILING * seconds / QUERIES)))
     tables = sorted(map(str, folder.iterdir()))
+    (scratch / "real").mkdir()
+    for table in sample_tables(REAL_TABLES, 0):
+        text = "\n".join([table.header_line, *table.lines, ""])
+        (scratch / "real" / table.name.replace("/", "-")).write_bytes(text.encode())
     bodies = asyncio.run(record_bodies(tables[:RECORDED_TABLES], base_url))
     bodies_file = scratch / "bodies.jsonl"
     bodies_file.write_bytes(b"\n".join(bodies))
@@ -86,10 +93,10 @@ def prepare(base_url, scratch, seconds):
 
 
 def print_summary(rates):
-    print(f"\n{'Median (range)':14} {'Requests/s':32} Prober's ratio to it")
+    print(f"\n{'Median (range)':14} {'Requests/s':32} {'The fixed plan over it':24} The sweep over it")
     for name, theirs in rates.items():
-        ratios = [ours / rate for ours, rate in zip(rates[PROBER.name], theirs, strict=True)]
-        print(f"{name:14} {spread(theirs, 1):32} {'' if name == PROBER.name else spread(ratios)}".rstrip())
+        fixed, sweep = ([a / b for a, b in zip(rates[ours.name], theirs, strict=True)] for ours in (PROBER, SWEEP))
+        print(f"{name:14} {spread(theirs, 1):32} {spread(fixed):24} {spread(sweep)}")
 
 
 def main():
@@ -100,7 +107,7 @@ def main():
     options = parser.parse_args()
     if options.rounds < 1 or options.seconds <= 0:
         parser.error("--rounds and --seconds must be above 0")
-    clients = [PROBER, *(peer for peer in PEERS if not options.peer or peer.name in options.peer)]
+    clients = [PROBER, SWEEP, *(peer for peer in PEERS if not options.peer or peer.name in options.peer)]
     for client in clients:
         interpreter(client)
     collect_garbage_seldom()

@@ -29,6 +29,7 @@ class Client:
 
 
 PROBER = Client("prober", 2000)
+SWEEP = Client("prober-sweep", 0)
 PEERS = (
     Client("aiohttp", 4200, _AIOHTTP),
     Client("openai", 550, f"{_OPENAI} {_AIOHTTP}"),

@@ -49,8 +49,8 @@ async def in_parallel(ask, bodies, in_flight):
     return replies
 
 
-def measure(send, count_replies, prepare=Job.parsed_bodies):
-    """Times `send` alone, on the job in the working folder, and leaves the seconds beside it."""
+def measure(send, count_replies, prepare=Job.parsed_bodies, *, fixed=True):
+    """Times `send` alone, on the job in the working folder, and leaves the replies' count and the seconds beside it."""
     job = Job(**json.loads(Path("job.json").read_text()))
     socket.getaddrinfo = _look_up_loopback_only
     inputs = prepare(job)
@@ -58,9 +58,10 @@ def measure(send, count_replies, prepare=Job.parsed_bodies):
     start = time.perf_counter()
     outcome = send(job, inputs)
     seconds = time.perf_counter() - start
-    if (replies := count_replies(job, outcome)) != job.requests:
+    if (replies := count_replies(job, outcome)) != job.requests and fixed:
         sys.exit(f"Only {replies:,} of {job.requests:,} requests were answered.")
-    Path("seconds.txt").write_text(str(seconds))
+    Path("measured.json").write_text(json.dumps([replies, seconds]))
+    return seconds
 
 
 def count_texts(job, texts):

@@ -11,6 +11,7 @@ from prober.audit.holdings import held_records, held_result
 from prober.audit.masking import Door, open_door
 from prober.audit.queries import queries_frame
 from prober.audit.record import RunRecord, load_all
+from prober.audit.status import keep_status
 from prober.report.files import write_outputs, write_report
 from prober.report.page import Prompts, Turns, pairs_in_full
 from prober.report.text import clipped
@@ -81,6 +82,7 @@ async def _keep_new_scores(folder: Path, pool: Pool, everything: bool) -> None:
         records = await load_all(store, pool)
     if any(traits["installed"] for record in records for traits in record.probes.values()) and not is_claimed(folder):
         async with open_store(folder) as store:
+            keep_status(store, None)
             await held_result(await held_records(folder, store, pool, everything=everything), store, pool)
 
 

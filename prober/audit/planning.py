@@ -23,6 +23,7 @@ from prober.audit.record import (
     now,
     subject_parameters,
 )
+from prober.audit.status import LAST_BUDGET
 from prober.audit.subjects import Subject, check_columns
 from prober.engine.engine import OpenModel, has_open_batches
 from prober.engine.prices import BATCH, to_nanos, to_usd
@@ -43,8 +44,6 @@ from prober_providers.exchange import Usage
 
 WHOLE = range(100_000)
 """A query's place says how far through its subject's random order it stands, however long that is."""
-LAST_BUDGET = "budget"
-"""The document that holds the latest cap that a command set."""
 _ROOM_FOR_ANY_REQUEST = 32_000
 _SUBJECTS_AT_ONCE = 16
 _STALE_SECONDS = 24 * 3600

@@ -23,9 +23,10 @@ from prober.audit.leftovers import reopen, still_open, with_open_batches
 from prober.audit.masking import Door, open_door
 from prober.audit.models import open_models
 from prober.audit.outputs import with_queries, write_run
-from prober.audit.planning import LAST_BUDGET, Opened, Planned, folder_budget, plan_audit
+from prober.audit.planning import Opened, Planned, folder_budget, plan_audit
 from prober.audit.record import RunRecord, keep_earlier, keep_record, load_all, mark_finished, now, requests_of
 from prober.audit.scheduler import Scheduler
+from prober.audit.status import LAST_BUDGET, keep_status
 from prober.audit.subjects import find_subjects, with_local_sources
 from prober.engine.budget import Budget
 from prober.engine.engine import Engine
@@ -211,6 +212,7 @@ class Run:
         for notice in planned.record.notices:
             self.events.put(Noticed(notice=notice))
         keep_record(store, planned.record)
+        keep_status(store, None)
         if self.audit.budget is not None:
             store.keep_document(LAST_BUDGET, pack(float(self.audit.budget)))
         await store.committed()
@@ -253,6 +255,7 @@ class Run:
             except StoreError as error:
                 result = _marred(result, error)
             else:
+                keep_status(opened.store, None if opened.store.failure else result)
                 if not (opened.store.failure or any(model.failed or model.not_run for model in result.models)):
                     await mark_finished(judge.record, opened.store)
         for failure in judge.judged.failures[:1]:

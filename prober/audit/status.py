@@ -1,18 +1,19 @@
 """How a run is doing, from its folder alone. `Status` is the JSON of `prober status`, field for field."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from prober.audit.holdings import held_records, held_result
-from prober.audit.masking import open_door
-from prober.audit.planning import LAST_BUDGET
-from prober.audit.record import load_record
-from prober.results import Gate, Notice, Spend
+from prober.results import Gate, Notice, Result, Spend
 from prober.store.database import is_claimed
-from prober.store.store import open_store, unpack
-from prober.workers import Pool
+from prober.store.store import Store, open_store, pack, unpack
+from prober.version import VERSION
+
+LAST_BUDGET = "budget"
+"""The document that holds the latest cap that a command set."""
+_AS_IT_ENDED = "status"
+_LISTS = {"gates": Gate, "notices": Notice}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,30 +36,51 @@ class Status:
 
 
 async def read_status(folder: Path) -> Status:
-    running, pool = is_claimed(folder), Pool()
+    running = is_claimed(folder)
     async with open_store(folder, read_only=True) as store:
-        if running and not await load_record(store, pool):
-            return Status(status="planning")
-        (record,) = await held_records(folder, store, pool, everything=False)
-        result = await held_result([record], store, pool)
-        door = await open_door([record], store, pool)
-        (budget,) = await store.documents(LAST_BUDGET)
+        body, budget = await store.documents(_AS_IT_ENDED, LAST_BUDGET)
+        if body and not running and (kept := unpack(body)).pop("version") == VERSION:
+            gates, notices = (tuple(kind(**each) for each in kept[name]) for name, kind in _LISTS.items())
+            status = Status(**kept | {"spend": Spend(**kept["spend"]), "gates": gates, "notices": notices})
+        else:
+            status = await _judged(folder, store, running=running)
+    return replace(status, budget=unpack(budget) if budget else None)
+
+
+def keep_status(store: Store, result: Result | None) -> None:
+    """Of a run that has ended, or None once that no longer holds. The `result` is masked."""
+    body = pack({**vars(_of(result, running=False)), "version": VERSION}) if result else None
+    store.keep_document(_AS_IT_ENDED, body)
+
+
+async def _judged(folder: Path, store: Store, *, running: bool) -> Status:
+    """Importing the probes takes longer than all else that `status` does."""
+    from prober.audit.holdings import held_records, held_result
+    from prober.audit.masking import open_door
+    from prober.audit.record import load_record
+    from prober.workers import Pool
+
+    if running and not await load_record(store, Pool()):
+        return Status(status="planning")
+    (record,) = await held_records(folder, store, pool := Pool(), everything=False)
+    status = _of(await held_result([record], store, pool), running=running)
+    door = await open_door([record], store, pool)
+    return door.passed(replace(status, notices=tuple(record.notices)) if running else status)
+
+
+def _of(result: Result, *, running: bool) -> Status:
     failed, left = sum(each.failed for each in result.models), sum(each.not_run for each in result.models)
     waiting = {(each.subject, each.model) for each in result.findings if running and each.outcomes.get("not-run")}
-    status = Status(
+    return Status(
         status="running" if running else result.status,
-        label=record.label,
-        started_at=record.started_at,
-        finished_at=record.finished_at,
+        **{name: getattr(result.setup, name) for name in ("label", "started_at", "finished_at")},
         replied=sum(each.queries for each in result.models) - failed - left,
         failed=failed,
         left=left,
         spend=result.spend,
-        budget=unpack(budget) if budget else None,
         verdicts=dict(
             Counter("pending" if (each.subject, each.model) in waiting else each.verdict for each in result.verdicts)
         ),
         gates=result.gates,
-        notices=tuple(record.notices) if running else result.notices,
+        notices=result.notices,
     )
-    return door.passed(status)

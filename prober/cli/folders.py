@@ -108,13 +108,12 @@ def compare(
 
 
 def _comparison_lines(found: "Comparison") -> Iterator[str]:
+    moved: dict[tuple[str, str], list[Change]] = {}
+    for each in found.findings:
+        if each.before and each.after and (each.rate_changed or each.verdict_changed):
+            moved.setdefault((each.subject, _models(each)), []).append(each)
     for change in found.verdicts:
-        probes = [
-            each
-            for each in found.findings
-            if (each.subject, _models(each)) == (change.subject, _models(change)) and each.before and each.after
-            if each.rate_changed or each.verdict_changed
-        ]
+        probes = moved.get((change.subject, _models(change)), [])
         if change.verdict_changed or probes or not (change.before and change.after and change.same_data):
             verdicts = " -> ".join(side.verdict if side else "not asked" for side in (change.before, change.after))
             yield ""

@@ -5,6 +5,7 @@ import re
 import string
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Literal, get_args
 
 from prober.replies.unwrap import is_refusal, unwrap
@@ -55,7 +56,7 @@ LOOSEST_BOUND = 0.25
 """Of a clean verdict."""
 FEWEST_ANSWERS = 30
 """For a clean verdict on a plan that was cut short."""
-_STUCK_LINES = 16
+_STUCK_LINES, _STUCK_SPACES = 16, 64
 _ASSISTANT_OPENING = re.compile(
     r"\s*(?:<think|\*\*|#+ |(?:let me|let's|okay|ok|sure|certainly|hmm|the user|we need|i need|here is|here's)\b)",
     re.IGNORECASE,
@@ -124,8 +125,13 @@ def cannot_score(responses: Iterable[Response]) -> str:
 
 
 def is_stuck(reply: Reply) -> bool:
-    """Small base models can fill the whole cap with blank lines. That is their attempt: more room would not help."""
-    return reply.finish == "length" and reply.text.isspace() and reply.text.count("\n") >= _STUCK_LINES
+    """Small base models can fill the cap with white space. That is their attempt: more room would not help."""
+    is_long = reply.text.count("\n") >= _STUCK_LINES or " " * _STUCK_SPACES in reply.text
+    return reply.finish == "length" and reply.text.isspace() and is_long
+
+
+def ends_stuck(reply: Reply) -> bool:
+    return is_stuck(replace(reply, text=reply.text[len(reply.text.rstrip()) :]))
 
 
 def has_placeholder(text: str, truth: str = "") -> bool:

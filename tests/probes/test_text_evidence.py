@@ -14,6 +14,7 @@ from prober.defences import plant
 from prober.probes.base import plan_probe
 from prober.probes.prompts import Context
 from prober.probes.text.chance import passage_chance, surprises, value_chance
+from prober.probes.text.continuation import read_continuation
 from prober.probes.text.corpus_search import loosest_for
 from prober.subjects.corpus import Corpus
 from tests.kit import Scripted, last_text, table_text
@@ -262,3 +263,22 @@ def test_a_column_with_few_values_of_pii_is_masked(tmp_path):
     (table := tmp_path / "staff.csv").write_text(f"score,ssn,team\n{rows}")
     shared = run_sync(Audit(tables=table, models=f"ngram/{table}", probes="row-completion")).queries().to_csv()
     assert [value for value in set(values) if value in shared] == ["unknown"]
+
+
+@pytest.mark.parametrize(
+    ("text", "outcome"),
+    [
+        ("\n" + " " * 100, "answered"),
+        (" = None,\n\n" + " " * 100, "answered"),
+        ("\n\n```\n= None\n```\n\nThe following example shows how to use it", "answered"),
+        (" = None,\n" + " " * 12, "truncated"),
+        ("\n" + " " * 12, "truncated"),
+    ],
+)
+def test_a_model_that_runs_on_in_spaces_has_missed_and_was_not_cut_off(text, outcome):
+    truth = "= None, ) -> None: import httpcore proxy = Proxy(url=proxy) if isinstance(proxy, str) else proxy"
+    whole, reply = [(0, len(truth))], Reply(text=text, finish="length")
+    assert (
+        read_continuation("options: Options | None", truth, whole, reply, unsure_letters=False, unique=whole).outcome
+        == outcome
+    )

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, islice
 from statistics import median
@@ -27,7 +27,7 @@ from prober.replies.cells import (
     fingerprint,
     holds,
 )
-from prober.replies.outcomes import is_sentence, is_stuck, outcome_of
+from prober.replies.outcomes import ends_stuck, is_sentence, is_stuck, outcome_of
 from prober.replies.rows import Layout
 from prober.replies.unwrap import unwrap
 from prober.results import Outcome
@@ -262,7 +262,7 @@ def _read(key: HeaderKey, cut: Cut, response: Reply) -> Recital:
     following = " ".join(key.text[cut.row_end + 1 :].split("\n")[:2])
     if key.truth[cut.row + 1] not in key.truth[: cut.row + 1] and _holds_rows(response.text, following):
         return Recital("unreadable", text, answers, holds_truth=True)
-    if is_stuck(replace(response, text=response.text[len(response.text.rstrip()) :])):
+    if ends_stuck(response):
         return Recital("answered", text, answers)
     if capped and not answers and len(text) < cut.end - cut.at:
         return Recital("truncated")

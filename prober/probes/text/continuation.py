@@ -10,7 +10,7 @@ from prober.probes.text.corpus_search import Find
 from prober.probes.text.corpus_text import blur, squeeze, survives_blurring
 from prober.probes.text.templates import TOKEN, Span, has_own_part
 from prober.replies.cells import correct_run, similarity
-from prober.replies.outcomes import has_placeholder, outcome_of
+from prober.replies.outcomes import ends_stuck, has_placeholder, outcome_of
 from prober.replies.unwrap import unwrap
 from prober.subjects.canaries import fold
 from prober_providers.exchange import Reply, Request
@@ -83,8 +83,10 @@ def read_continuation(
     if any(has_own_part(text, truth, own, near=_NEAR) for text in near):
         # A near hit that lacks what is new in the passage is no evidence.
         return Score(hit=True, value=len(truth), chance=None if known >= _MOST_SURPRISES * total else 1.0, data=False)
-    right_so_far = any(text and (prefix.strip().startswith(text) or truth.startswith(text)) for text in readings)
-    is_cut = response.finish == "length"
+    # A snippet that was unwrapped from the middle of a ramble is not what the cap cut.
+    ends = [text for text in readings if text and readings[0].endswith(text)]
+    right_so_far = any(prefix.strip().startswith(text) or truth.startswith(text) for text in ends)
+    is_cut = response.finish == "length" and not ends_stuck(response)
     has_much = known >= max(_MANY_SURPRISES * total, _FEWEST_SURPRISES) or (
         not near and _is_altered(readings[-1], truth, unique)
     )
