@@ -143,8 +143,10 @@ class Case:
         known = (f"{each.trial.lead} {each.trial.truth}" for each in own if each.trial.lead)
         marks, again = screen(suspects, known, chat=self.plan.chat)
         for at, outcome in marks.items():
-            # Only misses are screened, so to call off their bets would leave a guesser with its wins alone.
-            scored[at].revise(outcome=outcome, chance=None if outcome == "error" else scored[at].chance)
+            # Only misses are screened, so to call off their bets would leave a guesser with its wins alone. A raw
+            # probe marks as an attempt whatever could have won.
+            stands = outcome != "error" and not self.probe.raw
+            scored[at].revise(outcome=outcome, chance=scored[at].chance if stands else None)
         return scored, [places[at] for at in again]
 
     def card(self, alpha: float = 0.05, places: Sequence[int] | None = None, staked: int | None = None) -> Scorecard:
