@@ -6,33 +6,39 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
 
 _T = TypeVar("_T")
+Job = Callable[[], Awaitable[None]]
 
 
 class Signal:
     """Wakes whoever waits now."""
 
     def __init__(self) -> None:
-        self._event: anyio.Event | None = None
+        self._waiting: dict[asyncio.Future[None], None] = {}
 
     def notify(self) -> None:
-        if event := self._event:
-            self._event = None
-            event.set()
+        if waiting := self._waiting:
+            self._waiting = {}
+            for waiter in waiting:
+                if not waiter.done():
+                    waiter.set_result(None)
 
     async def wait(self, seconds: float = math.inf) -> None:
         """Until the next `notify`, or for `seconds` at most."""
-        event = self._event = self._event or anyio.Event()
-        if seconds == math.inf:
-            await event.wait()
-        else:
+        if seconds < math.inf:
             with anyio.move_on_after(seconds):
-                await event.wait()
+                await self.wait()
+            return
+        self._waiting[waiter := asyncio.get_running_loop().create_future()] = None
+        try:
+            await waiter
+        finally:
+            self._waiting.pop(waiter, None)
 
     async def until(self, condition: Callable[[], object]) -> None:
         while not condition():
@@ -80,6 +86,30 @@ class Turnstile:
                 self._room -= 1
         if self._room < self._count:
             self._loop.call_soon(self._next_turn)
+
+
+class Crew:
+    """Runs jobs side by side in `tasks`. A task that has done one waits for the next, as a new one costs far more."""
+
+    def __init__(self, tasks: TaskGroup) -> None:
+        self._tasks = tasks
+        self._idle: list[asyncio.Future[Job]] = []
+
+    def start(self, job: Job) -> None:
+        while self._idle:
+            if not (waiter := self._idle.pop()).done():
+                return waiter.set_result(job)
+        self._tasks.start_soon(self._work, job)
+        return None
+
+    async def _work(self, job: Job) -> NoReturn:
+        create_future = asyncio.get_running_loop().create_future
+        while True:
+            await job()
+            del job  # Or it would keep its request.
+            self._idle.append(waiter := create_future())
+            job = await waiter
+            del waiter
 
 
 @asynccontextmanager

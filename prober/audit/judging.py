@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, Literal, cast
 
 import anyio
@@ -16,7 +16,7 @@ from prober.evidence.scores import Plan
 from prober.evidence.stopping import Rule, replay
 from prober.probes.base import Probe, read_plan
 from prober.probes.cases import Absent, Case
-from prober.probes.registry import recorded_probes
+from prober.probes.registry import PROBES, recorded_probes
 from prober.replies.outcomes import Response, template
 from prober.results import Finding, Judgement, Notice, Result
 from prober.store.schema import Answer
@@ -27,6 +27,7 @@ from prober_providers.text import excerpt
 
 _BASELINE = 0
 _SUBJECTS_AT_ONCE = 3
+_SMALL_PLAN, _MOST_PLANS = 100_000, 64
 
 
 def response_of(answer: Answer | None, *, chat: bool = False) -> Response:
@@ -42,6 +43,12 @@ def response_of(answer: Answer | None, *, chat: bool = False) -> Response:
 
 def scores_document(plan_id: str, model: int) -> str:
     return f"scores/{plan_id}/{model}"
+
+
+@lru_cache(maxsize=_MOST_PLANS)
+def _small_plans(trials: bytes) -> dict[str, Plan]:
+    """Of built-in probes. Each look at each model needs them, and reading them took as long as scoring."""
+    return {name: read_plan(PROBES[name], stored) for name, stored in unpack(trials).items()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +77,8 @@ class Stored:
 
         def plan(name: str) -> Plan:
             probe = self.probes[name]
+            if probe.kinds == ("table",) and len(self.trials) < _SMALL_PLAN and not self.prompts:
+                return _small_plans(self.trials)[name]
             requests = plans.decode_requests(self.prompts, index.positions[name]) if self.prompts else ()
             return read_plan(probe, trials()[name], requests)
 
@@ -226,10 +235,9 @@ class Judge:
         _count(self.judged.counts[model], stored, found)
         return findings
 
-    async def outlook(self, subject: int, model: int, answers: Mapping[bytes, Answer]) -> Assessment:
-        stored = await self.load(subject, model, answers)
+    async def outlook(self, stored: Stored) -> Assessment:
         look = partial(assess, stored, self.record.rule, "outlook")
-        return self._noted(await self._pool.compute(look) if answers else look(), stored)
+        return self._noted(await self._pool.compute(look) if stored.answers else look(), stored)
 
     async def load(self, subject: int, model: int, answers: Mapping[bytes, Answer] | None = None) -> Stored:
         plan_id = self.record.subjects[subject].plan_ids[model]

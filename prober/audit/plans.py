@@ -7,6 +7,7 @@ with columns of PII has a fourth, for masking them.
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cache
 from typing import Any, Literal
 
 import orjson
@@ -170,17 +171,23 @@ def decode_index(body: bytes) -> Index:
 
 
 def decode_requests(body: bytes, positions: Sequence[int]) -> list[Request]:
+    return list(map(request_decoder(body), positions))
+
+
+def request_decoder(body: bytes) -> Callable[[int], Request]:
+    """It gives the request at a position."""
     stored = unpack(body)
-    turns = [Message(role=role, content=content) for role, content in stored["turns"]]
-    requests = []
-    for position in positions:
+    turn = cache(lambda number: Message(role=stored["turns"][number][0], content=stored["turns"][number][1]))
+
+    def request(position: int) -> Request:
         values = dict(stored["requests"][position])
         if "turns" in values:
-            values["messages"] = tuple([turns[number] for number in values.pop("turns")])
+            values["messages"] = tuple(map(turn, values.pop("turns")))
         if "continuations" in values:
             values["continuations"] = tuple(values["continuations"])
-        requests.append(Request(**values))
-    return requests
+        return Request(**values)
+
+    return request
 
 
 async def load(store: Store, plan_id: str, *parts: Part) -> list[bytes]:

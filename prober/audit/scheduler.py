@@ -7,8 +7,8 @@ subject has a fair sample, rather than some having all and the rest none.
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -17,7 +17,7 @@ from anyio.abc import TaskGroup, TaskStatus
 
 from prober.audit import plans
 from prober.audit.events import EventStream, Found, Noticed, Progress, Replied, Speedometer
-from prober.audit.judging import Judge, response_of
+from prober.audit.judging import Assessment, Judge, response_of
 from prober.audit.planning import WHOLE, Load, Planned, Workload, positions_in, unanswered
 from prober.engine.engine import Engine
 from prober.engine.prices import to_usd
@@ -146,13 +146,13 @@ class Scheduler:
         """
         await self._events.room()
         model.parts += 1
-        state, more = model.subjects.setdefault(subject, _Subject()), True
-        while more and model.left and not (model.sender.stopped or state.decided):
-            queries, more = await self._next_queries(model, subject, places)
-            for together in self._in_cache_order(model, state, queries):
-                await model.sender.ask(together, task_status=task_status)
-                task_status = anyio.TASK_STATUS_IGNORED
-                self._part_ended.notify()
+        state = model.subjects.setdefault(subject, _Subject())
+        async with aclosing(self._looks(model, subject, places)) as looks:
+            async for queries in looks:
+                for together in self._in_cache_order(model, state, queries):
+                    await model.sender.ask(together, task_status=task_status)
+                    task_status = anyio.TASK_STATUS_IGNORED
+                    self._part_ended.notify()
         task_status.started()
         if places is WHOLE:
             del model.subjects[subject]
@@ -160,31 +160,42 @@ class Scheduler:
         self._part_ended.notify()
         then()
 
-    async def _next_queries(self, model: _Model, subject: int, places: range) -> tuple[list[Query], bool]:
-        """The queries to ask now, and whether their replies may call for others at these places."""
-        plan_id, state = self._record.subjects[subject].plan_ids[model.place], model.subjects[subject]
-        index_body, prompts = await plans.load(self._store, plan_id, "index", "prompts")
-        index = plans.decode_index(index_body)
-        part = positions_in(places, len(index.digests))
-        due: Sequence[int] = part
-        if index.looks:
-            state.due = state.due or await self._next_look(model, subject, index)
-            due, state.due = [at for at in state.due if at < part.stop], [at for at in state.due if at >= part.stop]
-            state.asked.update(due)
-        answers = await self._answers(model, [index.digests[position] for position in due])
-        errors = model.workload.errors
-        answers |= {digest: errors.pop(digest) for at in due if (digest := index.digests[at]) in errors}
-        positions = unanswered(index, due, answers, model.workload.model.allowance)
-        digests = [index.digests[position] for position in positions]
-        model.asking.update(digests)
-        on_end = partial(self._query_ended, model, subject, _probe_by_digest(index) if self._events.replies else {})
-        requests = plans.decode_requests(prompts, positions) if positions else []
-        queries = [Query(at, request, on_end, answers.get(at)) for at, request in zip(digests, requests, strict=True)]
-        return queries, bool(index.looks and due and not state.due)
+    async def _looks(self, model: _Model, subject: int, places: range) -> AsyncGenerator[list[Query], None]:
+        """The queries to ask at these places, each lot once the one before has ended."""
+        state, errors = model.subjects[subject], model.workload.errors
 
-    async def _next_look(self, model: _Model, subject: int, index: plans.Index) -> list[int]:
-        outlook = await self._judge.outlook(subject, model.place, await self._answers(model, index.digests))
-        state, needed, possible = model.subjects[subject], outlook.needed, outlook.possible
+        def goes_on() -> bool:
+            return bool(model.left) and not (model.sender.stopped or state.decided)
+
+        if not goes_on():
+            return
+        (prompts,) = await plans.load(self._store, self._record.subjects[subject].plan_ids[model.place], "prompts")
+        index = (stored := await self._judge.load(subject, model.place, {})).index
+        known = await self._answers(model, index.digests) if index.looks else {}
+        probes, request = _probe_by_digest(index) if self._events.replies else {}, plans.request_decoder(prompts)
+        on_end, part = (
+            partial(self._query_ended, model, subject, probes, known),
+            positions_in(places, len(index.digests)),
+        )
+        due: Sequence[int] = part
+        while goes_on():
+            if index.looks:
+                if not state.due:
+                    outlook = await self._judge.outlook(replace(stored, answers=dict(known)))
+                    stored = replace(stored, scores=outlook.scores or stored.scores)
+                    state.due = self._next_look(model, state, index, outlook)
+                due, state.due = [at for at in state.due if at < part.stop], [at for at in state.due if at >= part.stop]
+                state.asked.update(due)
+            known |= (answers := await self._answers(model, [index.digests[position] for position in due]))
+            answers |= {digest: errors.pop(digest) for at in due if (digest := index.digests[at]) in errors}
+            asked = {index.digests[at]: at for at in unanswered(index, due, answers, model.workload.model.allowance)}
+            model.asking.update(asked)
+            yield [Query(digest, request(at), on_end, answers.get(digest)) for digest, at in asked.items()]
+            if state.due or not (index.looks and due):
+                return
+
+    def _next_look(self, model: _Model, state: _Subject, index: plans.Index, outlook: Assessment) -> list[int]:
+        needed, possible = outlook.needed, outlook.possible
         self._stop_on_failure()
         dropped = model.workload.drop(index, set(range(len(index.digests))) - possible - state.asked)
         model.sender.forgo(dropped.requests, dropped.expected)
@@ -195,11 +206,12 @@ class Scheduler:
 
     async def _answers(self, model: _Model, digests: Sequence[bytes]) -> dict[bytes, Answer]:
         """A copy of a table that is being asked about waits, and then finds the replies in the store."""
-        while True:
+        while digests:
             await self._part_ended.until(lambda: model.asking.isdisjoint(digests))
             answers = await self._store.answers(self._record.models[model.place].id, digests)
             if model.asking.isdisjoint(digests):
                 return answers
+        return {}
 
     def _in_cache_order(self, model: _Model, state: _Subject, queries: list[Query]) -> Iterator[list[Query]]:
         """Marks the prefixes that will be read. One query goes first: an entry exists only once a reply has begun."""
@@ -218,8 +230,12 @@ class Scheduler:
         first = [query for query in queries if query not in followers]
         yield from filter(None, (first, [query for query in queries if query in followers]))
 
-    def _query_ended(self, model: _Model, subject: int, probes: Mapping[bytes, str], query: Query) -> None:
+    def _query_ended(
+        self, model: _Model, subject: int, probes: Mapping[bytes, str], known: dict[bytes, Answer], query: Query
+    ) -> None:
         model.asking.discard(query.digest)
+        if query.answer and (query.attempts or query.answer.reply):
+            known[query.digest] = query.answer
         if query.attempts and (answer := query.answer):
             model.ended += 1
             if self._events.replies:

@@ -20,7 +20,7 @@ from prober.engine.sender import OUT_OF_BUDGET, Query, Sender
 from prober.engine.tokens import Demand, ReasoningAllowance
 from prober.store.schema import Answer
 from prober.store.store import Store
-from prober.tasks import Turn, Turnstile, task_group
+from prober.tasks import Crew, Signal, Turn, Turnstile, task_group
 from prober_providers.backend import Backend, Failure, Receipt, Remedy
 from prober_providers.exchange import Request
 
@@ -50,6 +50,8 @@ class _Attempt:
 
 
 class DirectSender(Sender):
+    _crew: Crew
+
     def __init__(
         self,
         backend: Backend,
@@ -75,32 +77,39 @@ class DirectSender(Sender):
         self._billing_checks = _BILLING_CHECKS if account.is_capped else 0
         self._untried = self._unaffordable = self._rejections = 0
         self._abandoned = False
+        self._clock = asyncio.get_running_loop().time
 
     async def ask(self, queries: Sequence[Query], *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         untried = deque(queries)
         self._untried += len(untried)
         self._unended += len(untried)
-        async with task_group() as tasks, self._next_call:
+        left, all_ended = len(untried), Signal()
+
+        async def see_through(query: Query, attempt: _Attempt | None) -> None:
+            nonlocal left
+            try:
+                if attempt:
+                    await self._attempt(attempt)
+            except Failure as failure:
+                await self._retry(query, failure)
+            finally:
+                self._end(query)
+                if not (left := left - 1):
+                    all_ended.notify()
+
+        async with self._next_call:
             task_status.started()
             with self._until_stopped():
                 while untried:
                     attempt = await self._admit(untried[0])
-                    tasks.start_soon(self._see_through, untried.popleft(), attempt)
+                    self._crew.start(partial(see_through, untried.popleft(), attempt))
                     self._untried -= 1
                     if self._untried % _BURST == 0:
                         self._breaker.changed.notify()
                         await anyio.lowlevel.checkpoint()
             for query in untried:
-                self._end(query)
-
-    async def _see_through(self, query: Query, attempt: _Attempt | None) -> None:
-        try:
-            if attempt:
-                await self._attempt(attempt)
-        except Failure as failure:
-            await self._retry(query, failure)
-        finally:
-            self._end(query)
+                await see_through(query, None)
+        await all_ended.until(lambda: not left)
 
     async def _retry(self, query: Query, first: Failure) -> None:
         """tenacity comes in at the first failure, since most queries have none. It sleeps without a slot."""
@@ -209,7 +218,7 @@ class DirectSender(Sender):
 
     async def _send(self, attempt: _Attempt) -> Receipt:
         attempt.query.attempts += 1
-        attempt.permit.mark_sent(now := anyio.current_time())
+        attempt.permit.mark_sent(now := self._clock())
         with anyio.CancelScope(deadline=now + self._timeout) as deadline:
             self._deadlines.add(deadline)
             try:
@@ -325,7 +334,10 @@ class DirectSender(Sender):
 
         timer = loop.call_soon(beat, loop.time())
         try:
-            yield
+            async with task_group() as tasks:
+                self._crew = Crew(tasks)
+                yield
+                tasks.cancel_scope.cancel()
         finally:
             timer.cancel()
         if self._unaffordable:

@@ -15,11 +15,13 @@ from rapidfuzz.distance import Levenshtein, Prefix
 NO_ANSWER = 0
 """The fingerprint of nothing. It is never a hit."""
 CELL_END = "\x1f"
+_REMEMBERED = 4096
 
 NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
 PLAIN_NUMBER = re.compile(r"-?(?:[1-9][0-9]*(?:\.[0-9]*[1-9])?|0\.[0-9]*[1-9])|0")
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def canonical(cell: str) -> str:
     """One spelling for equal cells: `00885` is `885`, `.280` is `0.28`. No digit is ever rounded away."""
     if PLAIN_NUMBER.fullmatch(cell):
@@ -156,6 +158,7 @@ def are_twins(cell: str, truth: str, twins: Container[str]) -> bool:
     return squeezed(cell) in twins or bool(NUMBER.fullmatch(cell) and NUMBER.fullmatch(truth))
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def squeezed(text: str, *, ascii_only: bool = False) -> str:
     text = text.encode("ascii", "ignore").decode() if ascii_only else text
     return _NOT_ALPHANUMERIC.sub("", text).casefold()
