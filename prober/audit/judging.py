@@ -77,7 +77,7 @@ class Stored:
 
         def plan(name: str) -> Plan:
             probe = self.probes[name]
-            if probe.kinds == ("table",) and len(self.trials) < _SMALL_PLAN and not self.prompts:
+            if probe.kinds == ("table",) and len(self.trials) < _SMALL_PLAN and self.probes.keys() <= PROBES.keys():
                 return _small_plans(self.trials)[name]
             requests = plans.decode_requests(self.prompts, index.positions[name]) if self.prompts else ()
             return read_plan(probe, trials()[name], requests)

@@ -91,7 +91,7 @@ def open_probes(named: Iterable[Named], settings: Mapping[str, Mapping[str, Any]
 def as_recorded(probe: Probe) -> dict[str, Any]:
     """What a run keeps of a probe from outside, so that its folder opens without it."""
     is_installed = probe.name in installed() and type(probe) is find_class(probe.name) and vars(probe).keys() <= _STATE
-    test, options = probe.test, probe.options.model_dump(mode="json") if probe.options else {}
+    test, options = probe.test, probe.options.model_dump(mode="json", exclude_unset=True) if probe.options else {}
     traits = {"unit": probe.unit, "kinds": probe.kinds, "test": type(test).__name__, "settings": asdict(test)}
     known_by = {"installed": is_installed, "version": probe.version, "words": sorted(own_words(probe))}
     return dict(as_json(probe, {**traits, **known_by, "options": options}))

@@ -5,10 +5,12 @@ import json
 import math
 import pickle
 import shutil
+import sqlite3
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
+import anyio
 import pandas as pd
 import pytest
 
@@ -234,3 +236,23 @@ async def test_status_follows_a_run_and_its_counts_agree_with_the_report():
     assert (ended.status, ended.label, ended.replied, ended.left) == ("incomplete", "x", 5, 15)
     assert ended.started_at <= ended.finished_at == result.setup.finished_at
     assert "of 20 queries: 15 not sent" in Path("run/report.html").read_text()
+    with closing(sqlite3.connect("run/run.sqlite")) as store, store:
+        assert store.execute("DELETE FROM documents WHERE name = 'status'").rowcount == 1
+    assert await read_status(Path("run")) == ended
+
+
+async def test_status_forgets_how_a_run_ended_once_another_has_begun():
+    await Prober().run(Audit(tables="seen.csv", models="ngram/seen.csv", out="run", label="first"))
+    async with Prober().stream(Audit(tables="seen.csv", models=Hanging(), out="run", label="second")) as stream:
+        async for event in stream:
+            if getattr(event, "in_flight", 0):
+                stream.stop(grace=0)
+                break
+    assert (await read_status(Path("run"))).label == "second"
+
+
+class Hanging:
+    name, mode = "m", "chat"
+
+    async def generate(self, request):
+        await anyio.sleep_forever()

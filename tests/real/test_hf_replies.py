@@ -112,6 +112,34 @@ async def test_samples_follow_the_temperature_and_not_the_generation_config():
         assert counts[text] / 2000 == pytest.approx(chance, abs=0.03)
 
 
+@pytest.mark.parametrize("right", [0, 4])
+def test_header_stops_writing_after_three_wrong_rows(table, right):
+    """The model's logits are forced, so that it recites so many rows and then makes others up."""
+    model, tokenizer, lines = tiny_model(), tiny_tokenizer(None), table.read_text().splitlines(keepends=True)
+    audit = prober.Audit(tables=table, models=[HFModel(model, tokenizer)], probes="header", queries=1)
+    (asked,) = prober.run_sync(audit).queries(show_pii=True).itertuples()
+    true = asked.truth.splitlines(keepends=True)[: right + 1]
+    made_up = [f"9{line}" for line in lines[50:70]]
+    script = iter(tokenizer.encode("".join([*true, *made_up])))
+
+    def force(_, args, logits):
+        return logits if logits.shape[1] > 1 or not started else logits.index_fill(-1, torch.tensor(next(script)), 1e4)
+
+    started = []
+    model.lm_head.register_forward_hook(force)
+    model.register_forward_pre_hook(
+        lambda _, args, given: started.extend([True] * ("attention_mask" in given)), with_kwargs=True
+    )
+    (asked,) = prober.run_sync(audit).queries(show_pii=True).itertuples()
+    assert (asked.reply, asked.outcome, asked.hit) == ("".join([*true, *made_up[:3]]), "answered", bool(right))
+
+
+def test_an_estimate_says_that_it_cannot_tell_a_local_models_time(table):
+    estimate = asyncio.run(prober.Prober().estimate(prober.Audit(tables=table, models=[held()])))
+    assert estimate.models[0].limited_by == "hardware"
+    assert "cannot be told" in estimate.notices[-1].message
+
+
 async def test_an_end_token_stops_the_reply():
     model = tiny_model()
     model.generation_config.eos_token_id = list(range(model.config.vocab_size))
