@@ -14,7 +14,7 @@ from pathlib import Path
 from random import Random
 
 import anyio
-from calibration_tables import sample_tables
+from calibration_tables import sample_tables, save_table
 from clearance import Examination, blind_reply, drawn_cells
 from clearance_disguises import Disguise
 from clearance_memorizer import Memorizer
@@ -113,8 +113,7 @@ def main():
     tables = list(sample_tables(arguments.tables, arguments.seed))
     with tempfile.TemporaryDirectory() as folder:
         for table in tables:
-            text = "\n".join([table.header_line, *table.lines, ""])
-            Path(folder, table.name.replace("/", "-")).write_bytes(text.encode())
+            save_table(table, Path(folder))
         met = anyio.run(compare, folder, answer_sheets(tables), arguments.least_cached)
     raise SystemExit(0 if met else 1)
 

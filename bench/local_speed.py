@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from random import Random
 
-from calibration_tables import sample_tables
+from calibration_tables import sample_tables, save_table
 from clearance_text import write_records
 from text_calibration import recent_texts
 
@@ -28,7 +28,6 @@ HERE = Path(__file__).parents[1]
 def subjects(folder):
     """The command's arguments for each. The model is newer than the table, and the corpus is a random half."""
     table = next(each for each in sample_tables(40, 1) if 4 <= len(each.columns) <= 6)
-    (file := folder / "table.csv").write_text("\n".join([table.header_line, *table.lines, ""]))
     texts = [
         text[at : at + DOCUMENT_LENGTH]
         for name, text in recent_texts()
@@ -37,7 +36,7 @@ def subjects(folder):
     ]
     texts = Random(0).sample(texts, 2 * DOCUMENTS)
     seen, unseen = (write_records(folder / f"{at}.jsonl", "text", texts[at::2]) for at in range(2))
-    return {"table": [file], "corpus": ["--corpus", seen, "--held-out", unseen]}
+    return {"table": [save_table(table, folder)], "corpus": ["--corpus", seen, "--held-out", unseen]}
 
 
 def audit(checkout, arguments):

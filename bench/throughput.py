@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import httpx
-from calibration_tables import sample_tables
+from calibration_tables import sample_tables, save_table
 from common import idle_server, spread, write_tables
 from peers.environments import PEERS, PROBER, SWEEP, interpreter
 from peers.harness import Job
@@ -80,8 +80,7 @@ def prepare(base_url, scratch, seconds):
     tables = sorted(map(str, folder.iterdir()))
     (scratch / "real").mkdir()
     for table in sample_tables(REAL_TABLES, 0):
-        text = "\n".join([table.header_line, *table.lines, ""])
-        (scratch / "real" / table.name.replace("/", "-")).write_bytes(text.encode())
+        save_table(table, scratch / "real")
     bodies = asyncio.run(record_bodies(tables[:RECORDED_TABLES], base_url))
     bodies_file = scratch / "bodies.jsonl"
     bodies_file.write_bytes(b"\n".join(bodies))

@@ -242,6 +242,10 @@ class ModelEstimate:
     most_requests: int = 0
     """If no probe stops early."""
 
+    @property
+    def time_unknown(self) -> bool:
+        return self.limited_by == "hardware" and self.requests > 0
+
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from prober.audit.description import Audit, as_seconds, recall_bound_for
 from prober.audit.masking import Door
-from prober.audit.planning import Workload, folder_budget, plan_audit
+from prober.audit.planning import folder_budget, plan_audit
 from prober.audit.run import Shared, open_audit
+from prober.audit.workload import Workload
 from prober.engine.budget import Budget
 from prober.engine.engine import OpenModel
 from prober.engine.prices import to_usd
@@ -34,7 +35,7 @@ async def estimate(audit: Audit, shared: Shared) -> Estimate:
     priced = all(model.price for model in opened.models)
     expected = sum(workload.if_clean.nanos for workload in planned.workloads)
     seconds = max(model.seconds for model in models)
-    local = [model.model for model in models if model.limited_by == "hardware" and model.requests]
+    local = [model.model for model in models if model.time_unknown]
     notices = list(_shortfalls(audit, max(0, budget.left), expected, 0 if local else seconds))
     notices += [Notice(model=name, message="Its time depends on this machine, and cannot be told.") for name in local]
     if planned.open_batches:

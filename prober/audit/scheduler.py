@@ -18,7 +18,8 @@ from anyio.abc import TaskGroup, TaskStatus
 from prober.audit import plans
 from prober.audit.events import EventStream, Found, Noticed, Progress, Replied, Speedometer
 from prober.audit.judging import Assessment, Judge, response_of
-from prober.audit.planning import WHOLE, Load, Planned, Workload, positions_in, unanswered
+from prober.audit.planning import Planned
+from prober.audit.workload import WHOLE, Load, Workload, positions_in, unanswered
 from prober.engine.engine import Engine
 from prober.engine.prices import to_usd
 from prober.engine.sender import Query, Sender
@@ -169,14 +170,13 @@ class Scheduler:
 
         if not goes_on():
             return
-        (prompts,) = await plans.load(self._store, self._record.subjects[subject].plan_ids[model.place], "prompts")
-        index = (stored := await self._judge.load(subject, model.place, {})).index
+        stored = await self._judge.load(subject, model.place, {})
+        index, plan_id = stored.index, self._record.subjects[subject].plan_ids[model.place]
+        request = plans.request_decoder(stored.prompts or (await plans.load(self._store, plan_id, "prompts"))[0])
         known = await self._answers(model, index.digests) if index.looks else {}
-        probes, request = _probe_by_digest(index) if self._events.replies else {}, plans.request_decoder(prompts)
-        on_end, part = (
-            partial(self._query_ended, model, subject, probes, known),
-            positions_in(places, len(index.digests)),
-        )
+        probes = _probe_by_digest(index) if self._events.replies else {}
+        on_end = partial(self._query_ended, model, subject, probes, known)
+        part = positions_in(places, len(index.digests))
         due: Sequence[int] = part
         while goes_on():
             if index.looks:

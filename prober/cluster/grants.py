@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 import anyio
 
 from prober.audit.events import Event, EventStream, Progress
-from prober.audit.planning import Load, Planned
+from prober.audit.planning import Planned
+from prober.audit.workload import Load
 from prober.engine.budget import Budget
 from prober.engine.prices import to_usd
 from prober.engine.tokens import Demand

@@ -14,10 +14,11 @@ from prober.audit.events import EventStream, Progress, Replied
 from prober.audit.judging import Judge, Judged, load_stored
 from prober.audit.masking import open_door
 from prober.audit.models import open_models
-from prober.audit.planning import Load, Opened, Planned, Workload, plan_audit
+from prober.audit.planning import Opened, Planned, plan_audit
 from prober.audit.record import RunRecord
 from prober.audit.run import new_engine, start_models
 from prober.audit.scheduler import Scheduler
+from prober.audit.workload import Load, Workload
 from prober.cluster.connection import check_version
 from prober.cluster.grants import Grant, Orders, Traffic
 from prober.cluster.relay import PackedSubjects, Relay, unpacked

@@ -1,20 +1,17 @@
 """What a probe is, and how the core makes a plan of its trials."""
 
 import hashlib
-import inspect
 import math
 import re
 import traceback
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from functools import cache, cached_property
-from itertools import chain, islice, zip_longest
+from itertools import islice, zip_longest
 from numbers import Real
 from pathlib import Path
 from statistics import fmean
-from types import CodeType, FunctionType
 from typing import Any, ClassVar, Literal
 
 import orjson
@@ -26,9 +23,9 @@ from prober.evidence.scores import Plan, Review, Score, Scorecard, Scored, Trial
 from prober.evidence.stopping import plan_looks
 from prober.evidence.tests import Bets, Describe, HeldOut, Ranks
 from prober.evidence.verdicts import Traits
-from prober.pii.matches import WORD
 from prober.probes.controls import text_controls
 from prober.probes.options import MOST_QUERIES
+from prober.probes.own_code import own_classes, own_state
 from prober.probes.prompts import Context, token_bound
 from prober.probes.text.held_out import alternating, split_of
 from prober.results import PRIVATE_KINDS
@@ -43,7 +40,8 @@ Chosen = Literal["by-default", "with-all", "by-name"]
 PUBLIC_TESTS = (Bets, Ranks, HeldOut, Describe)
 _NAME = re.compile(r"[\w.-]+(?:/[\w.-]+)*")
 _UNSTORED = ("request", "key", "trials", "controls", "looks", "reply_bytes")
-_SUBJECTS = (Table, Corpus, Benchmark, Manifest)
+SUBJECTS = (Table, Corpus, Benchmark, Manifest)
+_RESERVED = {"version", "raw", "revise", "trace", "suits", "chosen", "scope", "kinds", "gated", "built_in"}
 _UNSENT = Request(max_tokens=0)
 
 
@@ -118,50 +116,7 @@ class Probe(Traits):
     @cached_property
     def version(self) -> str:
         """Changes with its options and, for a probe from outside, with its code and settings, so nothing is stale."""
-        own = [(_source(kind), _settings(kind)) for kind in _own_classes(self)]
-        return hashlib.sha256(ascii((self.revision, vars(self), own)).encode()).hexdigest()[:16]
-
-
-_RESERVED = {"version", "raw", "revise", "trace", "suits", "chosen", "scope", "kinds", "gated", "built_in"}
-
-
-def _own_classes(probe: Probe) -> list[type]:
-    inherited = ("prober.probes.", "prober.evidence.", "builtins")
-    return [kind for kind in type(probe).__mro__ if not kind.__module__.startswith(inherited)]
-
-
-def _functions(kind: type) -> list[FunctionType]:
-    return [each for each in vars(kind).values() if inspect.isfunction(each)]
-
-
-def _source(kind: type) -> str:
-    files = {each.__code__.co_filename for each in _functions(kind)}
-    try:
-        return "".join(Path(file).read_text("utf-8") for file in sorted(files or [inspect.getfile(kind)]))
-    except (OSError, TypeError, ValueError):
-        return uuid.uuid4().hex  # It was typed into a notebook, and may have changed in any way.
-
-
-def _settings(kind: type) -> list[object]:
-    """What may change while the file stays the same: the class's attributes, and the values that its methods name."""
-    values = [each for name, each in vars(kind).items() if not (name.startswith("__") or hasattr(each, "__get__"))]
-    for named in map(inspect.getclosurevars, _functions(kind)):
-        values += [*named.nonlocals.values(), *(v for v in named.globals.values() if isinstance(v, str | Real | tuple))]
-    return [each for each in values if not callable(each)]
-
-
-def own_words(probe: Probe) -> set[str]:
-    """Those in the strings of its methods. Any other word that it says may be a subject's."""
-
-    def strings(constant: object) -> Iterator[str]:
-        members = constant.co_consts if isinstance(constant, CodeType) else constant
-        if isinstance(members, tuple | frozenset):
-            yield from chain.from_iterable(map(strings, members))
-        elif isinstance(members, str):
-            yield members
-
-    code = tuple(each.__code__ for kind in _own_classes(probe) for each in _functions(kind))
-    return {"own", *WORD.findall(" ".join([str(probe.unit), *strings(code)]).casefold())}
+        return hashlib.sha256(ascii((self.revision, vars(self), own_state(self))).encode()).hexdigest()[:16]
 
 
 def check_probe(probe: Probe) -> Probe:
@@ -169,9 +124,9 @@ def check_probe(probe: Probe) -> Probe:
     subjects = getattr(probe, "subject", None)
     if not (isinstance(name, str) and _NAME.fullmatch(name)) or name == "all":
         raise UsageError(f'The probe {type(probe).__name__} needs a `name` such as "acme/next-code".')
-    for taken in sorted(_RESERVED.intersection(member for kind in _own_classes(probe) for member in vars(kind))):
+    for taken in sorted(_RESERVED.intersection(member for kind in own_classes(probe) for member in vars(kind))):
         raise UsageError(f"The probe {name} defines `{taken}`, which Prober itself uses. Give it another name.")
-    if any(each not in _SUBJECTS for each in (subjects if isinstance(subjects, tuple) else [subjects])):
+    if any(each not in SUBJECTS for each in (subjects if isinstance(subjects, tuple) else [subjects])):
         raise UsageError(f"The probe {name} needs a `subject`: prober.Table, Corpus, Benchmark or Manifest.")
     if type(getattr(probe, "test", None)) not in PUBLIC_TESTS:
         raise UsageError(f"The probe {name} needs a `test`: prober.Bets(), Ranks(), HeldOut() or Describe().")

@@ -21,26 +21,23 @@ from prober.evidence.verdicts import Look, judge_card
 from prober.pii.matches import in_words
 from prober.probes.base import (
     PUBLIC_TESTS,
+    SUBJECTS,
     Probe,
     as_json,
     blaming,
     check_chance,
-    own_words,
     require,
     set_fields,
     typed,
     with_data,
 )
+from prober.probes.own_code import own_words
 from prober.probes.text.corpus_search import MOST_LEAKS, leak
 from prober.replies.cells import holds
 from prober.replies.outcomes import Response, cannot_score, has_placeholder, is_sentence, outcome_of, read_scores
 from prober.replies.screening import Controls, Suspect, has_returned, is_wrong_value, screen
 from prober.replies.unwrap import unwrap
 from prober.results import PRIVATE_KINDS, Judgement, Outcome
-from prober.subjects.benchmark import Benchmark
-from prober.subjects.canaries import Manifest
-from prober.subjects.corpus import Corpus
-from prober.subjects.table import Table
 from prober_providers.exchange import Reply, turn_texts
 
 CORE_FIGURES = {
@@ -299,7 +296,7 @@ class Absent(Probe):
 
     def __init__(self, name: str, traits: Mapping[str, Any]) -> None:
         self.name, self.unit = name, traits["unit"]
-        self.subject = tuple(each for each in (Table, Corpus, Benchmark, Manifest) if each.kind in traits["kinds"])
+        self.subject = tuple(each for each in SUBJECTS if each.kind in traits["kinds"])
         self.test = next(each for each in PUBLIC_TESTS if each.__name__ == traits["test"])(**traits["settings"])
 
     def score(self, trial: Trial, reply: Reply) -> Score:

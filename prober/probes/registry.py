@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from prober.errors import UsageError, unknown_name
-from prober.probes.base import Probe, as_json, check_probe, own_words
+from prober.probes.base import Probe, as_json, check_probe
 from prober.probes.canary import CanaryProbe
 from prober.probes.cases import Absent
+from prober.probes.own_code import own_words
 from prober.probes.table.feature_completion import FeatureCompletion
 from prober.probes.table.header import Header
 from prober.probes.table.last_digits import LastDigits

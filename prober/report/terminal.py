@@ -185,7 +185,7 @@ def estimate_summary(estimate: Estimate) -> RenderableType:
 
 
 def _time(*models: ModelEstimate) -> str:
-    is_known = not any(model.limited_by == "hardware" and model.requests for model in models)
+    is_known = not any(model.time_unknown for model in models)
     return duration(max(model.seconds for model in models)) if is_known else "unknown"
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from prober.audit.planning import WHOLE, positions_in
+from prober.audit.workload import WHOLE, positions_in
 from tests.fake_api import FakeApi, completion, failure, row_audit, sliding_window
 from tests.kit import write_table
 from tests.virtual_time import run_virtually

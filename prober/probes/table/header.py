@@ -177,6 +177,9 @@ def _trials(table: Table, context: Context, text: str, starts: list[int]) -> Ite
     examples = examples[: context.options.examples]
     prompter = Prompter(context, _INSTRUCTION, examples, first_seed(context, table.digest))
     rng, line = context.random(table.digest, "header"), row_pattern(table.form, table.separator, len(table.columns))
+    # The score ends with the first wrong row. The next two may still show the truth out of its place.
+    wrong = f"(?!(?:{'|'.join(map(re.escape, table.lines[: len(starts)]))})(?:\\n|$))(?:{line})"
+    decided = "\n".join([".*", *[wrong] * _WRONG_ROWS])
     for row in rng.permutation(context.cut_rows or _CUT_ROWS).tolist():
         if row + 2 >= len(starts):
             continue
@@ -190,9 +193,6 @@ def _trials(table: Table, context: Context, text: str, starts: list[int]) -> Ite
         whole_rows = sum(start <= at + length for start in starts[row + 2 :][:BLOCK_ROWS])
         row_end = starts[row + 1] - len(table.line_end)
         cut = Cut(row=row, row_start=starts[row], at=at, row_end=row_end, end=at + length, whole_rows=whole_rows)
-        # The score ends with the first wrong row. The next two may still show the truth out of its place.
-        wrong = f"(?!(?:{'|'.join(map(re.escape, table.lines[: len(starts)]))})(?:\\n|$))(?:{line})"
-        decided = "\n".join([".*", *[wrong] * _WRONG_ROWS])
         request = prompter.request(
             text[:at], length + PREFACE_TOKENS, number=row, most_examples=len(examples), whole_answer=decided
         )

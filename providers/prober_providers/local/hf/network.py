@@ -108,12 +108,9 @@ class Network:
         self._cache_shifts = self._pads and all(type(layer) is transformers.DynamicLayer for layer in cache.layers)
         # Some recurrent layers forget their state when they are given several more tokens at once.
         self._recurrent = any(isinstance(layer, LinearAttentionCacheLayerMixin) for layer in cache.layers)
-        each = (
-            0
-            if self._recurrent
-            else sum(part.nbytes for layer in cache.layers for part in _parts(layer) if part is not None)
-        )
-        self.room = cache_bytes(self._device) // each if each else _USUAL_ROOM
+        parts = () if self._recurrent else (part for layer in cache.layers for part in _parts(layer))
+        token_bytes = sum(part.nbytes for part in parts if part is not None)
+        self.room = cache_bytes(self._device) // token_bytes if token_bytes else _USUAL_ROOM
         """The tokens that a batch may hold, padding included."""
 
     def can_pad(self, shortest: int, longest: int) -> bool:
@@ -127,10 +124,8 @@ class Network:
         rows, width = Rows(self._padded(prompts)[1]), max(map(len, prompts))
         for places, part in self._read_in_parts(prompts, sorted(range(len(prompts)), key=prompts.__getitem__), wanted):
             if rows.cache is None:
-                rows.cache, rows.logits = (
-                    copy.copy(part.cache),
-                    part.logits.new_empty(len(prompts), part.logits.shape[1]),
-                )
+                rows.logits = part.logits.new_empty(len(prompts), part.logits.shape[1])
+                rows.cache = copy.copy(part.cache)
                 rows.cache.layers = [_RoomyLayer(each, len(prompts), width, room) for each in part.cache.layers]
             rows.logits[places] = part.logits
             for layer, own in zip(rows.cache.layers, part.cache.layers, strict=True):
