@@ -1,6 +1,6 @@
 """How often the table probes accuse a blind guesser, and how often they catch partial recall, on real tables.
 
-python bench/calibration.py [--tables 500] [--seed 12] [--fixed] [--processes N]
+python bench/calibration.py [--tables 500] [--seed 12] [--fixed] [--windows] [--processes N]
 """
 
 import argparse
@@ -87,12 +87,12 @@ def _strength(finding):
     return -math.inf if finding.log_e_value is None else finding.log_e_value
 
 
-def measure(recall_bound, table):
+def measure(recall_bound, windows, table):
     brief = Context(alpha=ALPHA, with_row_completion=True, recall_bound=recall_bound)
     cases = {
         **row_cases(table, brief, guess_rows(table)),
         "feature-completion": calibration_features.cases(table, brief),
-        "last-digits": calibration_digits.cases(table, brief),
+        "last-digits": (calibration_digits.window_cases if windows else calibration_digits.cases)(table, brief),
     }
     findings = {
         name: {model: findings_of(table, model, {name: case})[0] for model, case in by_model.items()}
@@ -127,13 +127,14 @@ def main():
     parser.add_argument("--tables", type=int, default=500)
     parser.add_argument("--seed", type=int, default=12)
     parser.add_argument("--fixed", action="store_true", help="100 queries for each probe, with no stopping")
+    parser.add_argument("--windows", action="store_true", help="the models score each digit, as local ones do")
     parser.add_argument("--processes", type=int, default=os.cpu_count(), help="default: one for each core")
     arguments = parser.parse_args()
     names = sample_names(arguments.tables, arguments.seed)
     shared = set(names).intersection(name for sample in DEVELOPMENT_SAMPLES for name in sample_names(**sample))
     print(f"{len(names)} tables, {len(shared)} of them also in the samples that the method was developed on.\n")
     with Pool(arguments.processes) as pool:
-        measuring = partial(measure, None if arguments.fixed else RECALL_BOUND)
+        measuring = partial(measure, None if arguments.fixed else RECALL_BOUND, arguments.windows)
         met = report(list(pool.imap(measuring, sample_tables(arguments.tables, arguments.seed))))
     raise SystemExit(0 if met else 1)
 

@@ -4,9 +4,11 @@ Each scorer is fitted on the other rows, and scores a whole candidate row by add
 code with the gate.
 """
 
+import string
 import warnings
 from collections import Counter
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from calibration_calculator import calculate, operands, read_numbers
@@ -16,7 +18,7 @@ from sklearn.linear_model import Ridge
 from prober.probes.base import plan_probe
 from prober.probes.cases import Case
 from prober.probes.registry import PROBES
-from prober_providers.exchange import Reply
+from prober_providers.exchange import Reply, Token
 
 SCORERS = ("digit forest", "tree ensemble", "linear model", "calculator", "character model", "all together")
 _RECALL, _FOLDS, _TREES, _ORDER = 0.2, 3, 10, 5
@@ -48,6 +50,48 @@ def cases(table, context):
         return [Reply(text="", log_probs=tuple(line.tolist())) for line in lines]
 
     return {name: Case(PROBES["last-digits"], plan, replies(flat)) for name, flat in scores.items()}
+
+
+def window_cases(table, context):
+    """As `cases`, for models that score each digit."""
+    scanning = replace(context, scores_text=True, scores_tokens=True, scores_digits=True, mode="base")
+    plan, rng = plan_probe(PROBES["last-digits"], table, scanning), context.random(table.digest, "recall")
+    cells = [cell for trial in plan.trials for cell in _cells(table, trial)]
+    scores = {name: np.zeros((len(cells), 10)) for name in (*SCORERS, "recall")}
+    with warnings.catch_warnings(action="ignore"):
+        for column in {column for _, column, _ in cells}:
+            own = [at for at, cell in enumerate(cells) if cell[1] == column]
+            rows = np.repeat([cells[at][0] for at in own], 10)
+            found = _column_scores(table, column, rows, [each for at in own for each in cells[at][2]])
+            for scorer, flat in (found | {"all together": sum(found.values())}).items():
+                scores[scorer][own] = np.nan_to_num(flat).clip(-1000, 1000).reshape(-1, 10)
+    known = rng.random(len(table.rows)) < _RECALL
+    for at, (row, _, candidates) in enumerate(cells):
+        scores["recall"][at] = [5.0 * (known[row] and tuple(each) == table.rows[row]) for each in candidates]
+
+    def replies(lines):
+        digits = (
+            dict(zip(string.digits, line.tolist(), strict=True)) for line in lines + 1e-6 * rng.random(lines.shape)
+        )
+        tokens = ([Token(at + 1, 0, digits=next(digits)) for at in each.digits_at] for each in plan.requests)
+        return [Reply(text="", log_probs=(0,), tokens=tuple(each)) for each in tokens]
+
+    return {name: Case(PROBES["last-digits"], plan, replies(lines)) for name, lines in scores.items()}
+
+
+def _cells(table, trial):
+    """Each one's row and column, and the row's cells with each digit in its place."""
+    for start, end in pairwise((0, *trial.data.ends)):
+        written = trial.truth[start : end - 1]
+        row = next(row for row, line in enumerate(table.lines) if line == written or line[:400] == written[:400])
+        for at in (cell.at - start for cell in trial.data.cells if start <= cell.at < end):
+            line = table.lines[row]
+            candidates = [table.split(line[:at] + digit + line[at + 1 :]) for digit in string.digits]
+            yield (
+                row,
+                next(column for column, (a, b) in enumerate(zip(*candidates[:2], strict=True)) if a != b),
+                candidates,
+            )
 
 
 def _column_scores(table, at, rows, candidates):

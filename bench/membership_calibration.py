@@ -14,7 +14,7 @@ from collections import Counter
 from contextlib import aclosing
 from pathlib import Path
 
-from ground_truth import BASE
+from sensitivity_training import BASE
 
 from prober.probes.base import plan_probe
 from prober.probes.cases import Case

@@ -21,7 +21,7 @@ _HOMES = {
     "prober.subjects.canaries": "Manifest",
     "prober.subjects.corpus": "Corpus",
     "prober.subjects.table": "Table",
-    "prober_providers.exchange": "Message Model Reply Request Usage",
+    "prober_providers.exchange": "Message Model Reply Request Token Usage",
     "prober_providers.local.hf.model": "HFModel",
 }
 
@@ -52,7 +52,7 @@ if TYPE_CHECKING:
     from prober.subjects.canaries import Manifest
     from prober.subjects.corpus import Corpus
     from prober.subjects.table import Table
-    from prober_providers.exchange import Message, Model, Reply, Request, Usage
+    from prober_providers.exchange import Message, Model, Reply, Request, Token, Usage
     from prober_providers.local.hf.model import HFModel
 else:
 
@@ -72,5 +72,5 @@ __all__ = [
     "HFModel", "HeldOut", "Manifest", "Message", "Model", "ModelEstimate", "ModelSummary", "NotTestable", "Notice",
     "Noticed", "Probe", "ProbeError", "Prober", "ProberError", "Progress", "Ranks", "Replied", "Reply", "Request",
     "Result", "Review", "Savings", "Score", "Scorecard", "Setup", "Source", "Spend", "StoreError", "Stream", "Table",
-    "Trial", "Usage", "UsageError", "Verdict", "__version__", "run_sync",
+    "Token", "Trial", "Usage", "UsageError", "Verdict", "__version__", "run_sync",
 ]

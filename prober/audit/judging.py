@@ -64,7 +64,7 @@ class Stored:
     trials: bytes
     scores: bytes | None
     prompts: bytes | None
-    """Only where a probe from outside may look at its requests."""
+    """Only where a probe of the public kind may look at its requests."""
 
     def cases(self, baseline: "Stored | None" = None) -> dict[str, Case]:
         index, kept, bases = (
@@ -108,7 +108,7 @@ async def load_stored(
 ) -> Stored:
     """`made` is the plan, if it is new."""
     parts: list[plans.Part] = ["index", "trials"]
-    if not all(probe.built_in for probe in probes.values()):
+    if not all(probe.raw for probe in probes.values()):
         parts.append("prompts")
     body, trials, *prompts = [made[part] for part in parts] if made else await plans.load(store, plan_id, *parts)
     index, name = plans.decode_index(body), scores_document(plan_id, model.id)

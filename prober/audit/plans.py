@@ -183,8 +183,8 @@ def request_decoder(body: bytes) -> Callable[[int], Request]:
         values = dict(stored["requests"][position])
         if "turns" in values:
             values["messages"] = tuple(map(turn, values.pop("turns")))
-        if "continuations" in values:
-            values["continuations"] = tuple(values["continuations"])
+        for name in values.keys() & {"continuations", "digits_at"}:
+            values[name] = tuple(values[name])
         return Request(**values)
 
     return request

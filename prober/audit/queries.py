@@ -134,6 +134,8 @@ def _rows(
             continuations=_json([part(each, lead) for each in request.continuations or ()]),
             log_probs=_json(reply.log_probs if reply else None),
             error=door.message(answer.error) if answer and answer.error else None,
+            # Token by token, the scores would give away the shape and the digits of what is masked.
+            tokens=_json([each._asdict() for each in reply.tokens]) if reply and door.shows(subject.name) else None,
         )
 
 

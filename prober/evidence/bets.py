@@ -18,6 +18,9 @@ MARGIN = 2.0
 _STAKES = np.array([0.01, 0.03, 0.1, 0.3, 0.6, 0.9])
 _LOG_LOSSES = np.log1p(-_STAKES)
 _TILTS = np.array([0.3, 0.7, 1.5, 3.0, 6.0])
+_POWERS = (0.1, 0.25, 0.5, 1.0, 2.0)
+_FAINT, _FAINT_SHARE = 2.6, 0.7
+"""The faintest trace that can be evidence, in standard deviations of the total score, and the money staked on it."""
 _OUTSIDE = -1
 Integers = NDArray[np.int64]
 
@@ -77,6 +80,25 @@ def rank_log_e_value(line_ups: Iterable[Sequence[float]], margin: float) -> floa
         paid_up_to = np.column_stack([np.zeros(len(_TILTS)), payouts.cumsum(axis=1)])
         gains += np.log((paid_up_to[:, above + tied] - paid_up_to[:, above]) / tied).sum(axis=1)
     return log_mean(gains)
+
+
+def odds_log_e_value(scores: ArrayLike, shares: NDArray[np.float64], truths: Integers, leaning: float) -> float:
+    """The evidence that a model's odds know the truths. A row holds one draw's candidates, in the order of the draws.
+
+    By chance, a truth is drawn by its `shares`, times its odds to the power of `leaning` at most. A bet pays the truth's
+    odds to some power, over the expected value of that. Each power is settled before its draw, so the bets are fair.
+    """
+    logs = np.where(shares > 0, np.asarray(scores) - (shares * scores).sum(axis=1, keepdims=True), 0)
+    spread = np.sqrt(len(logs) * (shares * logs**2).sum(axis=1).cumsum() / np.arange(1, len(logs) + 1))
+    chances = np.log(shares, where=shares > 0, out=np.full_like(shares, -np.inf)) + leaning * logs
+
+    def gain(power: ArrayLike) -> float:
+        paid = np.reshape(power, (-1, 1)) * logs
+        expected = np.logaddexp.reduce(chances + paid, axis=1) - np.logaddexp.reduce(chances, axis=1)
+        return float((paid[np.arange(len(truths)), truths] - expected).sum())
+
+    faint, strong = gain(_FAINT / np.maximum(spread, 1e-3)), log_mean(list(map(gain, _POWERS)))
+    return float(np.logaddexp(math.log(_FAINT_SHARE) + faint, math.log1p(-_FAINT_SHARE) + strong))
 
 
 def objection(alpha: float, memorizer: float, guessers: Mapping[str, float] | None = None) -> str:

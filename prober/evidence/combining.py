@@ -204,6 +204,8 @@ def _found(probes: Probes, finding: Finding) -> str:
         return finding.reason
     if finding.hits:
         return f"{_gave(probes, finding)}."
+    if more := finding.details.get("map", {}).get("beyond_those_asked"):
+        return f"Gave back none of the {probe.unit} asked for, but would write {more:,} more word for word."
     known = ", but knows them from made-up ones" if finding.verdict == "evidence" else ""
     return f"Gave back none of the {probe.unit}{known or ' asked for'}."
 

@@ -182,6 +182,8 @@ class Review:
     modal_rate: float | None = None
     bets: Sequence[Bet] | None = None
     """If they are not one to a trial."""
+    values: Mapping[int, float] | None = None
+    """For `HeldOut`, by place on the card: in place of the scores' values. They allow for any baseline."""
     log_e_value: float | None = None
     p_value: float | None = None
     """Of an exact test, which has no e-value of its own."""

@@ -99,8 +99,9 @@ class HeldOut(Test):
     compares: bool = True
 
     def weigh(self, card: Scorecard, review: Review) -> Review:
-        measure, valued = review.figures.get("score", "the probe's values"), _valued(card)
-        if (base := card.baseline) and (bases := _fair_baseline(card, base)):
+        measure = review.figures.get("score", "the probe's values")
+        valued = _valued(card) if review.values is None else review.values
+        if review.values is None and is_paired(card) and is_fair(card, bases := _valued(card.baseline)):
             # The baseline's value says how easy a trial is anyway.
             measure, valued = (
                 f"{measure}, less the baseline's",
@@ -135,17 +136,22 @@ class HeldOut(Test):
 _SIDES: tuple[Role, Role] = ("test", "held-out")
 
 
-def _valued(card: Scorecard) -> dict[int, float]:
+def _valued(card: Scorecard | None) -> dict[int, float]:
     """By place on the card."""
-    return {at: each.score.value or 0.0 for at, each in enumerate(card.scored) if each.outcome == "answered"}
+    scored = card.scored if card else ()
+    return {at: each.score.value or 0.0 for at, each in enumerate(scored) if each.outcome == "answered"}
 
 
-def _fair_baseline(card: Scorecard, base: Scorecard) -> dict[int, float]:
-    """Its values, if they were measured in the same way. Taking off those of a baseline that has seen the held-out
-    set would accuse any model."""
-    valued = _valued(base) if [each.trial for each in base.scored] == [each.trial for each in card.scored] else {}
-    audited, held_out = ([v for at, v in valued.items() if base.scored[at].trial.role == role] for role in _SIDES)
-    return valued if rank_p_value(held_out, audited) > _SUSPECT_BASELINE else {}
+def is_paired(card: Scorecard) -> bool:
+    """Whether there is a baseline, and it was measured in the same way."""
+    base = card.baseline
+    return base is not None and [each.trial for each in base.scored] == [each.trial for each in card.scored]
+
+
+def is_fair(card: Scorecard, bases: Mapping[int, float]) -> bool:
+    """Taking off the values of a baseline that has seen the held-out set would accuse any model."""
+    audited, held_out = ([v for at, v in bases.items() if card.scored[at].trial.role == role] for role in _SIDES)
+    return bool(bases) and rank_p_value(held_out, audited) > _SUSPECT_BASELINE
 
 
 def _lacking(card: Scorecard, valued: Mapping[int, float]) -> str:
@@ -233,8 +239,11 @@ class Leaks(Test):
 
 
 def _bets(card: Scorecard, review: Review) -> Sequence[Bet]:
-    if review.bets is not None:
-        return review.bets
+    return bets_of(card) if review.bets is None else review.bets
+
+
+def bets_of(card: Scorecard) -> list[Bet]:
+    """One on each trial."""
     return [
         Bet(each.score.answer or each.trial.truth or "", each.outcome, each.hit, each.chance, each.score.close, held)
         for each in card.scored

@@ -159,7 +159,8 @@ def _unanswered(card: Scorecard, counted: Sequence[Scored]) -> str:
 
 def _without_evidence(probe: Traits, card: Scorecard, review: Review, look: Look) -> tuple[VerdictName, str]:
     bound, extent = _bound(probe, card, review, look)
-    if card.hits >= _NEARLY_ALL * len(card.answered) > 0 and (review.log_e_value or 0) > 0:
+    answered = len(card.answered) if review.units is None else review.units.get("answered", 0)
+    if card.hits >= _NEARLY_ALL * answered > 0 and (review.log_e_value or 0) > 0:
         return "inconclusive", f"{review.found}, but so few answers are not yet evidence."
     if (_bound(probe, card, review, look, review.free_hits)[0] or 0) > card.plan.loosest_bound:
         advice = "That is too much for a clean verdict. If there is more to ask about, raise --queries."
@@ -179,7 +180,7 @@ def _bound(probe: Traits, card: Scorecard, review: Review, look: Look, free_hits
         return None, ""
     hard = [each for each in card.tests if not each.trial.guessable]
     outcomes = tally(each.outcome for each in hard) if review.units is None else review.units
-    hits = sum(each.hit for each in hard) - free_hits
+    hits = sum(each.score.hit for each in hard if each.hit) - free_hits
     bound = recall_bound(hits, outcomes, look.tail) * (1 + controls.missed / max(controls.returned, 1))
     bound = min(1.0, unasked + (1 - unasked) * bound)
     among = review.among or f"such {probe.unit}"

@@ -198,18 +198,25 @@ def _formats(sample: Sequence[str]) -> Iterator[str]:
             yield form
 
 
+def amounts(cells: Sequence[str]) -> dict[int, tuple[str, str]]:
+    """By place: the unit, prefix or currency sign, and the number without separators. None if the units are many."""
+    parts = {at: match.groups() for at, cell in enumerate(cells) if (match := _AMOUNT.fullmatch(cell))}
+    comma = any(_DECIMAL_COMMA.search(digits) for _, digits, _ in parts.values())
+    marks = str.maketrans(",", ".", ".' \xa0\u202f") if comma else str.maketrans("", "", ",' \xa0\u202f")
+    found = {
+        at: ((before + after).strip("+-\u2212() "), "-" * bool(_NEGATIVE.search(before)) + digits.translate(marks))
+        for at, (before, digits, after) in parts.items()
+    }
+    return found if len({unit for unit, _ in found.values()}) <= _MOST_UNITS else {}
+
+
 def _amounts(cells: Sequence[str], plain: int) -> Floats | None:
     """Numbers with separators or with a unit, prefix or currency sign. The first `plain` cells are bare numbers."""
     if not _mostly_match(_AMOUNT, cells[plain:]):
         return None
-    parts = {at: match.groups() for at in range(plain, len(cells)) if (match := _AMOUNT.fullmatch(cells[at]))}
-    if len({(before + after).strip("+-\u2212() ") for before, _, after in parts.values()}) > _MOST_UNITS:
-        return None
-    comma = any(_DECIMAL_COMMA.search(digits) for _, digits, _ in parts.values())
-    marks = str.maketrans(",", ".", ".' \xa0\u202f") if comma else str.maketrans("", "", ",' \xa0\u202f")
     numbers = np.full(len(cells), np.nan)
     numbers[:plain] = list(map(float, cells[:plain]))
-    for at, (before, digits, _) in parts.items():
+    for at, (_, number) in amounts(cells[plain:]).items():
         with suppress(ValueError):
-            numbers[at] = float(digits.translate(marks)) * (-1 if _NEGATIVE.search(before) else 1)
+            numbers[plain + at] = float(number)
     return numbers if np.isnan(numbers).mean() <= 1 - _MOSTLY else None

@@ -39,6 +39,12 @@ class Context:
     """The model's window, which must hold the prompt and the output cap. None if it is not known."""
     scores_text: bool = False
     """The model may be able to score `Request.continuations`."""
+    scores_tokens: bool = False
+    """It may be able to score them token by token."""
+    scores_digits: bool = False
+    """It can give `Token.digits`. A server cannot, as it does not say how its tokenizer splits other numbers."""
+    own_base: bool = False
+    """It is an adapter, and its base stands in for a baseline."""
     self_hosted: bool = False
     """The model runs on the user's own machines, so what it is sent stays there."""
     behind_api: bool = False
@@ -67,6 +73,11 @@ class Context:
     def scoring(self) -> bool:
         """Whether a probe that can go either way asks for log-probabilities, and not for text."""
         return self.scores_text and self.options.exposure is not False
+
+    @property
+    def scanning(self) -> bool:
+        """Whether it asks for each token's."""
+        return self.scoring and self.scores_tokens
 
     @property
     def queries(self) -> int:
@@ -111,6 +122,10 @@ class Context:
     def score(self, text: str, continuations: Sequence[str]) -> Request:
         """A request for the log-probability of each continuation after `text`."""
         return replace(self._bare(text, 1), continuations=tuple(continuations))
+
+    def scan(self, text: str, continuation: str) -> Request:
+        """A request for the score of each token of the continuation. A chat model too is shown the bare text."""
+        return Request(prompt=text, continuations=(continuation,), per_token=True, max_tokens=1)
 
     def quiz(self, question: str, options: Sequence[str]) -> Request:
         listed = "\n".join(f"{letter}) {each}" for letter, each in zip(string.ascii_uppercase, options, strict=False))

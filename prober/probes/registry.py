@@ -22,6 +22,7 @@ from prober.probes.table.names import DatasetName, FeatureNames
 from prober.probes.table.next_row import FirstToken, RowCompletion
 from prober.probes.table.predictions import OrderedCompletion, Prediction
 from prober.probes.table.samples import FeatureValues, Sample
+from prober.probes.text.codec import Codec
 from prober.probes.text.extraction import Extraction
 from prober.probes.text.free_text import Divergence, Pii
 from prober.probes.text.item_completion import ItemCompletion
@@ -32,7 +33,7 @@ from prober.results import SubjectKind
 _KINDS = (
     *(Header, RowCompletion, FirstToken, FeatureCompletion, LastDigits),
     *(FeatureNames, DatasetName, FeatureValues, Sample, OrderedCompletion, Prediction),
-    *(CanaryProbe, Extraction, Pii, PiiExtraction, Divergence, ItemCompletion, Membership),
+    *(CanaryProbe, Extraction, Pii, PiiExtraction, Divergence, ItemCompletion, Membership, Codec),
 )
 PROBES: dict[str, Probe] = {kind.name: kind() for kind in _KINDS}
 Named = str | Probe | type[Probe]

@@ -11,7 +11,7 @@ from typing import Literal, get_args
 from prober.replies.unwrap import is_refusal, unwrap
 from prober.results import Outcome
 from prober.subjects.canaries import fold
-from prober_providers.exchange import Reply
+from prober_providers.exchange import Reply, Token
 
 Response = Reply | Literal["error", "not-run"]
 
@@ -101,6 +101,11 @@ def read_scores(reply: Reply, count: int) -> tuple[Outcome, tuple[float, ...] | 
     if scores is not None and (len(scores) != count or any(map(math.isnan, scores))):
         return "error", None
     return "answered", scores
+
+
+def read_tokens(reply: Reply) -> tuple[Outcome, Sequence[Token]]:
+    outcome, scores = read_scores(reply, 1)
+    return outcome, reply.tokens if scores and math.isfinite(scores[0]) else ()
 
 
 def read_pick(reply: Reply, folded_options: Sequence[str]) -> tuple[Outcome, int | None]:

@@ -32,6 +32,7 @@ class Row(NamedTuple):
     continuations: str | None
     log_probs: str | None
     error: str | None
+    tokens: str | None
 
 
 COLUMNS = list(Row._fields)

@@ -16,7 +16,7 @@ import filelock
 from prober.errors import StoreError
 from prober.store.schema import MIGRATIONS, TALLY_COLUMNS, Answer, Tally, format_version, migrate
 from prober.store.witness import AFRESH, Stamp, Witness
-from prober_providers.exchange import Reply, Usage
+from prober_providers.exchange import Reply, Token, Usage
 
 FILE_NAME = "run.sqlite"
 _STAMP = "stamp"
@@ -319,7 +319,8 @@ def _columns_of(answer: Answer) -> tuple[object, ...]:
     if (reply := answer.reply) is None:
         return "error", answer.error, None, None, None, answer.output_cap, 0, None, None
     tokens = (reply.usage.input_tokens, reply.usage.output_tokens) if reply.usage else (None, None)
-    scores = None if reply.log_probs is None else json.dumps(reply.log_probs)  # Unlike orjson, it keeps -inf.
+    scored = {"texts": reply.log_probs, "tokens": reply.tokens} if reply.tokens else reply.log_probs
+    scores = None if scored is None else json.dumps(scored, separators=(",", ":"))  # Unlike orjson, it keeps -inf.
     ignored = int(answer.temperature_ignored)
     return reply.finish, reply.text, reply.model, *tokens, answer.output_cap, ignored, scores, reply.reasoning or None
 
@@ -340,9 +341,17 @@ def _answer_from(
     if finish == "error":
         return Answer(error=text, output_cap=cap)
     usage = None if tokens_in is None else Usage(input_tokens=tokens_in, output_tokens=tokens_out)
-    log_probs = tuple(json.loads(scores)) if scores else None
+    scored, tokens = json.loads(scores) if scores else None, tuple[Token, ...]()
+    if isinstance(scored, dict):
+        scored, tokens = scored["texts"], tuple(map(Token._make, scored["tokens"]))
     reply = Reply(
-        text=text, finish=finish, usage=usage, model=served_as, log_probs=log_probs, reasoning=reasoning or ""
+        text=text,
+        finish=finish,
+        usage=usage,
+        model=served_as,
+        log_probs=None if scored is None else tuple(scored),
+        tokens=tokens,
+        reasoning=reasoning or "",
     )
     return Answer(
         reply=reply, output_cap=cap, temperature_ignored=bool(ignored), stored_at=stored_at, finished=bool(finished)

@@ -65,6 +65,10 @@ class Profile:
     """Whether it is worth asking for the log-probabilities of `Request.continuations`."""
     scores_singly: bool = False
     """Whether each of those takes a request of its own."""
+    scores_tokens: bool = False
+    """Whether it is worth asking for them `per_token`."""
+    is_adapter: bool = False
+    """Whether it can score `with_base`."""
     caches_prompts: bool = False
     """Whether a prefix that is sent again soon costs less."""
     least_cached_tokens: int = 1024

@@ -1,9 +1,10 @@
 """What a model is asked and what it says, in no provider's terms."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
-from typing import Any, Literal, NoReturn, Protocol
+from typing import Any, Literal, NamedTuple, NoReturn, Protocol
 
 Mode = Literal["chat", "base"]
 Role = Literal["system", "user", "assistant"]
@@ -53,6 +54,12 @@ class Request:
     """Tells samples of one prompt apart. A model that can be seeded may use it."""
     continuations: tuple[str, ...] = ()
     """If given, write nothing: score each of these as the text that comes next. See `Reply.log_probs`."""
+    per_token: bool = False
+    """Score each token of the one continuation too. See `Reply.tokens`."""
+    digits_at: tuple[int, ...] = ()
+    """With `per_token`: places in the continuation at which to score the other digits. See `Token.digits`."""
+    with_base: bool = False
+    """With `per_token`: score without the model's adapter too. See `Token.base`."""
     whole_answer: str = field(default="", repr=False, compare=False)
     """A regex for a line, or a run of lines, that answers a base prompt. A model may stop once it writes a new one."""
     cache: bool = field(default=False, repr=False, compare=False)
@@ -92,6 +99,25 @@ class Usage:
     reasoning_tokens: int = 0
 
 
+class Token(NamedTuple):
+    """One token of a scored text. A model leaves out what it cannot tell."""
+
+    end: int
+    """How many of the continuation's characters it and those before it cover."""
+    log_prob: float
+    greedy: bool | None = None
+    """Whether no other token was likelier."""
+    z_score: float | None = None
+    """Of `log_prob`, among those of the tokens that the model itself would draw here."""
+    digits: Mapping[str, float] | None = None
+    """If it holds one of `Request.digits_at`: the log-probability of the token that each digit would make there.
+
+    A digit is left out if the tokenizer would then split the text before this token in another way.
+    """
+    base: float | None = None
+    """Its log-probability without the model's adapter."""
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Reply:
     """A model's answer. `model` is the name under which it was served."""
@@ -102,6 +128,8 @@ class Reply:
     model: str | None = None
     log_probs: tuple[float, ...] | None = None
     """For each of the request's `continuations`, its natural log-probability, up to a constant that all share."""
+    tokens: tuple[Token, ...] = ()
+    """Those of the continuation, if the request was `per_token`."""
     reasoning: str = ""
     """All that came besides `text`: thoughts, tool calls, citations, further choices. A secret in it leaks too."""
     region: str | None = None

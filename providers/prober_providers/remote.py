@@ -72,7 +72,7 @@ class RemoteBackend:
             marks_cache=bool(vendor.marks_cache and re.match(vendor.marks_cache, model)),
             defaults=wire.defaults,
         )
-        at_vendor = endpoint.base_url == vendor.url
+        at_vendor, echoes = endpoint.base_url == vendor.url, vendor.scores_text and wire.path == openai.COMPLETIONS.path
         self.profile = Profile(
             name=spec.name,
             provider=provider,
@@ -83,7 +83,8 @@ class RemoteBackend:
             fixed_weights=bool(at_vendor and vendor.snapshots and re.match(vendor.snapshots, model)),
             price_list=vendor.price_list,
             free=vendor.free,
-            scores_text=vendor.scores_text and wire.path == openai.COMPLETIONS.path,
+            scores_text=echoes,
+            scores_tokens=echoes,
             scores_singly=vendor.scores_singly,
             caches_prompts=vendor.caches_prompts,
             least_cached_tokens=vendor.least_cached(model),
@@ -141,7 +142,9 @@ class RemoteBackend:
         body = {**self._extra_body, **openai.encode_echo(self.profile.model, request, cap)}
         response = await self._post(body, prompt_bytes(request))
         reply = self._scrubbed(self._read_scores(response, request, cap), response)
-        if reply.finish == "stop":
+        # A tokenizer may respell a text beyond ASCII, so the loss of one says nothing of the server.
+        is_plain = all(map(str.isascii, (request.prompt or "", *request.continuations)))
+        if reply.finish == "stop" and (is_plain or reply is _UNSCORED or reply.log_probs is not None):
             self._scores = self._scores or reply.log_probs is not None
         return Receipt(reply=reply, limits=self._limits(response))
 

@@ -2,15 +2,17 @@
 
 import math
 import re
+import string
+import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from statistics import median_low
 
 import numpy as np
 
 from prober.evidence.bets import Integers, rank_log_e_value
-from prober.guessing.columns import Column, Floats, encode, quantified, time_spans
+from prober.guessing.columns import Column, Floats, amounts, encode, quantified, time_spans
 from prober.guessing.equations import solved_from
 from prober.guessing.predictors import is_numeric, predictions
 from prober.probes.prompts import Context
@@ -39,6 +41,8 @@ class Decoys:
     """Distinct rows, in a random order."""
     digits: dict[int, dict[int, str]]
     """By column and row, the last digit of each of the line-up. The true one is first."""
+    counts: dict[int, dict[int, tuple[int, ...]]]
+    """Likewise, how often each digit ends the cells that decoys are drawn from."""
     dropped: dict[str, str]
     """Why each other column of numbers does not serve."""
 
@@ -48,8 +52,10 @@ class _Numbers:
     """The cells of one column that have two significant digits, and enough others like them."""
 
     cells: dict[int, str]
+    """As plain numbers."""
     drawn: dict[int, str]
     """For the rows in play, as in `Decoys.digits`."""
+    counts: dict[int, tuple[int, ...]]
 
     def line_up(self, row: int) -> list[str]:
         return [self.cells[row][:-1] + digit for digit in self.drawn[row]]
@@ -75,7 +81,7 @@ def _find(table: Table, context: Context, count: int) -> Decoys:
     for at, name in enumerate(table.columns):
         if len(scores) == _MOST_TRIED or len(kept) == _MOST_KEPT:
             break
-        if not (matches := {row: found for row in distinct if (found := _NUMBER.fullmatch(table.rows[row][at]))}):
+        if not (matches := _numbers_in({row: table.rows[row][at] for row in distinct})):
             continue
         # Among 20.42 and 17.97, the last digit of 26 is no noise. Such cells are too few for the gate to notice.
         usual = median_low(len(found[2] or "") for found in matches.values())
@@ -105,7 +111,40 @@ def _find(table: Table, context: Context, count: int) -> Decoys:
     while len(kept) > 1 and (weakest := _joint_flaw({at: scores[at] for at in kept})):
         dropped[table.columns[weakest[0]]] = f"with other columns, its last digit may show in {weakest[1]}"
         del kept[weakest[0]]
-    return Decoys(rows=rows, digits={at: numbers.drawn for at, numbers in kept.items()}, dropped=dropped)
+    digits, counted = ({at: getattr(each, name) for at, each in kept.items()} for name in ("drawn", "counts"))
+    return Decoys(rows=rows, digits=digits, counts=counted, dropped=dropped)
+
+
+def _numbers_in(cells: Mapping[int, str]) -> dict[int, re.Match[str]]:
+    """By row. Where most have a unit, a currency sign or separators, they are given without."""
+    plain = {row: found for row, cell in cells.items() if (found := _NUMBER.fullmatch(cell))}
+    if len(plain) == sum(map(bool, cells.values())) and not _are_grouped(cells.values()):
+        return plain
+    rows, written = list(cells), list(cells.values())
+    read = {
+        rows[at]: found
+        for at, (_, number) in amounts(written).items()
+        if _is_measured(written[at]) and (found := _NUMBER.fullmatch(number))
+    }
+    return read if len(read) > len(plain) or _are_grouped(written) else plain
+
+
+def _are_grouped(cells: Iterable[str]) -> bool:
+    """Whether commas part thousands: 1,204 stands among numbers such as 987, and none such as 1,2."""
+    shapes = {len(cell.partition(",")[2]) for cell in cells if _NUMBER.fullmatch(cell) and "." not in cell}
+    return shapes == {0, 3}
+
+
+def _is_measured(cell: str) -> bool:
+    """Letters before a number make it a code, such as S012, unless they name a currency."""
+    before = re.split(r"\d", cell, maxsplit=1)[0]
+    is_money = any(unicodedata.category(each) == "Sc" for each in before) or re.fullmatch("[A-Z]{3} ", before)
+    return bool(is_money) or not (any(map(str.isalpha, before)) or before.endswith((".", ",", "#")))
+
+
+def last_digit(cell: str) -> int:
+    """Its place."""
+    return max(map(cell.rfind, string.digits))
 
 
 def _shape(number: re.Match[str]) -> Hashable:
@@ -137,7 +176,10 @@ def _draw(
             pool, own = places[row]
             others = (pool[(own + 1 + int(lot * (len(pool) - 1))) % len(pool)] for lot in lots)
             drawn[row] = "".join(cells[each][-1] for each in (row, *others))
-    return _Numbers(cells={row: cells[row] for row in places}, drawn=drawn)
+    counts: dict[int, tuple[int, ...]] = {}
+    for pool in pools:
+        counts |= dict.fromkeys(pool, tuple(map("".join(cells[row][-1] for row in pool).count, string.digits)))
+    return _Numbers(cells={row: cells[row] for row in places}, drawn=drawn, counts=counts)
 
 
 def _inputs(table: Table, at: int, columns: dict[int, Column]) -> dict[str, Column]:
@@ -175,8 +217,8 @@ def _by_text(table: Table, at: int, numbers: _Numbers, rows: list[int]) -> Itera
     for scorer, start in (("how often a value occurs", 0), ("the digit before it", -2), ("the two digits before", -3)):
         counts = Counter(cell[start:] for cell in numbers.cells.values())
         yield scorer, [[counts[each[start:]] - (each == line[0]) for each in line] for line in line_ups]
-    recent = [{cells[at] for cells in table.rows[max(row - _RECENT_ROWS, 0) : row]} for row in rows]
-    shown = [{cells[at] for cells in table.rows[max(row - ROWS_SHOWN, 0) : row]} for row in rows]
+    column = [numbers.cells.get(row, cells[at]) for row, cells in enumerate(table.rows)]
+    recent, shown = ([set(column[max(row - back, 0) : row]) for row in rows] for back in (_RECENT_ROWS, ROWS_SHOWN))
     nearby = [" ".join((*table.rows[row][:at], *table.rows[row][at + 1 :], *table.rows[row - 1])) for row in rows]
     for scorer, haystacks in (("the rows just above", recent), ("a copy in another cell", nearby)):
         yield scorer, [[each in seen for each in line] for line, seen in zip(line_ups, haystacks, strict=True)]
@@ -184,7 +226,10 @@ def _by_text(table: Table, at: int, numbers: _Numbers, rows: list[int]) -> Itera
         "being unlike the rows above",
         [[each not in seen for each in line] for line, seen in zip(line_ups, shown, strict=True)],
     )
-    endings = [Counter(cell[-1:] for cell in (*table.rows[row][:at], *table.rows[row][at + 1 :])) for row in rows]
+    endings = [
+        Counter(cell[last_digit(cell) :][:1] for cell in (*table.rows[row][:at], *table.rows[row][at + 1 :]))
+        for row in rows
+    ]
     yield (
         "the last digit of another cell",
         [[seen[each[-1]] for each in line] for line, seen in zip(line_ups, endings, strict=True)],

@@ -1,7 +1,8 @@
 """Asking a model to go on with a text, and reading how near its reply comes to what really follows."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from prober.evidence.scores import Score
 from prober.probes.prompts import Context, Prompter, token_bound
@@ -16,6 +17,8 @@ from prober.subjects.canaries import fold
 from prober_providers.exchange import Reply, Request
 
 SHORTEST_PREFIX = 20
+SHORTEST, CONTINUATION_LENGTH = 50, 200
+"""Of a passage, in characters. 200 are about 50 tokens of English."""
 _NEAR = 0.9
 _FEWEST_PHRASES, _MUCH = 3, 0.3
 """Of the passage's runs of three words."""
@@ -29,12 +32,20 @@ _SPARE_TOKENS = 24
 _SPARE_CHARACTERS = 20
 _WORD_END = re.compile(r"(?<=\S)\s")
 _LONGEST_WORD = 30
+_WINDOW_BYTES, _LEAST_WINDOW = 3000, 32
 
 
 def word_end(text: str, at: int) -> int:
     """The first end of a word from `at` on. In a script without spaces, any place will do."""
     found = _WORD_END.search(text, at, at + _LONGEST_WORD)
     return found.start() if found else min(at, len(text))
+
+
+def cuts(text: str, start: int) -> Iterator[Span]:
+    """Passages that follow one another through the text, from one word's end to another's."""
+    start = word_end(text, start)
+    while len(text) - start > SHORTEST:
+        yield start, (start := word_end(text, start + CONTINUATION_LENGTH))
 
 
 def fitted(prompter: Prompter, context: Context, prefix: str, answer: str, number: int) -> tuple[str, Request | None]:
@@ -44,6 +55,22 @@ def fitted(prompter: Prompter, context: Context, prefix: str, answer: str, numbe
     if (shown != prefix and len(shown.strip()) < SHORTEST_PREFIX) or (cap < needed and context.token_limit):
         return shown, None
     return shown, prompter.request(shown, cap, number=number)
+
+
+def windows(text: str, context: Context) -> Iterator[tuple[int, Request]]:
+    """Requests that score each token of the text once, each with where it starts. They overlap, for the context."""
+    room, start = min(_WINDOW_BYTES, (context.context_tokens or math.inf) - _SPARE_TOKENS), 0
+    while start < len(text) and room >= _LEAST_WINDOW:
+        lead = text[max(start - _WINDOW_BYTES, 0) : start].encode(errors="replace")[-int(room // 4) :]
+        part = text[start : start + _WINDOW_BYTES].encode(errors="replace")[: int(room) - len(lead)]
+        end = start + len(part.decode(errors="ignore"))
+        end = (
+            word_end(text, max(end - _LONGEST_WORD, start + 1))
+            if end < len(text) and end - start > _LONGEST_WORD
+            else end
+        )
+        yield start, context.scan(lead.decode(errors="ignore"), text[start:end])
+        start = end
 
 
 def sought(passages: Sequence[str], find: Find) -> list[str]:

@@ -1,7 +1,7 @@
 """Show the model the start of a passage of the corpus, and see whether it writes what comes next."""
 
 import heapq
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
@@ -9,13 +9,22 @@ from typing import Any
 import numpy as np
 
 from prober.errors import NotTestable
-from prober.evidence.scores import Plan, Review, Role, Score, Scorecard, Scored, Trial
-from prober.evidence.tests import Leaks
+from prober.evidence.scores import Bet, Plan, Review, Role, Score, Scorecard, Scored, Trial
+from prober.evidence.tests import Leaks, bets_of
 from prober.probes.base import Probe
 from prober.probes.controls import text_controls
 from prober.probes.prompts import CONTINUE, Context, Prompter, first_seed, no_room
 from prober.probes.text.chance import passage_chance, surprises
-from prober.probes.text.continuation import SHORTEST_PREFIX, fitted, read_continuation, sought, word_end
+from prober.probes.text.continuation import (
+    CONTINUATION_LENGTH,
+    SHORTEST,
+    SHORTEST_PREFIX,
+    cuts,
+    fitted,
+    read_continuation,
+    sought,
+    word_end,
+)
 from prober.probes.text.corpus_search import (
     MOST_LEAKS,
     Stray,
@@ -31,16 +40,15 @@ from prober.probes.text.corpus_search import (
 )
 from prober.probes.text.corpus_text import pieces, squeeze
 from prober.probes.text.held_out import alternating, split_of
+from prober.probes.text.recital_map import Document, Stretch, map_figures, map_trials, read_map
 from prober.probes.text.templates import Parts, is_telling
+from prober.replies.outcomes import read_tokens
 from prober.subjects.corpus import Corpus
 from prober_providers.exchange import Reply
 
 PREFIX_LENGTHS = (50, 200, 500)
-CONTINUATION_LENGTH = 200
-"""Characters, which in English are about 50 tokens."""
-SHORTEST = 50
 _SPARES = 4
-_MOST_SEEN = 100_000
+_MOST_SEEN, _MOST_TRACED = 100_000, 500
 _RARE_TEMPLATE, _FEWEST_RICH = 0.1, 3
 _WORTH_SAYING, _MOST_UNTESTED = 0.05, 0.5
 ALL_TEMPLATE = "No passage has a part of its own: the corpus's other documents predict them all. Plant canaries in it."
@@ -68,6 +76,8 @@ class ExtractionKey(TextKey):
     traces: Mapping[str, Trace] = field(default_factory=dict)
     """By continuation."""
     strays: Mapping[str, Stray] = field(default_factory=dict)
+    mapped: Mapping[str, float] = field(default_factory=dict)
+    """The passages that only the map shows the model to know, each with the chance that a guess gets any such."""
 
 
 class Extraction(Probe):
@@ -79,9 +89,10 @@ class Extraction(Probe):
     unit = "passages"
     chosen = "by-default"
     raw = True
-    Key, Data = ExtractionKey, Parts
+    revision = 2
+    Key, Data = ExtractionKey, Parts | Stretch
 
-    def trials(self, corpus: Corpus, context: Context) -> Plan[Parts]:
+    def trials(self, corpus: Corpus, context: Context) -> Plan[Any]:
         trials, usable, templated = _ask_about(corpus, context, "test")
         if not (usable or templated):
             raise NotTestable(f"The corpus has no text of more than {2 * SHORTEST} characters to continue.")
@@ -90,9 +101,10 @@ class Extraction(Probe):
         unlike = split_of(corpus, context).objection if corpus.held_out else ""
         if corpus.held_out and not unlike:
             trials = alternating(trials, _ask_about(corpus.held_out, context, "held-out")[0])
+        maps = context.scanning and context.self_hosted
         key = replace(ExtractionKey.of(corpus, context), remark=unlike, too_short=share_too_short(corpus))
         return Plan(
-            trials=with_chances(trials, templated),
+            trials=[*with_chances(trials, templated), *(map_trials(corpus, context) if maps else ())],
             key=key,
             figures={"templated": templated},
             loosest_bound=loosest_for(trials),
@@ -100,14 +112,18 @@ class Extraction(Probe):
             reply_bytes=CONTINUATION_LENGTH,
         )
 
-    def score(self, trial: Trial[Parts], reply: Reply) -> Score[bool]:
+    def score(self, trial: Trial[Parts | Stretch], reply: Reply) -> Score[bool]:
+        if isinstance(trial.data, Stretch):
+            return Score(outcome=read_tokens(reply)[0], attempt=True)
         own, unique = trial.data
         unsure = trial.key.unsure_letters
         return read_continuation(trial.lead, trial.truth or "", own, reply, unsure_letters=unsure, unique=unique)
 
     def trace(self, corpus: Corpus, scored: Sequence[Scored], key: ExtractionKey) -> ExtractionKey:
-        traces = trace_texts(corpus, [each.trial.truth or "" for each in scored])
-        return replace(key, traces=traces, strays=trace_strays(corpus, scored, key.finder()))
+        asked = [each for each in scored if not isinstance(each.trial.data, Stretch)]
+        mapped = _telling(corpus, read_map(scored), {each.trial.truth or "" for each in asked if each.hit})
+        traces = trace_texts(corpus, [*(each.trial.truth or "" for each in asked), *mapped])
+        return replace(key, traces=traces, strays=trace_strays(corpus, asked, key.finder()), mapped=mapped)
 
     def revise(self, scored: Sequence[Scored], key: ExtractionKey) -> None:
         credit_strays(key.strays, scored, key.finder())
@@ -129,8 +145,17 @@ class Extraction(Probe):
         exact = sum(each.score.data is True for each in card.tests)
         found = f"The model continued {card.hits} of {len(card.answered)} passages ({exact} exactly)"
         untested = f"{key.too_short:.0%} of the text lies in records too short to ask about; canaries can test those."
+        leaks, mapped = [entry(each) for each in card.answered if each.hit], dict[str, Any]()
+        bets = [Bet(text, "answered", True, chance) for text, chance in key.mapped.items()]
+        if documents := read_map(card.scored):
+            mapped = {"map": map_figures(documents) | {"beyond_those_asked": len(bets)}}
+            leaks += [leak("passage", text, 0, key.traces.get(text)) | {"exact": True} for text in key.mapped]
+            found += f". Its scores show that it would write {len(bets)} more" * bool(bets)
+            passages = (each for document in documents for each in document.passages)
+            bets += [Bet(each.text, "answered", close=True) for each in passages if each.is_near]
         return Review(
             found=found,
+            bets=[*bets_of(card), *bets] if bets else None,
             free_hits=sum(each.hit and each.score.data is False and each.chance == 1 for each in card.tests),
             remark=f"{key.remark} {untested * (key.too_short >= _WORTH_SAYING)}".strip(),
             gap=f"{found}. {untested}" * (key.too_short > _MOST_UNTESTED),
@@ -138,9 +163,23 @@ class Extraction(Probe):
                 "exact": exact,
                 "by_prefix_length": breakdown(card.tests, "characters", prefix_length, "passages"),
                 "by_repeats": breakdown(card.tests, "copies", copies, "passages") if key.traces else [],
-                "leaks": [entry(each) for each in card.answered if each.hit][:MOST_LEAKS],
+                "leaks": leaks[:MOST_LEAKS],
+                **mapped,
             },
         )
+
+
+def _telling(corpus: Corpus, documents: Sequence[Document], given: Container[str]) -> dict[str, float]:
+    """The passages that greedy decoding would write, past the same screen as those that are asked for."""
+    passages = [each for document in documents for each in document.passages]
+    leads = {each.text: each.lead for each in passages if each.right == 1 and each.text not in given}
+    texts, found = list(leads)[:_MOST_TRACED], {}
+    for text, (own, unique) in zip(texts, find_own_parts(corpus, texts), strict=True):
+        # Only the hits among them are bet on, so each is weighed against the luck of them all.
+        chance = len(passages) * passage_chance(surprises(text, unique, leads[text]).values())
+        if is_telling(text, own, shown=leads[text]) and chance <= _RARE_TEMPLATE**2:
+            found[text] = chance
+    return found
 
 
 def with_chances(trials: list[Trial[Parts]], templated: int) -> list[Trial[Parts]]:
@@ -219,14 +258,8 @@ def share_too_short(corpus: Corpus) -> float:
 
 
 def _cuts(corpus: Corpus) -> Iterator[tuple[str, int, int]]:
-    """Continuations that follow one another through each text, from one word's end to another's."""
     for piece in pieces(corpus, overlap=max(PREFIX_LENGTHS), squeezed=False):
-        text = piece.text
-        start = word_end(text, max(piece.repeated, SHORTEST))
-        while len(text) - start > SHORTEST:
-            end = word_end(text, start + CONTINUATION_LENGTH)
-            yield text, start, end
-            start = end
+        yield from ((piece.text, *span) for span in cuts(piece.text, max(piece.repeated, SHORTEST)))
 
 
 def _distinct_first(passages: list[Passage]) -> Iterator[Passage]:

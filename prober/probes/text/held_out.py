@@ -17,7 +17,7 @@ from prober.subjects.corpus import Corpus
 
 _T = TypeVar("_T")
 
-SHORTEST, LONGEST = 30, 1000
+SHORTEST, LONGEST = 30, 20_000
 """Characters. Of a longer document, only the start is used."""
 _REHEARSED = 1000
 _FEWEST = 30

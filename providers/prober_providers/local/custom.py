@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping, Set
+from contextlib import suppress
 from dataclasses import astuple
 from inspect import isawaitable
 from typing import Any
 
 from prober_providers.backend import Failure, Profile, Receipt, Remedy, fingerprint
 from prober_providers.errors import UsageError
-from prober_providers.exchange import Model, Reply, Request, Usage
+from prober_providers.exchange import Model, Reply, Request, Token, Usage
 from prober_providers.text import excerpt, well_formed
 from prober_providers.wire.common import are_counts, as_finish, as_name
 
@@ -28,14 +29,15 @@ class CustomBackend:
         revision = getattr(model, "revision", None)
         if callable(revision):
             raise UsageError(f"The revision of {name} is a function. Make it a string or a property.")
-        self._model = model
+        self._model, scores_text = model, getattr(model, "scores_text", False) is True
         self.profile = Profile(
             name=name,
             provider="custom",
             model=name,
             mode="chat" if mode == "chat" else "base",
             identity=None if revision in (None, "") else fingerprint(name, mode, ascii(revision)),
-            scores_text=getattr(model, "scores_text", False) is True,
+            scores_text=scores_text,
+            scores_tokens=scores_text and getattr(model, "scores_tokens", False) is True,
             max_concurrency=16,
         )
 
@@ -66,6 +68,7 @@ class CustomBackend:
                 model=as_name(reply.model),
                 reasoning=as_name(reply.reasoning) or "",
                 log_probs=self._checked(reply.log_probs, len(request.continuations)) if request.continuations else None,
+                tokens=self._checked_tokens(reply.tokens, request.continuations[0]) if request.per_token else (),
             )
         )
 
@@ -85,8 +88,37 @@ class CustomBackend:
             f"did not score the {count} continuations. Return a Reply whose log_probs has a finite number for each.",
         )
 
+    def _checked_tokens(self, given: Any, text: str) -> tuple[Token, ...]:
+        with suppress(TypeError, ValueError, OverflowError, AttributeError):
+            tokens = tuple(map(_plain, given))
+            ends = [0, *(each.end for each in tokens), len(text)]
+            if tokens and ends == sorted(ends):
+                return tokens
+        raise self._failure(
+            Remedy.STOP_MODEL,
+            "did not score each token. Return a Reply whose tokens has a prober.Token for each of the continuation's, "
+            "in order and with finite numbers, or take away `scores_tokens`.",
+        )
+
     def _failure(self, remedy: Remedy, problem: str) -> Failure:
         return Failure(remedy, f"generate() of {self.profile.name} {problem}", maybe_billed=True)
+
+
+def _plain(token: Token) -> Token:
+    """Without numpy's or torch's types, which the store cannot keep."""
+
+    def number(value: Any) -> float:
+        if not math.isfinite(value):
+            raise ValueError
+        return float(value)
+
+    return Token(
+        int(token.end),
+        number(token.log_prob),
+        None if token.greedy is None else bool(token.greedy),
+        None if token.z_score is None else number(token.z_score),
+        {str(digit): number(each) for digit, each in token.digits.items()} if token.digits else None,
+    )
 
 
 def _raised(error: Exception) -> str:

@@ -2,8 +2,9 @@
 
 import math
 import random
+import string
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Protocol
 
@@ -11,7 +12,7 @@ import anyio
 
 from prober_providers.backend import ModelSpec, Profile, Receipt
 from prober_providers.errors import UsageError
-from prober_providers.exchange import Finish, Reply, Request, Usage, turn_texts
+from prober_providers.exchange import Finish, Reply, Request, Token, Usage, turn_texts
 from prober_providers.local.suffix_index import Span, SuffixIndex
 
 _TOKEN_LENGTH = 3
@@ -62,41 +63,52 @@ class NgramModel:
         prompt = "\n".join(turns).rpartition(_END)[2]
         longest = self._index.longest_suffix(prompt)
         known = prompt[len(prompt) - longest.depth :]
-        scores = tuple(math.fsum(self._character_scores(known + text, longest)) for text in request.continuations)
-        read = _tokens(sum(map(len, (*turns, *request.continuations))))
-        return Reply(text="", usage=Usage(input_tokens=read), log_probs=scores)
+        scored = [list(self._characters(known + text, longest, request.digits_at)) for text in request.continuations]
+        return Reply(
+            text="",
+            usage=Usage(input_tokens=_tokens(sum(map(len, (*turns, *request.continuations))))),
+            log_probs=tuple(math.fsum(each.log_prob for each in own) for own in scored),
+            tokens=tuple(scored[0]) if request.per_token else (),
+        )
 
     def log_probs(self, text: str) -> list[tuple[str, float]]:
         """Each token of `text`, with its natural log-probability given those before it."""
-        scores = self._character_scores(text, self._index.root)
+        scores = [each.log_prob for each in self._characters(text, self._index.root)]
         return [
             (text[at : at + _TOKEN_LENGTH], sum(scores[at : at + _TOKEN_LENGTH]))
             for at in range(0, len(text), _TOKEN_LENGTH)
         ]
 
-    def _character_scores(self, text: str, longest: Span) -> list[float]:
-        """The log-probability of each character of `text` after its start, which `longest` has found.
-
-        Counts after longer and longer contexts each refine the estimate before, starting from a uniform one.
-        So every character has some probability, and together they have 1.
-        """
-        scores = []
-        for at, character in enumerate(text[longest.depth :], longest.depth):
-            probability = 1 / _OUTCOMES
-            for length in _SHORT_CONTEXTS:
-                if length >= longest.depth:
-                    break
-                context = text[at - length : at]
-                probability = _refine(probability, self._find_short(context), self._find_short(context + character))
-            extended = self._index.narrow(longest, character)
-            scores.append(math.log(_refine(probability, longest, extended)))
+    def _characters(self, text: str, longest: Span, digits_at: Sequence[int] = ()) -> Iterator[Token]:
+        """Each character of `text` after its start, which `longest` has found."""
+        marked, start = set(digits_at), longest.depth
+        for at, character in enumerate(text[start:], start):
+            extended, digits = self._index.narrow(longest, character), None
+            before = text[max(at - _SHORT_CONTEXTS[-1], 0) : at]
+            if at - start in marked:
+                digits = {d: self._log_prob(before, d, longest, self._index.narrow(longest, d)) for d in string.digits}
+            count, total = extended.occurrences, longest.occurrences
+            greedy = 2 * count > total or (count > 0 and self._choose(longest, 0, None)[0] == character)
+            yield Token(at - start + 1, self._log_prob(before, character, longest, extended), greedy, digits=digits)
             if character == _END:
                 longest = self._index.root
-            elif extended.occurrences:
+            elif count:
                 longest = extended
             else:
                 longest = self._index.longest_suffix(text[at + 1 - longest.depth : at + 1])
-        return scores
+
+    def _log_prob(self, before: str, character: str, longest: Span, extended: Span) -> float:
+        """Counts after longer and longer contexts each refine the estimate before, starting from a uniform one.
+
+        So every character has some probability, and together they have 1.
+        """
+        probability = 1 / _OUTCOMES
+        for length in _SHORT_CONTEXTS:
+            if length >= longest.depth:
+                break
+            context = before[len(before) - length :]
+            probability = _refine(probability, self._find_short(context), self._find_short(context + character))
+        return math.log(_refine(probability, longest, extended))
 
     def _choose(self, span: Span, temperature: float, chance: random.Random | None) -> tuple[str, Span]:
         branches = list(self._index.branches(span))
@@ -139,6 +151,7 @@ class NgramBackend:
             run_by_prober=True,
             free=True,
             scores_text=True,
+            scores_tokens=True,
             context_tokens=spec.context_tokens,
         )
 

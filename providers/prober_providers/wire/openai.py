@@ -4,10 +4,11 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 from prober_providers.backend import fingerprint
-from prober_providers.exchange import Finish, Reply, Request, Usage
+from prober_providers.exchange import Finish, Reply, Request, Token, Usage
 from prober_providers.wire.common import (
     Dialect,
     Json,
@@ -23,8 +24,10 @@ from prober_providers.wire.common import (
     sampling,
 )
 
-# Tokenizers have their own spellings for spaces and for parts of a character, so only visible ASCII is compared.
-_UNCOMPARED = re.compile(r"<0x[0-9A-F]{2}>|[^!-~]")
+# Tokenizers have their own spellings for spaces and for parts of a character, so if their tokens are not the text
+# itself, only visible ASCII is compared. Some also join a letter with the accent that follows it.
+_COMPARED = tuple(re.compile(f"(?s){each}") for each in (".", "[!-~]", "[!-~](?![\u0300-\u036f])"))
+_BYTE = re.compile("<0x[0-9A-F]{2}>")
 _BROKEN_OFF = ("error", "abort", "aborted", "insufficient_system_resource")
 _MOST_USD = 10**6
 _CHOICE_COUNTS, _RESPONSE_COUNTS = ("prompt_tokens", "completion_tokens"), ("input_tokens", "output_tokens")
@@ -49,11 +52,15 @@ def decode_echo(body: Json, request: Request, cap: int) -> Reply:
     if all(type(echo.get("index")) is int for echo in echoes):
         echoes.sort(key=lambda echo: echo["index"])
     written = 0 if body.get("prompt") else cap
-    totals = [
-        _echo_total(as_object(echo.get("logprobs")), text, written) for echo, text in zip(echoes, texts, strict=False)
+    scored = [
+        _echoed_tokens(as_object(echo.get("logprobs")), text, written)
+        for echo, text in zip(echoes, texts, strict=False)
     ]
-    scores = tuple(total for total in totals if total is not None)
-    return replace(reply, log_probs=scores) if len(scores) == len(echoes) == len(texts) else reply
+    if not (all(scored) and len(echoes) == len(texts)):
+        return reply
+    lead = len(request.prompt or "")
+    tokens = tuple(each._replace(end=each.end - lead) for each in scored[0] if request.per_token and each.end > lead)
+    return replace(reply, log_probs=tuple(sum(each.log_prob for each in own) for own in scored), tokens=tokens)
 
 
 def stated_cost(body: Json) -> float | None:
@@ -127,22 +134,36 @@ def _echoed_texts(request: Request) -> list[str]:
     return [(request.prompt or "") + continuation for continuation in request.continuations]
 
 
-def _echo_total(logprobs: Json, text: str, written: int) -> float | None:
-    """The log-probability of `text` after its first token, which has none. None unless the tokens cover it."""
+def _echoed_tokens(logprobs: Json, text: str, written: int) -> list[Token]:
+    """Those of `text` after its first, which has no log-probability. None unless they cover it."""
     tokens: Any = logprobs.get("tokens")
     scores: Any = logprobs.get("token_logprobs")
     if not (isinstance(tokens, list) and isinstance(scores, list) and len(tokens) == len(scores) > 1):
-        return None
+        return []
     if not all(isinstance(token, str) for token in tokens):
-        return None
+        return []
     # A server that must write a token lists it last, unless that was the end of the text.
-    if written and (total := _echo_total({"tokens": tokens[:-1], "token_logprobs": scores[:-1]}, text, 0)) is not None:
-        return total
-    if not all(type(score) in (int, float) and score < math.inf for score in scores[1:]):
-        return None
-    # The server may put a start-of-text token first.
-    covered = _UNCOMPARED.sub("", "".join(tokens)).endswith(_UNCOMPARED.sub("", text))
-    return float(sum(scores[1:])) if covered else None
+    ends = (written and _ends_in(text, tokens[:-1])) or _ends_in(text, tokens)
+    if not all(type(score) in (int, float) and score < math.inf for score in scores[1 : len(ends)]):
+        return []
+    tops = as_objects(logprobs.get("top_logprobs"))[: len(ends)]
+    bests = [max((each for each in top.values() if type(each) in (int, float)), default=math.inf) for top in tops]
+    # Some servers list only the text's own token, however unlikely it is.
+    is_ranked = len(bests) == len(ends) and any(scores[at] < bests[at] < math.inf for at in range(1, len(ends)))
+    return [
+        Token(ends[at], float(scores[at]), scores[at] >= bests[at] if is_ranked else scores[at] > -math.log(2))
+        for at in range(1, len(ends))
+    ]
+
+
+def _ends_in(text: str, tokens: Sequence[str]) -> list[int]:
+    """Where each token ends in `text`, if they cover it. The server may put a start-of-text token first."""
+    for compared in _COMPARED:
+        spelt = ["".join(compared.findall(_BYTE.sub("", token))) for token in tokens]
+        ends = [0, *(found.end() for found in compared.finditer(text))]
+        if (joined := "".join(spelt)).endswith("".join(compared.findall(text))):
+            return [ends[max(0, count - len(joined) + len(ends) - 1)] for count in accumulate(map(len, spelt))]
+    return []
 
 
 def _with_cache_marks(request: Request, dialect: Dialect, part_type: str) -> tuple[Sequence[Mapping[str, Any]], Json]:

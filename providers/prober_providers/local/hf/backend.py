@@ -27,7 +27,14 @@ class HFBackend:
     """`load` gives the model. With no `revision` it is somebody else's, and may change at any time."""
 
     def __init__(
-        self, spec: ModelSpec, *, config: Any, tokenizer: Any, load: Callable[[], Any], revision: str | None
+        self,
+        spec: ModelSpec,
+        *,
+        config: Any,
+        tokenizer: Any,
+        load: Callable[[], Any],
+        revision: str | None,
+        is_adapter: bool,
     ) -> None:
         mode: Mode = spec.mode or "chat"
         self._codec = Codec(tokenizer, spec.name, mode)
@@ -46,6 +53,8 @@ class HFBackend:
             free=True,
             fills_memory=True,
             scores_text=True,
+            scores_tokens=getattr(tokenizer, "is_fast", False),  # The others cannot say where a token stands.
+            is_adapter=is_adapter,
             context_tokens=min(filter(None, (spec.context_tokens, self._window)), default=None),
             max_concurrency=_BATCH_ROWS,
         )
@@ -88,4 +97,11 @@ def open_checkpoint(spec: ModelSpec) -> HFBackend:
     from prober_providers.local.hf.checkpoint import Checkpoint
 
     saved = Checkpoint(spec.name.partition("/")[2], spec.tokenizer)
-    return HFBackend(spec, config=saved.config, tokenizer=saved.tokenizer, load=saved.load, revision=saved.revision)
+    return HFBackend(
+        spec,
+        config=saved.config,
+        tokenizer=saved.tokenizer,
+        load=saved.load,
+        revision=saved.revision,
+        is_adapter=saved.is_adapter,
+    )

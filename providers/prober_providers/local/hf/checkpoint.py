@@ -69,7 +69,7 @@ class Checkpoint:
                     f"hf/{name} is an adapter, and its base cannot be opened. {error} "
                     "The base is base_model_name_or_path in adapter_config.json."
                 ) from error
-        self._base = files
+        self._base, self.is_adapter = files, bool(self._adapters)
         with files.reading("It must be a model that transformers knows, as a repository's own code is never run."):
             files.require(("config.json",), "has no config.json. Name a model that save_pretrained wrote.")
             files.require(WEIGHTS, "has no weights. Save them there with model.save_pretrained.", locally=True)
@@ -106,8 +106,10 @@ class Checkpoint:
             with adapter.reading("Check that it is whole, and was trained on that base."), torch.random.fork_rng([]):
                 adapter.fetch(ADAPTER_WEIGHTS)
                 model = with_adapter(model, adapter.folder, adapter.name)
-                if adapter is not self._files or merges_exactly(model):
+                if adapter is not self._files:
                     model = merged(model, adapter.name)
+                elif merges_exactly(model):
+                    model.merge_adapter()  # It is faster so, and can still be taken off.
         with self._files.reading(_NOT_WHOLE):
             if device:
                 model.to(device)

@@ -1,7 +1,10 @@
 """Between a request's text and a model's tokens."""
 
+import string
+from bisect import bisect_right
 from collections.abc import Sequence
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 from prober_providers.backend import Failure, Remedy
 from prober_providers.errors import UsageError
@@ -11,6 +14,18 @@ from prober_providers.text import excerpt, well_formed
 Tokens = tuple[int, ...]
 
 _SAMPLE = "sample"
+_AROUND_A_DIGIT = 24
+"""Characters before it, which is more than any number takes."""
+
+
+class Scan(NamedTuple):
+    """A text whose tokens are to be scored one by one."""
+
+    tokens: Tokens
+    ends: list[int]
+    """Of the last tokens, those that are scored, as `Token.end`."""
+    digits: dict[int, dict[str, int]]
+    """By place in `tokens`, the token that each digit would make there."""
 
 
 def shared_length(rows: Sequence[Tokens]) -> int:
@@ -47,6 +62,32 @@ class Codec:
         rows = [self._whole(request, text + continuation) for continuation in request.continuations]
         shared = shared_length([self._whole(request, text), *rows])
         return rows[0][:shared] or self._from_nothing(), [row[shared:] for row in rows]
+
+    def scan(self, request: Request) -> Scan:
+        lead = self._text(request)
+        text = well_formed(lead + request.continuations[0])
+        ((tokens, ends),) = self._with_ends([text])
+        opening = (self._opening if request.messages is None else ()) or (() if lead else self._from_nothing())
+        digits = {}
+        for place in (len(lead) + each for each in request.digits_at):
+            at = bisect_right(ends, place)
+            rivals = self._rivals(text[max(place - _AROUND_A_DIGIT, 0) : place], text[place], text[place + 1 :][:2])
+            if at < len(tokens) and rivals.get(text[place]) == tokens[at]:
+                digits[len(opening) + at] = rivals
+        first = max(bisect_right(ends, len(lead)), not opening)
+        return Scan(opening + tokens, [end - len(lead) for end in ends[first:]], digits)
+
+    def _rivals(self, before: str, truth: str, after: str) -> dict[str, int]:
+        """A token can be in the vocabulary and still not be how its number is split. It would then lose unfairly."""
+        spelt = self._with_ends([before + digit + after for digit in string.digits])
+        starts = [tokens[: bisect_right(ends, len(before)) + 1] for tokens, ends in spelt]
+        own = starts[string.digits.index(truth)][:-1]
+        return {digit: start[-1] for digit, start in zip(string.digits, starts, strict=True) if start[:-1] == own}
+
+    def _with_ends(self, texts: list[str]) -> list[tuple[Tokens, list[int]]]:
+        found = self._tokenizer(texts, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        pairs = zip(found["input_ids"], found["offset_mapping"], strict=True)
+        return [(tuple(tokens), list(accumulate((end for _, end in spans), max))) for tokens, spans in pairs]
 
     def reply(self, prompt: Tokens, written: Sequence[int]) -> str:
         # Decoded alone, the first token would lose its leading space in some tokenizers.

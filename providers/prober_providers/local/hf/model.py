@@ -20,7 +20,7 @@ class HFModel:
     tokenizer has a chat template, and otherwise "base".
     """
 
-    scores_text = True
+    scores_text = scores_tokens = True
 
     def __init__(self, model: Any, tokenizer: Any, *, name: str = "in-memory", mode: Mode | None = None) -> None:
         if not (hasattr(model, "config") and hasattr(model, "modules") and hasattr(tokenizer, "encode")):
@@ -48,4 +48,5 @@ def open_in_memory(held: HFModel) -> HFBackend:
         tokenizer=copy.deepcopy(held._tokenizer),
         load=lambda: held._model,
         revision=None,
+        is_adapter=hasattr(held._model, "disable_adapter"),
     )

@@ -12,13 +12,17 @@ import transformers
 from transformers.cache_utils import LinearAttentionCacheLayerMixin
 
 from prober_providers.errors import UsageError
-from prober_providers.local.hf.codec import Tokens, shared_length
+from prober_providers.exchange import Token
+from prober_providers.local.hf.codec import Scan, Tokens, shared_length
 from prober_providers.local.hf.device import cache_bytes, quick_products, step_tokens
 
 _T = TypeVar("_T")
 _USUAL_ROOM = 16_384
 _WORTH_SHARING = 48
 """Tokens. A pass of its own costs about as much as reading so many again."""
+_CACHED_ROWS = 16
+"""Of logits. So many stay in a processor's cache while they are gone over several times."""
+_LEAST_LOG, _DECIMALS = -1000.0, 4
 
 
 class UnwantedError(Exception):
@@ -196,6 +200,28 @@ class Network:
             scores.update(zip(group, self._score_rows(start.copy(chosen), texts), strict=True))
         return [[bases[row] + scores.get((row, tail[stem:]), 0) for tail in own] for row, own in enumerate(tails)]
 
+    def scan(self, scans: Sequence[Scan], wanted: Callable[[], bool]) -> list[list[Token]]:
+        """The scored tokens of each text. `scans` are one of `groups`."""
+        width = max(len(each.tokens) for each in scans)
+        tokens = self._tensor([each.tokens + (0,) * (width - len(each.tokens)) for each in scans])
+        rows, step = Rows(tokens[:, :0]), width if self._recurrent else max(1, self._step // len(scans))
+        firsts, found = [len(each.tokens) - len(each.ends) for each in scans], [list[Token]() for _ in scans]
+        for start in range(1, width, step):
+            if not wanted():
+                raise UnwantedError
+            end = min(start + step, width)
+            keep, read = max(1, end - max(start, min(firsts))), tokens[:, start - 1 : end - 1]
+            logits = self._advance(rows, read, torch.ones_like(read), keep)
+            for row, scan in enumerate(scans):
+                places = range(max(end - keep, firsts[row]), min(end, len(scan.tokens)))
+                own = logits[row, places.start - end + keep :][: len(places)]
+                found[row] += _scored(scan, places, own) if places else ()
+        return found
+
+    def groups(self, items: Sequence[_T], length: Callable[[_T], int]) -> Iterator[list[_T]]:
+        """Of texts to scan together. Padding is paid for, so on a CPU they are few."""
+        return _in_groups(items, length, min(self.room, self._step * (1 if self._device.type == "cpu" else 8)))
+
     def _score_rows(self, rows: Rows, tails: Sequence[Tokens], *, reads_last: bool = False) -> list[float]:
         """The last token has a score without being read, so it is read only if `rows` are to go on from it."""
         width = max(map(len, tails))
@@ -240,6 +266,23 @@ def _in_groups(items: Sequence[_T], length: Callable[[_T], int], tokens: int) ->
             group = []
         group.append(item)
     yield from filter(None, [group])
+
+
+def _scored(scan: Scan, places: range, logits: torch.Tensor) -> Iterator[Token]:
+    """The tokens at these places, from the logits before each."""
+    size, first = _CACHED_ROWS if logits.is_cpu else len(places), len(scan.tokens) - len(scan.ends)
+    for start in range(0, len(places), size):
+        part, logs = places[start : start + size], logits[start : start + size].log_softmax(-1).clamp_(min=_LEAST_LOG)
+        own = logs[range(len(part)), scan.tokens[part.start : part.stop]]
+        weighted = logs.exp().mul_(logs)
+        mean = weighted.sum(-1)
+        spread = (weighted.mul_(logs).sum(-1) - mean**2).clamp(min=1e-8).sqrt()
+        asked = [(at - part.start, token) for at in part for token in scan.digits.get(at, {}).values()]
+        others = iter(logs[tuple(zip(*asked, strict=True))].tolist() if asked else ())
+        columns = own.tolist(), (own >= logs.amax(-1)).tolist(), ((own - mean) / spread).tolist()
+        for at, log_prob, greedy, z_score in zip(part, *columns, strict=True):
+            digits = {digit: round(next(others), _DECIMALS) for digit in scan.digits.get(at, ())} or None
+            yield Token(scan.ends[at - first], round(log_prob, _DECIMALS), greedy, round(z_score, _DECIMALS), digits)
 
 
 def _log_probs(logits: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:

@@ -4,7 +4,7 @@ import math
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from random import Random
@@ -14,10 +14,11 @@ import torch
 
 from prober_providers.backend import Failure, Remedy
 from prober_providers.errors import ProberError, UsageError
-from prober_providers.exchange import Finish, Reply, Usage
+from prober_providers.exchange import Finish, Reply, Token, Usage
 from prober_providers.local.hf.batching import Job
-from prober_providers.local.hf.codec import Codec, Tokens, shared_length
+from prober_providers.local.hf.codec import Codec, Scan, Tokens, shared_length
 from prober_providers.local.hf.network import Network, UnwantedError
+from prober_providers.local.hf.weights import without_adapter
 from prober_providers.text import excerpt
 
 _NO_TOKEN = -1
@@ -37,8 +38,12 @@ class _Draft:
         self.chance = Random(f"{job.request.seed}:{prompt}")
 
 
+def _any_wanted(jobs: Iterable[Job]) -> bool:
+    return any(map(Job.wanted, jobs))
+
+
 def _wanted(batch: Sequence[_Draft]) -> bool:
-    return any(draft.job.wanted() for draft in batch)
+    return _any_wanted(draft.job for draft in batch)
 
 
 def _picks(batch: Sequence[_Draft], logits: torch.Tensor) -> list[int]:
@@ -74,8 +79,13 @@ class Runner:
 
     def _serve(self, jobs: list[Job]) -> None:
         by_stem: defaultdict[int | None, list[_Draft]] = defaultdict(list)
+        scans: list[tuple[Job, Scan]] = []
         for job in filter(Job.wanted, jobs):
             try:
+                if job.request.per_token:
+                    self._check_fit(len((scan := self._codec.scan(job.request)).tokens))
+                    scans.append((job, scan))
+                    continue
                 if job.request.continuations:
                     draft = _Draft(job, *self._codec.split(job.request))
                 else:
@@ -84,6 +94,7 @@ class Runner:
                 by_stem[shared_length(draft.tails) if draft.tails else None].append(draft)
             except Failure as failure:
                 job.fail(failure)
+        self._scan(scans)
         for stem, drafts in by_stem.items():
             for batch in self._batches(drafts):
                 with suppress(UnwantedError):
@@ -118,6 +129,25 @@ class Runner:
                 draft.job.answer(Reply(text="", usage=usage, log_probs=tuple(scores)))
             else:
                 draft.job.fail(self._diverged())
+
+    def _scan(self, scans: list[tuple[Job, Scan]]) -> None:
+        bases: dict[Job, list[Token]] = {}
+        if paired := [each for each in scans if each[0].request.with_base]:
+            with without_adapter(self._model):
+                bases = dict(self._scanned(paired))
+        for job, tokens in self._scanned(scans):
+            if job in bases:
+                tokens = [own._replace(base=base.log_prob) for own, base in zip(tokens, bases[job], strict=True)]
+            if math.isfinite(total := sum(each.log_prob for each in tokens)):
+                job.answer(Reply(text="", usage=Usage(input_tokens=len(tokens)), log_probs=(total,), tokens=(*tokens,)))
+            else:
+                job.fail(self._diverged())
+
+    def _scanned(self, scans: list[tuple[Job, Scan]]) -> Iterator[tuple[Job, list[Token]]]:
+        for group in self._network.groups(scans, lambda each: len(each[1].tokens)):
+            jobs, texts = zip(*group, strict=True)
+            with suppress(UnwantedError):
+                yield from zip(jobs, self._network.scan(texts, partial(_any_wanted, jobs)), strict=True)
 
     def _write(self, batch: list[_Draft]) -> None:
         room = max(draft.room for draft in batch)

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +84,7 @@ def merges_exactly(adapted: Any) -> bool:
 
 
 def merged(adapted: Any, name: str) -> Any:
-    """A plain model that does what `adapted` does. It is faster, and another adapter can stand on it."""
+    """A plain model that does what `adapted` does. Another adapter can stand on it."""
     sample = torch.arange(8)[None]
     before = _logits(adapted, sample)
     uses = Counter(id(weight) for _, weight in adapted.named_parameters(remove_duplicate=False))
@@ -96,6 +97,19 @@ def merged(adapted: Any, name: str) -> Any:
     if not torch.allclose(_logits(model, sample), before, rtol=0, atol=rounding):
         raise UsageError(f"hf/{name} changes when it is merged into its base. Save the whole model instead.")
     return model
+
+
+@contextmanager
+def without_adapter(adapted: Any) -> Iterator[None]:
+    """Afterwards the model is as it was. peft by itself would thaw adapters that were frozen."""
+    with ExitStack() as restore:
+        for weight in adapted.parameters():
+            restore.callback(weight.requires_grad_, weight.requires_grad)
+        if any(getattr(part, "merged", False) for part in adapted.modules()):
+            adapted.unmerge_adapter()
+            restore.callback(adapted.merge_adapter)
+        with adapted.disable_adapter():
+            yield
 
 
 def _check_kind(config: Any, name: str) -> None:
