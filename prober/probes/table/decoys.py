@@ -12,6 +12,7 @@ from statistics import median_low
 import numpy as np
 
 from prober.evidence.bets import Integers, rank_log_e_value
+from prober.evidence.scores import grouped
 from prober.guessing.columns import Column, Floats, amounts, encode, quantified, time_spans
 from prober.guessing.equations import solved_from
 from prober.guessing.predictors import is_numeric, predictions
@@ -177,8 +178,9 @@ def _draw(
             others = (pool[(own + 1 + int(lot * (len(pool) - 1))) % len(pool)] for lot in lots)
             drawn[row] = "".join(cells[each][-1] for each in (row, *others))
     counts: dict[int, tuple[int, ...]] = {}
-    for pool in pools:
-        counts |= dict.fromkeys(pool, tuple(map("".join(cells[row][-1] for row in pool).count, string.digits)))
+    # Amounts such as 2500 are rounder than their neighbours, which any model expects.
+    for _, alike in (each for pool in pools for each in grouped(pool, lambda row: cells[row][-2] in "05")):
+        counts |= dict.fromkeys(alike, tuple(map("".join(cells[row][-1] for row in alike).count, string.digits)))
     return _Numbers(cells={row: cells[row] for row in places}, drawn=drawn, counts=counts)
 
 
