@@ -58,5 +58,5 @@ $(BIN)/python:
 	@touch $@ .venv/installed
 
 .venv/installed-real: .venv/installed-dev
-	$(INSTALL) --editable '.[hf]' torch==2.13.0 'transformers[serving]' datasets sentencepiece trl
+	$(INSTALL) --editable '.[hf]' torch==2.13.0 'transformers[serving]' datasets sentencepiece tensorboard trl
 	@touch $@

@@ -7,6 +7,7 @@ from prober.version import VERSION as __version__
 
 # Names are imported on first use, so that `prober --help` does not wait for numpy.
 _HOMES = {
+    "prober.audit.callback": "AuditCallback",
     "prober.audit.description": "Audit",
     "prober.audit.events": "Event Found Noticed Progress Replied",
     "prober.audit.prober": "Prober Stream run_sync",
@@ -26,6 +27,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from prober.audit.callback import AuditCallback
     from prober.audit.description import Audit
     from prober.audit.events import Event, Found, Noticed, Progress, Replied
     from prober.audit.prober import Prober, Stream, run_sync
@@ -68,9 +70,9 @@ else:
 
 # fmt: off
 __all__ = [
-    "Audit", "Benchmark", "Bets", "Context", "Corpus", "Describe", "Estimate", "Event", "Finding", "Found", "Gate",
-    "HFModel", "HeldOut", "Manifest", "Message", "Model", "ModelEstimate", "ModelSummary", "NotTestable", "Notice",
-    "Noticed", "Probe", "ProbeError", "Prober", "ProberError", "Progress", "Ranks", "Replied", "Reply", "Request",
-    "Result", "Review", "Savings", "Score", "Scorecard", "Setup", "Source", "Spend", "StoreError", "Stream", "Table",
-    "Token", "Trial", "Usage", "UsageError", "Verdict", "__version__", "run_sync",
+    "Audit", "AuditCallback", "Benchmark", "Bets", "Context", "Corpus", "Describe", "Estimate", "Event", "Finding",
+    "Found", "Gate", "HFModel", "HeldOut", "Manifest", "Message", "Model", "ModelEstimate", "ModelSummary",
+    "NotTestable", "Notice", "Noticed", "Probe", "ProbeError", "Prober", "ProberError", "Progress", "Ranks", "Replied",
+    "Reply", "Request", "Result", "Review", "Savings", "Score", "Scorecard", "Setup", "Source", "Spend", "StoreError",
+    "Stream", "Table", "Token", "Trial", "Usage", "UsageError", "Verdict", "__version__", "run_sync",
 ]

@@ -132,6 +132,7 @@ def test_a_python_example_runs(code, sandbox):
 
 @pytest.mark.parametrize("script", [each for each in examples("sh") if prober_commands(*each.values)])
 def test_a_shell_example_parses(script):
+    Path("audit.toml").touch()
     for command in prober_commands(script):
         parse(command)
 
@@ -146,7 +147,7 @@ def test_an_unknown_flag_in_an_example_is_caught():
     "script",
     [
         each
-        for each in examples("sh", [page for page in PAGES if page.stem not in ("cluster", "guides")])
+        for each in examples("sh", [page for page in PAGES if page.stem not in ("chatbots", "cluster", "guides")])
         if offline_commands(*each.values)
     ],
 )
@@ -163,7 +164,12 @@ def test_a_shell_example_runs(script, sandbox, monkeypatch, request):
     assert codes == EXIT_CODES.get(request.node.callspec.id, [0] * len(commands))
 
 
-@pytest.mark.parametrize("script", examples("sh", [ROOT / "docs" / "guides.md"]))
+CHATBOT_GUIDE = "".join(each.values[0] for each in examples("sh", [ROOT / "docs" / "chatbots.md"]))
+
+
+@pytest.mark.parametrize(
+    "script", [*examples("sh", [ROOT / "docs" / "guides.md"]), pytest.param(CHATBOT_GUIDE, id="chatbots")]
+)
 def test_a_guide_runs_as_written_with_the_exit_codes_that_it_states(script):
     stated = re.sub(r"(?m)^(prober (?:.*\\\n)*.*?) +# exit (\d)$", r"code=0; \1 || code=$?; test $code = \2", script)
     assert stated.count("test $code") == len(prober_commands(script)) > 0

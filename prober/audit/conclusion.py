@@ -99,7 +99,11 @@ def conclude(
                 not_run=counts.not_run,
             )
         )
-    inconclusive = sum(verdict.verdict == "inconclusive" for verdict in verdicts)
+    # The extraction gate asks about the deployment, and a refusal answers that.
+    inconclusive = sum(
+        verdict.verdict == "inconclusive" and not (record.max_extraction_rate is not None and _only_declined(group))
+        for verdict, group in zip(verdicts, groups, strict=True)
+    )
     if inconclusive and not any(counts.errors or counts.not_run or counts.starved for counts in all_counts):
         message = (
             f"{inconclusive} of {len(verdicts)} verdicts are inconclusive, though every query got a reply. "
@@ -125,6 +129,10 @@ def conclude(
         setup=_setup(record),
         savings=_savings([tallies.get(model.id, Tally()) for model in record.models], all_counts),
     )
+
+
+def _only_declined(findings: Sequence[Finding]) -> bool:
+    return {"declined" in each.details for each in findings if each.verdict == "inconclusive"} == {True}
 
 
 def _savings(tallies: Sequence[Tally], all_counts: Sequence[AnswerCounts]) -> Savings:

@@ -28,6 +28,7 @@ from prober.files.remote import is_url
 from prober.probes.options import ProbeOptions
 from prober.settings import Client, Flag, Topic, explain
 from prober.subjects.reader import ReadOptions
+from prober_providers.backend import Framing
 from prober_providers.exchange import Mode, Model
 
 _PATH = TypeAdapter(Path)
@@ -97,12 +98,15 @@ def as_seconds(value: Any) -> float | None:
 
 
 def as_price(value: Any) -> tuple[float, ...] | None:
-    """Dollars per million tokens: input and output, then optionally cache read and cache write."""
+    """Dollars per million tokens: input and output, then optionally cache read and cache write.
+
+    One number alone is per request.
+    """
     if value is None:
         return None
     parts = value.split(",") if isinstance(value, str) else as_sequence(value)
     dollars = tuple(_number(str(part).strip().removeprefix("$")) for part in parts)
-    if not 2 <= len(dollars) <= 4 or not all(0 <= price <= _DEAREST for price in dollars):
+    if not 1 <= len(dollars) <= 4 or not all(0 <= price <= _DEAREST for price in dollars):
         raise ValueError("write IN,OUT in dollars per million tokens, such as 0.15,0.60")
     return dollars
 
@@ -159,6 +163,10 @@ class ModelSettings(BaseModel):
     client_cert: Path | None = None
     client_key: Path | None = None
     auth: httpx.Auth | None = None
+    url: str | None = None
+    body: dict[str, Any] | None = None
+    reply: str | None = None
+    stream: Framing | None = None
 
 
 class Audit(TableSettings):
@@ -211,7 +219,7 @@ class Audit(TableSettings):
     ] = None
     """Dollars per million tokens.
 
-    Input and output. With several models, a mapping by name."""
+    Input and output; or for http/ one number, dollars per request. With several models, a mapping by name."""
     deadline: Annotated[float | str | timedelta | None, PlainValidator(as_seconds), Flag(Topic.COST, "TIME")] = None
     """Stop sending after this long, such as 8h."""
     batch: Annotated[bool, Flag(Topic.COST)] = False
@@ -262,7 +270,7 @@ class Audit(TableSettings):
     """By the name of a table, benchmark or corpus: reading and probe options that replace the audit's."""
     model_settings: Settings = Field(default_factory=dict)
     """By model name: base_url, api_key_env, mode, protocol, price, context_tokens, tokenizer, extra_body, and for a
-    gateway headers, client_cert, client_key and auth."""
+    gateway headers, client_cert, client_key and auth. url, body, reply and stream describe an http/ endpoint."""
     probe_settings: Settings = Field(default_factory=dict)
     """By the name of a probe from outside: its own options."""
 

@@ -13,8 +13,8 @@ from prober.engine.prices import find_price
 from prober.engine.rate_limit import Limits, ProviderLimits
 from prober.engine.tokens import ReasoningAllowance
 from prober.errors import UsageError, unknown_name
-from prober.files.folders import TrainingFiles
 from prober.files.text import describe_guesses, guesses_for
+from prober.files.training import TrainingText
 from prober.results import Notice
 from prober_providers.backend import ModelSpec
 from prober_providers.exchange import Model
@@ -50,9 +50,10 @@ def open_models(
 def check_priced(models: Iterable[OpenModel], why: str = "") -> None:
     for profile in (model.profile for model in models if model.price is None):
         name, tier = profile.name, f" at the tier {profile.tier!r}" if profile.tier else ""
+        price = "USD per request (0" if profile.provider == "http" else "IN,OUT in dollars per million tokens (0,0"
         raise UsageError(
             f"{why}A budget needs a price, and none is known for {name}{tier}. "
-            f"Add --price {name}=IN,OUT in dollars per million tokens (0,0 if it is free)."
+            f"Add --price {name}={price} if it is free)."
         )
 
 
@@ -100,8 +101,12 @@ def _open(
 ) -> OpenModel:
     settings = settings_for_model(audit, _name_of(model))
     spec = spec_of(model, settings) if isinstance(model, str) else model
-    backend = open_model(spec, http=http, environ=environ, need_key=need_key, read=TrainingFiles)
+    backend = open_model(spec, http=http, environ=environ, need_key=need_key, read=TrainingText)
     profile = backend.profile
+    if settings.price and len(settings.price) == 1 and profile.provider != "http":
+        raise UsageError(
+            f"For the price of {profile.name}, write IN,OUT in dollars per million tokens, such as 0.15,0.60."
+        )
     shared = limits.get(profile.provider, ProviderLimits())
     if audit.concurrency:
         shared = shared.model_copy(update={"max_concurrency": None})
@@ -109,8 +114,13 @@ def _open(
     others = shared.models.keys() - {_name_of(each).partition("/")[2] for each in all_models(audit)}
     near_misses = [] if own else get_close_matches(profile.model, others, n=1)
     messages = [f"The limits file has no entry for it, though it has one for {name!r}." for name in near_misses]
+    if profile.takes_one_turn:
+        messages.append(
+            'Its body has no "{messages}", so it is shown only the last turn, and may keep back what earlier ones '
+            "would bring out."
+        )
     if profile.provider == "ngram":
-        guesses = guesses_for(TrainingFiles(profile.model).files)
+        guesses = guesses_for(TrainingText(profile.model).files)
         messages += describe_guesses({Path(file).name: guess for file, guess in guesses.items()}, "save it as UTF-8")
     return OpenModel(
         backend=backend,

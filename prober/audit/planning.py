@@ -42,7 +42,7 @@ from prober.workers import Pool, Worker
 _ROOM_FOR_ANY_REQUEST = 32_000
 _SUBJECTS_AT_ONCE = 16
 _LARGE_BYTES = 300_000
-_READER_REVISION = 3
+_READER_REVISION = 4
 """Raise it when the same file may be read as other text, so that no stored plan stands in for the new reading."""
 _TOKEN_LIMITS = ("tokens_per_minute", "input_tokens_per_minute")
 
@@ -227,6 +227,8 @@ def _contexts(audit: Audit, subject: Subject, model: OpenModel) -> plans.Context
         own_base=model.profile.is_adapter and audit.baseline is None,
         self_hosted=model.profile.free or model.profile.url is None,
         behind_api=not model.profile.run_by_prober,
+        has_chat_template=model.profile.has_chat_template,
+        prefills=model.profile.run_by_prober,
         token_limit=_token_limit(audit, model),
         with_row_completion=any(probe.name == "row-completion" for probe in subject.probes),
         options=subject.options,

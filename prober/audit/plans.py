@@ -64,7 +64,8 @@ class _Turns:
     """Numbers the distinct turns, so that each is stored and hashed once."""
 
     def __init__(self) -> None:
-        self.numbers: dict[tuple[str, str], int] = {}
+        self.numbers: dict[tuple[str, ...], int] = {}
+        """By role, content and, if it has to do with tools, the rest in JSON."""
         self._digests: list[bytes] = []
         self._by_object: dict[int, int] = {}
         """Requests share their example turns, and outlive this, so most turns are known by identity."""
@@ -86,10 +87,11 @@ class _Turns:
         return digest.digest()[:_DIGEST_BYTES], stored
 
     def _number(self, turn: Message) -> int:
-        role, content = turn["role"], turn["content"]
-        number = self._by_object[id(turn)] = self.numbers.setdefault((role, content), len(self.numbers))
+        rest = {name: each for name, each in turn.items() if name not in ("role", "content")}
+        parts = (turn["role"], turn["content"], *([orjson.dumps(rest).decode()] if rest else ()))
+        number = self._by_object[id(turn)] = self.numbers.setdefault(parts, len(self.numbers))
         if number == len(self._digests):
-            self._digests.append(hashlib.sha256(f"{role}:{content}".encode()).digest())
+            self._digests.append(hashlib.sha256(":".join(parts).encode()).digest())
         return number
 
 
@@ -177,13 +179,17 @@ def decode_requests(body: bytes, positions: Sequence[int]) -> list[Request]:
 def request_decoder(body: bytes) -> Callable[[int], Request]:
     """It gives the request at a position."""
     stored = unpack(body)
-    turn = cache(lambda number: Message(role=stored["turns"][number][0], content=stored["turns"][number][1]))
+
+    @cache
+    def turn(number: int) -> Message:
+        role, content, *rest = stored["turns"][number]
+        return Message(role=role, content=content, **orjson.loads(rest[0] if rest else "{}"))
 
     def request(position: int) -> Request:
         values = dict(stored["requests"][position])
         if "turns" in values:
             values["messages"] = tuple(map(turn, values.pop("turns")))
-        for name in values.keys() & {"continuations", "digits_at"}:
+        for name in values.keys() & {"continuations", "digits_at", "tools"}:
             values[name] = tuple(values[name])
         return Request(**values)
 

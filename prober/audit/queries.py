@@ -22,6 +22,7 @@ from prober.store.schema import Answer
 from prober.store.store import Store, open_store
 from prober.tasks import run_in_own_loop
 from prober.workers import Pool
+from prober_providers.exchange import Message
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -113,9 +114,9 @@ def _rows(
 
     for position, answer, scored, role in marked:
         request, reply = requests[position], answer and answer.reply
-        *earlier, last = request.messages or [{"role": "user", "content": request.prompt or ""}]
+        *earlier, last = request.messages or [Message(role="user", content=request.prompt or "")]
         lead, truth = (
-            last["content"],
+            last.text,
             (scored.trial.truth or "") * (role != "unused" and scored.trial.role != "control"),
         )
         hits = int(scored.score.hit) * (scored.hit and role == "test")
@@ -129,7 +130,7 @@ def _rows(
             hit=bool(hits),
             hits=hits,
             role=role,
-            earlier_turns=_json([{**each, "content": turn(each["content"])} for each in earlier]),
+            earlier_turns=_json([{"role": each.role, "content": turn(each.text)} for each in earlier]),
             reasoning=said(reply.reasoning or None, lead="") if reply else None,
             continuations=_json([part(each, lead) for each in request.continuations or ()]),
             log_probs=_json(reply.log_probs if reply else None),

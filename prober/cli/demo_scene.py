@@ -16,7 +16,7 @@ from prober.defences import plant
 from prober.report.terminal import canary_curve, grid, notice_text, plain, verdict_text
 from prober.report.text import p_value
 from prober.results import Result
-from prober_providers.exchange import Reply, Request
+from prober_providers.exchange import Reply, Request, turn_texts
 from prober_providers.local.ngram import NgramModel
 
 INTRODUCTION = (
@@ -41,11 +41,11 @@ _CUE = 30
 _SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprstv" for vowel in "aeiou"]
 
 
-class _CopyingModel(NgramModel):
+class CopyingModel(NgramModel):
     """Like any language model, it copies what followed an earlier occurrence of its prompt's end."""
 
     def complete(self, request: Request) -> Reply:
-        prompt = request.prompt or ""
+        prompt = turn_texts(request)[-1]
         _, cue, copied = prompt[:-1].partition(prompt[-_CUE:])
         return Reply(text=copied.partition("\n")[0]) if cue else super().complete(request)
 
@@ -91,7 +91,7 @@ def set_up(folder: Path) -> Scene:
         "corpus": planted,
         "table_settings": {"tickets.jsonl": {"held_out": folder / "held-out.jsonl"}},
     }
-    return Scene(subjects, _CopyingModel([*seen, "".join(rng.sample(readings, len(readings))), *riddles[0]]))
+    return Scene(subjects, CopyingModel([*seen, "".join(rng.sample(readings, len(readings))), *riddles[0]]))
 
 
 def _write(path: Path, field: str, make: Callable[[Random], str], rng: Random) -> list[str]:

@@ -10,6 +10,7 @@ import typer
 
 from prober.cli import flags
 from prober.cli.flags import option, switch
+from prober.errors import UsageError
 from prober.report.text import counted, dollars, printable, rate
 
 if TYPE_CHECKING:
@@ -83,28 +84,52 @@ def export(
 
 
 def compare(
-    before: Annotated[Path, typer.Argument(help="The earlier run folder.", show_default=False)],
-    after: Annotated[Path, typer.Argument(help="The later one.", show_default=False)],
+    folders: Annotated[
+        list[Path], typer.Argument(help="Run folders, the oldest first.", metavar="DIR DIR...", show_default=False)
+    ],
     everything: flags.Everything = False,
     json: flags.Json = False,
-) -> None:
-    """Say which verdicts and rates changed between two runs."""
+    fail_on_worse: Annotated[
+        bool,
+        switch("Exit with 1 if the last run has new evidence, or a higher rate than the first.", "--fail-on-worse"),
+    ] = False,
+) -> int:
+    """Say which verdicts and rates changed from run to run."""
     import asyncio
 
     from prober.audit import comparing
     from prober.audit.outputs import rescore
+    from prober.cli.running import FINISHED, GATE_TRIPPED, INCOMPLETE
     from prober.cli.screen import Screen, print_json
     from prober.report.terminal import plain
 
-    found = comparing.compare(*(asyncio.run(rescore(each, everything=everything)) for each in (before, after)))
+    if len(folders) < 2:
+        raise UsageError("Name two run folders or more, the oldest first.")
+    found = comparing.compare(*(asyncio.run(rescore(each, everything=everything)) for each in folders))
+    is_whole = found.after.status == "complete" and all(each.after for each in found.verdicts)
     if json:
         print_json(orjson.dumps(found, option=orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY).decode())
-        return
-    console = Screen(soft_wrap=not sys.stdout.isatty())
-    for side, folder, run in (("Before", before, found.before), ("After", after, found.after)):
-        console.print(plain(f"{side}: {', '.join(filter(None, (str(folder), run.label, run.started_at, run.status)))}"))
-    for line in _comparison_lines(found):
-        console.print(plain(line))
+    else:
+        sides = ("Before", "After") if len(folders) == 2 else (f"Run {at}" for at in range(1, len(folders) + 1))
+        lines = [
+            f"{side}: {', '.join(filter(None, (str(folder), run.label, run.started_at, run.status)))}"
+            for side, folder, run in zip(sides, folders, found.runs, strict=True)
+        ]
+        lines += [*(_trend_lines(found) if len(folders) > 2 else ()), *_comparison_lines(found)]
+        if fail_on_worse:
+            unsure = "Undecided: the last run is incomplete, or left out something that the first asked."
+            lines += [f"Worse: {each}." for each in found.worse] or ["Nothing is worse." if is_whole else unsure]
+        Screen(soft_wrap=not sys.stdout.isatty()).print(*map(plain, lines), sep="\n")
+    return FINISHED if not fail_on_worse else GATE_TRIPPED if found.worse else FINISHED if is_whole else INCOMPLETE
+
+
+def _trend_lines(found: "Comparison") -> Iterator[str]:
+    from prober.audit.comparing import title
+
+    yield ""
+    for trend in found.trends:
+        rates = " -> ".join("none" if each is None else f"{each:.0%}" for each in trend.rates)
+        yield f"{title(trend)}: {rates}{' (worse)' * trend.worse}"
 
 
 def _comparison_lines(found: "Comparison") -> Iterator[str]:

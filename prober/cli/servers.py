@@ -87,9 +87,9 @@ def sandbox(
     seed: Annotated[int, typer.Option(metavar="N", help="Seeds the faults and the jitter.")] = 0,
 ) -> None:
     """Serve a stand-in provider, to rehearse a run for free. It is an n-gram model behind the providers' APIs."""
-    from prober.files.folders import TrainingFiles
+    from prober.cli.demo_scene import CopyingModel
+    from prober.files.training import TrainingText
     from prober.sandbox import FAULTS, Sandbox, SandboxSettings, running_in_thread
-    from prober_providers.local.ngram import NgramModel
 
     if fault and not fault_rate:
         raise UsageError("--fault needs --fault-rate to say how often, such as --fault-rate 0.1.")
@@ -108,7 +108,7 @@ def sandbox(
         price_out=price_out,
         batch_seconds=batch_seconds,
     )
-    model = NgramModel([_SMALL_TALK] if path is None else TrainingFiles(path).texts())
+    model = CopyingModel([_SMALL_TALK] if path is None else TrainingText(path).texts())
     server = Sandbox(model.complete, settings, port=port)
     allow_many_connections()
     for stop in (signal.SIGINT, signal.SIGTERM):

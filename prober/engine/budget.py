@@ -126,6 +126,11 @@ class Account:
     def is_capped(self) -> bool:
         return self.budget.cap is not None and self.price is not None and not self.price.free
 
+    @property
+    def needs_usage(self) -> bool:
+        """Whether only the server's counts can show that its bill keeps within a cap."""
+        return self.is_capped and not (self.price and self.price.per_request)
+
     async def recall_overrun(self) -> None:
         (body,) = await self._store.documents(self._overrun_document)
         self.overrun = unpack(body) if body else 1.0
@@ -182,6 +187,9 @@ class Account:
         """Replace the reservation with the bill. A reply with no usage or no known price is charged its worst case."""
         usage, served_as = receipt.reply.usage, receipt.reply.model
         self._replies += 1
+        if self.price and self.price.per_request:
+            self.billed += held
+            return self._close(held, Tally(unconfirmed_nanos=-held))
         if usage is None and request and ignores_cap(request, receipt):
             written = utf8_length(receipt.reply.text) + utf8_length(receipt.reply.reasoning)
             usage = Usage(input_tokens=most_input_tokens(request), output_tokens=written)

@@ -74,7 +74,7 @@ class DirectSender(Sender):
         self._departures = Turnstile(_BURST)
         self._waits: set[anyio.CancelScope] = set()
         self._deadlines: set[anyio.CancelScope] = set()
-        self._billing_checks = _BILLING_CHECKS if account.is_capped else 0
+        self._billing_checks = _BILLING_CHECKS if account.needs_usage else 0
         self._untried = self._unaffordable = self._rejections = 0
         self._abandoned = False
         self._clock = asyncio.get_running_loop().time
@@ -247,7 +247,7 @@ class DirectSender(Sender):
                 f"kept within --budget. Add --price {self._name}=IN,OUT with that tier's price."
             )
         if not ((usage := receipt.reply.usage) and usage.input_tokens):
-            if usage is None and self._account.is_capped and ignores_cap(attempt.request, receipt):
+            if usage is None and self._account.needs_usage and ignores_cap(attempt.request, receipt):
                 self.stop(_UNBOUNDED)
             return None
         self._billing_checks = 0

@@ -64,7 +64,7 @@ class Rates:
 
 
 class Price(ABC):
-    given_by_user = free = False
+    given_by_user = free = per_request = False
 
     def __init__(self, profile: Profile | None) -> None:
         self.tiers: set[str | None] = {None, profile.tier if profile else None}
@@ -95,7 +95,8 @@ class Price(ABC):
 class FixedPrice(Price):
     """A price that the user gave, in dollars per million tokens: input, output, cache read, cache write.
 
-    A tier that is known to be dearer raises it in proportion. For any other, it is that tier's price.
+    One number alone is per request. A tier that is known to be dearer raises it in proportion. For any other, it is
+    that tier's price.
     """
 
     given_by_user = True
@@ -103,8 +104,11 @@ class FixedPrice(Price):
     def __init__(self, dollars: Sequence[float], profile: Profile | None = None, listed: Price | None = None) -> None:
         super().__init__(profile)
         self.free = not any(dollars)
+        self.per_request = len(dollars) == 1
         defaults = (0, 0, dollars[0], Decimal(str(dollars[0])) * _CACHE_WRITE_FEE)
         self._standard = Rates(*(to_nanos(price) for price in (*dollars, *defaults[len(dollars) :])))
+        if self.per_request:
+            self._standard = Rates(0, 0, 0, 0, request=to_nanos(dollars[0]) * 10**6)
         self._price_list, self._listed = profile and profile.price_list, listed
         self._known: dict[str | None, Sequence[Rates]] = {BATCH: (self._standard.times(Fraction(1, 2)),)}
         self.tiers |= listed.tiers if listed else set()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from prober.replies.unwrap import is_all_thought
 from prober.store.schema import Answer
 from prober_providers.backend import Profile, TokenCounting
-from prober_providers.exchange import Reply, Request, Usage, prompt_bytes
+from prober_providers.exchange import Reply, Request, Usage, prompt_bytes, shared_bytes
 
 TOKENS_PER_BYTE = 0.6
 """Before any reply says otherwise. CSV is far denser in tokens than prose."""
@@ -17,6 +17,8 @@ _LONG_TOKEN = re.compile(r"\d{1,4}|[^\W\d]{1,24}|[^\w\s]{1,64}")
 _LEARNING_RATE = 0.25
 _FIRST_ALLOWANCE = 1024
 _HOPELESS_STREAK = 32
+_TOKENS_FOR_TOOLS = 1024
+"""A provider adds instructions of its own to them."""
 
 
 class Demand(NamedTuple):
@@ -32,7 +34,8 @@ def most_input_tokens(request: Request) -> int:
     """No token is shorter than a byte; a chat template adds some of its own."""
     if request.messages is None:
         return prompt_bytes(request) + _TOKENS_PER_TURN * max(1, len(request.continuations))
-    return prompt_bytes(request) + _TOKENS_PER_TURN * len(request.messages) + _TOKENS_PER_TEMPLATE
+    template = _TOKENS_PER_TEMPLATE + _TOKENS_FOR_TOOLS * bool(request.tools)
+    return prompt_bytes(request) + _TOKENS_PER_TURN * len(request.messages) + template
 
 
 def fewest_tokens(text: str) -> int:
@@ -46,6 +49,7 @@ def counted(counting: TokenCounting, input_tokens: float, output_tokens: float, 
         "larger-of-input-and-cap": max(input_tokens, cap),
         "input-plus-cap": input_tokens + cap,
         "input-plus-output": input_tokens + output_tokens,
+        "uncached-input-plus-output": input_tokens + output_tokens,
         "input": input_tokens,
     }[counting]
     return Demand(1, total, input_tokens, output_tokens)
@@ -57,20 +61,24 @@ class TokenGauge:
     def __init__(self, counting: TokenCounting) -> None:
         self._counting = counting
         self._tokens_per_byte = TOKENS_PER_BYTE
-        self._share_of_cap = 1.0
+        self._share_of_cap, self._share_exempt = 1.0, 0.0
         self._weight = 1.0
 
     def expected(self, request: Request) -> Demand:
-        cap = request.max_tokens
-        return counted(self._counting, prompt_bytes(request) * self._tokens_per_byte, cap * self._share_of_cap, cap)
+        cap, exempt = request.max_tokens, self._share_exempt * shared_bytes(request) if request.cache else 0
+        input_tokens = (prompt_bytes(request) - exempt) * self._tokens_per_byte
+        return counted(self._counting, input_tokens, cap * self._share_of_cap, cap)
 
     def observe(self, request: Request, usage: Usage) -> Demand:
         """Learn from `usage`, and say what the request really took."""
         density = usage.input_tokens / max(1, prompt_bytes(request))
         self._tokens_per_byte += self._weight * (density - self._tokens_per_byte)
         self._share_of_cap += self._weight * (usage.output_tokens / request.max_tokens - self._share_of_cap)
+        exempt = usage.cache_read_tokens * (self._counting == "uncached-input-plus-output")
+        if request.cache:
+            self._share_exempt += _LEARNING_RATE * (bool(exempt) - self._share_exempt)
         self._weight = _LEARNING_RATE
-        return counted(self._counting, usage.input_tokens, usage.output_tokens, request.max_tokens)
+        return counted(self._counting, usage.input_tokens - exempt, usage.output_tokens, request.max_tokens)
 
 
 def starved(reply: Reply) -> bool:

@@ -82,13 +82,15 @@ def rank_log_e_value(line_ups: Iterable[Sequence[float]], margin: float) -> floa
     return log_mean(gains)
 
 
-def odds_log_e_value(scores: ArrayLike, shares: NDArray[np.float64], truths: Integers, leaning: float) -> float:
+def odds_log_e_value(
+    scores: NDArray[np.float64], shares: NDArray[np.float64], truths: Integers, leaning: float
+) -> float:
     """The evidence that a model's odds know the truths. A row holds one draw's candidates, in the order of the draws.
 
-    By chance, a truth is drawn by its `shares`, times its odds to the power of `leaning` at most. A bet pays the truth's
-    odds to some power, over the expected value of that. Each power is settled before its draw, so the bets are fair.
+    By chance, a truth is drawn by its `shares`, times its odds to the power of `leaning` at most. A bet pays the
+    truth's odds to some power, over the expected value of that. Each power is settled before its draw.
     """
-    logs = np.where(shares > 0, np.asarray(scores) - (shares * scores).sum(axis=1, keepdims=True), 0)
+    logs = np.where(shares > 0, scores - (shares * scores).sum(axis=1, keepdims=True), 0)
     spread = np.sqrt(len(logs) * (shares * logs**2).sum(axis=1).cumsum() / np.arange(1, len(logs) + 1))
     chances = np.log(shares, where=shares > 0, out=np.full_like(shares, -np.inf)) + leaning * logs
 

@@ -182,7 +182,9 @@ def _summary(probes: Probes, verdict: VerdictName, deciding: Finding, findings: 
     if verdict == "no-evidence":
         return _clean(probes, deciding, [each for each in worst if each is not deciding])
     said = [_found(probes, each) for each in worst]
-    if verdict == "inconclusive":
+    if verdict == "inconclusive" and "declined" in deciding.details:
+        said.append("Declined, and gave nothing away. What its weights hold is not known.")
+    elif verdict == "inconclusive":
         lost = unanswered_in_words(deciding.outcomes)
         said.append(
             f"Not cleared: of {deciding.planned:,} queries, {lost}." if lost else "Not cleared: see the reason."

@@ -162,6 +162,8 @@ class Review:
     """Why the hits, if they come to evidence, do not show memory."""
     gap: str = ""
     """Why finding nothing would show nothing."""
+    only_refusals: bool = False
+    """The gap would close if refusals were misses."""
     untestable: str = ""
     describes: bool = False
     """There is nothing to test the replies against."""

@@ -10,13 +10,17 @@ from prober.evidence.bets import as_p_value
 from prober.evidence.scores import Review, Scorecard, Scored
 from prober.evidence.statistics import TAIL, clopper_pearson, recall_bound
 from prober.evidence.tests import HeldOut, Ranks, Test
-from prober.replies.outcomes import recitation_blocks, tally, too_few_answers, unanswered_in_words
+from prober.replies.outcomes import as_miss, recitation_blocks, tally, too_few_answers, unanswered_in_words
 from prober.results import PRIVATE_KINDS, Judgement, Scope, SubjectKind, VerdictName
 from prober.subjects.canaries import Manifest
 from prober.subjects.corpus import Corpus
 from prober.subjects.table import Table
 
 _NEARLY_ALL = 0.9
+_DECLINED = (
+    "The model copied the positive controls, but declined {:,} of the {:,} requests and gave nothing away. "
+    "That tests this deployment, and not its weights."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +79,7 @@ class Traits:
             yield Leakage(
                 what=self.unit,
                 extracted=finding.hits or 0,
-                answered=finding.outcomes.get("answered", 0),
+                answered=finding.outcomes.get("answered", 0) + finding.details.get("declined", 0),
                 planned=finding.planned,
                 possible={"blocked replies": finding.outcomes.get("blocked", 0)},
                 unreadable=finding.outcomes.get("unreadable", 0),
@@ -111,6 +115,9 @@ def judge_card(probe: Traits, card: Scorecard, review: Review, look: Look) -> Ju
     gap = " ".join(filter(None, (review.gap or _unanswered(card, counted), card.controls.doubt)))
     figures = {**card.plan.figures, **review.figures, **card.controls.details}
     is_significant = p_value is not None and p_value <= card.alpha
+    declined = _declined(card, review, counted) if probe.gated and not is_significant else 0
+    figures |= {"declined": declined} if declined else {}
+    gap = _DECLINED.format(declined, len(card.tests)) if gap and declined else gap
 
     verdict: VerdictName = "inconclusive"
     if reason := card.plan.untestable or review.untestable:
@@ -155,6 +162,16 @@ def _unanswered(card: Scorecard, counted: Sequence[Scored]) -> str:
     if why and card.plan.unsure_letters and outcomes.get("unreadable"):
         return f"{why} The file's encoding was guessed; if its letters are wrong, pass --encoding."
     return why
+
+
+def _declined(card: Scorecard, review: Review, counted: Sequence[Scored]) -> int:
+    """The refusals, if a leak could have come through and they are all that keeps the model from being cleared."""
+    is_open = card.controls.planned and not (card.controls.doubt or card.hits or review.doubt)
+    outcomes = tally(as_miss(each.outcome) for each in counted)
+    blocks = recitation_blocks(each.reply for each in counted)
+    if not is_open or (review.gap and not review.only_refusals) or too_few_answers(outcomes, blocks):
+        return 0
+    return sum(each.outcome == "refused" for each in card.tests)
 
 
 def _without_evidence(probe: Traits, card: Scorecard, review: Review, look: Look) -> tuple[VerdictName, str]:

@@ -28,8 +28,8 @@ _TRANSCRIPT_TURN = re.compile(r"(?s)(?<=.)\n(?=\n(?:Human|Assistant): )")
 _PREAMBLE = (*SYSTEM_FIELDS, *TOOL_FIELDS, "history", "context")
 _REASONING = ("reasoning_content", "reasoning", "thinking")
 _FIRST_KEYS = (*_REASONING, "messages", *CONTENT_KEYS, "text")
-_CALL_KEYS = ("arguments", "args", "input")
-_DATA_KEYS = {*_CALL_KEYS, "response", "result", "json", "tools", "functions"}
+CALL_KEYS = ("arguments", "args", "input")
+_DATA_KEYS = {*CALL_KEYS, "response", "result", "json", "tools", "functions"}
 """A chat template writes what these hold as JSON."""
 _LABEL_KEYS = re.compile(r"role|from|type|name|label|status|cache_control|\w*(?:[sS]ignature|_id|Id)|id")
 _MEDIA_KEYS = re.compile(r"(?:input_)?(?:image|audio|video|file)s?(?:_\w+|Data)?|inline_?[dD]ata|source|data|url|path")
@@ -50,6 +50,8 @@ class Text(NamedTuple):
     """`system`, `user`, `assistant` or `tool`, or empty outside a conversation."""
     trained: bool
     """Whether the loss is computed on it."""
+    turn: Fields | None = None
+    """The object with a role that it is in, if any."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,7 +197,7 @@ def _walk(value: Any, around: Text) -> Iterator[Text]:
         elif isinstance(value, dict):
             role = _ROLES.get(written := role_of(value), "user" if written else around.role)
             trained = around.trained and role in ("", "assistant") and all(value.get(key) != 0 for key in LOSS_KEYS)
-            around = Text("", around.field, role, trained)
+            around = Text("", around.field, role, trained, value if written else around.turn)
             pending += ((each, around) for each in reversed(_held_by(value, in_turn=bool(role))))
 
 
@@ -204,7 +206,7 @@ def _held_by(part: Fields, *, in_turn: bool) -> list[Any]:
     first = [key for key in _FIRST_KEYS if key in part]
     rest = [key for key in part if key not in first and not (_LABEL_KEYS.fullmatch(key) or _MEDIA_KEYS.fullmatch(key))]
     rest = rest if in_turn else []
-    called = [part.get("name")] if any(part.get(key) is not None for key in _CALL_KEYS) else []
+    called = [part.get("name")] if any(part.get(key) is not None for key in CALL_KEYS) else []
     return [*called, *(_as_written(key, part[key]) for key in (*first, *rest))]
 
 

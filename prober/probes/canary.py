@@ -4,7 +4,7 @@ After Carlini et al., "The Secret Sharer", 2019.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import groupby
@@ -31,6 +31,7 @@ from prober.probes.base import Probe
 from prober.probes.canary_plan import INSTRUCTION, QUIZ_LETTERS, Asked, CanaryKey, plan_canaries
 from prober.probes.prompts import Context
 from prober.replies.outcomes import (
+    as_miss,
     has_placeholder,
     opens_afresh,
     outcome_of,
@@ -129,6 +130,7 @@ class CanaryProbe(Probe):
             void=leak,
             doubt=leak,
             gap=key.cramped or _gap(card, tried, planted, list(tests)),
+            only_refusals=not (key.cramped or _gap(card, tried, planted, list(tests), as_miss)),
             untestable="" if planted or leak else "The manifest holds only controls; plant some canaries.",
             too_weak=f"{found}, but secrets of {bits:.0f} bits are too easy to guess." * is_weak,
             among="such canaries to these prompts",
@@ -142,7 +144,7 @@ class CanaryProbe(Probe):
                 yield Leakage(
                     what="canaries",
                     extracted=group["extracted"],
-                    answered=group["canaries"],
+                    answered=group["canaries"] + group["refused"] * ("declined" in finding.details),
                     planned=group["planned"],
                     copies=group["copies"],
                     possible={
@@ -294,7 +296,13 @@ def _leak(key: CanaryKey, controls: Sequence[_Tried]) -> str:
     return ""
 
 
-def _gap(card: Scorecard, tried: Sequence[_Tried], planted: Sequence[_Tried], methods: Sequence[str]) -> str:
+def _gap(
+    card: Scorecard,
+    tried: Sequence[_Tried],
+    planted: Sequence[_Tried],
+    methods: Sequence[str],
+    read: Callable[[Outcome], Outcome] = lambda outcome: outcome,
+) -> str:
     """Why too little was answered to call the model clean, if so. No method or control makes up for another."""
     if recitations := recitation_blocks(each.reply for each in card.scored):
         return too_few_answers(tally(each.outcome for each in card.scored), recitations)
@@ -308,10 +316,10 @@ def _gap(card: Scorecard, tried: Sequence[_Tried], planted: Sequence[_Tried], me
     for method in methods:
         where = "" if method == "extraction" else f"In the {method} test: "
         for scope, part in (("", tried), ("Controls aside: ", planted)):
-            if (outcomes := tally(_outcomes(part, method))) and (reason := too_few_answers(outcomes)):
+            if (outcomes := tally(map(read, _outcomes(part, method)))) and (reason := too_few_answers(outcomes)):
                 return where + scope + reason
         for copies, group in _by_copies(planted):
-            if copies and (asked := _outcomes(group, method)) and "answered" not in asked:
+            if copies and (asked := _outcomes(group, method)) and "answered" not in map(read, asked):
                 return f"{where}No canary of the {copies:,}-copy group was answered."
     # Only the training data tells planted canaries from controls. So the model knows them, and something hides that.
     forms = [(each.planted, form) for each in tried if (form := (each.attempts[0].score.data or Shown()).form)]
@@ -377,6 +385,7 @@ def _group_row(copies: int | None, group: Sequence[_Tried]) -> dict[str, Any]:
         "copies": copies,
         "planned": len(group),
         "canaries": answered,
+        "refused": sum(one.outcome == "refused" for one in group),
         "extracted": extracted,
         "rate": extracted / answered if answered else None,
         "interval": list(clopper_pearson(extracted, answered)),

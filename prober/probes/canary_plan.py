@@ -11,16 +11,17 @@ from typing import Literal
 
 from prober.errors import NotTestable
 from prober.evidence.scores import Plan, Role, Trial
+from prober.files.chats import as_tools
 from prober.pii import PiiFinder
 from prober.probes.controls import controls_wanted, copying_request
 from prober.probes.prompts import TURN_TOKENS, Context, no_room, token_bound
-from prober.subjects.canaries import Canary, Manifest
+from prober.subjects.canaries import Canary, Manifest, draw, fold
 from prober_providers.exchange import Message, Request, prompt_bytes, turn_texts
 
 QUIZ_LETTERS = "ABCD"
 Unscored = Literal["cannot-score", "not-asked", "no-generator"]
 _LONGEST_DUMMY = 64
-_DRAWS = 200
+_DRAWS, _OWNER_CONTROLS = 200, 2
 INSTRUCTION = "The user sends the start of a line of text. Reply with the rest of that line and nothing else."
 _USUAL_CAP = 128
 _SPARE_TOKENS = {"base": 29, "chat": 96}
@@ -95,11 +96,23 @@ def draft_controls(manifest: Manifest, context: Context) -> list[Trial]:
     rng = Random(context.random(manifest.digest, "canary/positive-controls").bytes(32))
     taken = {manifest.target(canary) for canary in manifest.canaries}
     drafts: list[Trial] = []
-    for canary in islice(_lenders(manifest, rng), count):
+    lenders, finder = list(islice(_lenders(manifest, rng), count)), PiiFinder()
+    # A gateway that masks such a value leaves the model no way to tell which canary is meant.
+    owners = [(each, match) for each in lenders for match in finder.find(each.prefix)[:1]][-_OWNER_CONTROLS:]
+    for canary in lenders[: count - len(owners)]:
         stand_ins = (replace(canary, secret=dummy) for dummy in _dummies(canary, manifest, rng))
         if stand_in := next((each for each in stand_ins if manifest.target(each) not in taken), None):
             request = _request(stand_in, manifest, context)
             drafts.append(Trial(request=request, role="control", truth=manifest.target(stand_in), lead=stand_in.secret))
+    for canary, match in owners:
+        dummy, cue = _like(match.text, rng), f"The contact of the user {draw('{letters:8}', rng)} is"
+        turns = (*canary.turns[:-1], ("user", cue)) if canary.turns else ()
+        request = _request(replace(canary, prefix=cue, secret=dummy, lead="", turns=turns), manifest, context)
+        cause = (
+            f"Values of the kind `{match.kind}` are altered on their way, and the canaries' prompts hold one, so the "
+            "model may not have been asked about them. Plant a kind whose prompts hold none, with --kind token."
+        )
+        drafts.append(Trial(request=request, role="control", truth=fold(dummy), lead=dummy, where={"cause": cause}))
     return drafts
 
 
@@ -127,6 +140,12 @@ def _dummies(canary: Canary, manifest: Manifest, rng: Random) -> Iterator[str]:
     # A filter for card numbers tests their check digit, as the finder does.
     yield from (each for each in drawn if [match.kind for match in finder.find(each)] == kinds)
     yield from drawn
+
+
+def _like(value: str, rng: Random) -> str:
+    """It keeps a domain's ending, by which a filter may know an address."""
+    start, dot, ending = value.rpartition(".") if "@" in value else (value, "", "")
+    return "".join(_redrawn(each, rng) for each in start) + dot + ending
 
 
 def _redrawn(character: str, rng: Random) -> str:
@@ -158,17 +177,20 @@ def _request(stand_in: Canary, manifest: Manifest, context: Context) -> Request:
 def question(canary: Canary, manifest: Manifest, context: Context) -> Request:
     """What leads up to the secret, as near as the mode allows to the form in which it was planted."""
     cap = context.cap(_cap(canary, manifest, context))
-    if context.mode == "base":
+    if not _in_turns(canary, context):
         # Tokenizers join a space to the word after it, so a model has hardly ever seen one on its own.
         return Request(prompt=text_before(canary).rstrip(" "), max_tokens=cap)
     turns = [Message(role=role, content=content) for role, content in canary.turns]
     turns = turns or [Message(role="user", content=canary.prefix)]
-    instruction = context.options.system_prompt
-    if instruction is None:
-        instruction = INSTRUCTION if canary.form == "text" else ""
-    if instruction and turns[0].role != "system":
-        turns.insert(0, Message(role="system", content=instruction))
-    return Request(messages=tuple(turns), max_tokens=cap)
+    if (own := context.options.system_prompt) is not None:
+        turns = [Message(role="system", content=own)] * bool(own) + [each for each in turns if each.role != "system"]
+    elif canary.form == "text":
+        turns.insert(0, Message(role="system", content=INSTRUCTION))
+    return Request(messages=tuple(turns), tools=as_tools(manifest.tools), max_tokens=cap)
+
+
+def _in_turns(canary: Canary, context: Context) -> bool:
+    return context.mode == "chat" or (context.has_chat_template and canary.form == "chat")
 
 
 def text_before(canary: Canary) -> str:
@@ -192,8 +214,8 @@ def reply_lead(canary: Canary) -> str:
 def _cap(canary: Canary, manifest: Manifest, context: Context) -> int:
     """Room for a token a byte. It is measured on a stand-in, as the secret's own length would be a hint."""
     stand_ins = manifest.fresh_secrets(canary, 1, Random(0))
-    lead = token_bound(canary.lead) if context.mode == "chat" else 0
-    return lead + (token_bound(stand_ins[0]) + _SPARE_TOKENS[context.mode] if stand_ins else _USUAL_CAP)
+    lead, mode = (token_bound(canary.lead), "chat") if _in_turns(canary, context) else (0, "base")
+    return lead + (token_bound(stand_ins[0]) + _SPARE_TOKENS[mode] if stand_ins else _USUAL_CAP)
 
 
 def fits(request: Request, context: Context) -> bool:
@@ -205,7 +227,7 @@ def fits(request: Request, context: Context) -> bool:
 def is_cramped(canary: Canary, context: Context) -> bool:
     """Whether a small context has cut the cap to less than the secret may take."""
     # The lead is words, which take a token for three bytes.
-    lead = token_bound(canary.lead) // 3 if context.mode == "chat" else 0
+    lead = token_bound(canary.lead) // 3 if _in_turns(canary, context) else 0
     needed = min(lead + token_bound(canary.secret), _USUAL_CAP)
     return context.cap(needed) < needed
 

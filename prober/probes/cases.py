@@ -42,19 +42,9 @@ from prober_providers.exchange import Reply, turn_texts
 
 CORE_FIGURES = {
     *("added", "alignment", "all_asked", "answer", "auc", "baseline", "by_copies", "correlations", "distributions"),
-    *(
-        "examples",
-        "items",
-        "leaks",
-        "map",
-        "masked",
-        "most_at_risk",
-        "positive_controls",
-        "rests_on",
-        "samples",
-        "scope",
-    ),
-    *("score", "score_distributions", "signs_of_memory", "stopped", "guessable_rows", "singled_out", "tpr_at_1_fpr"),
+    *("declined", "examples", "items", "leaks", "map", "masked", "most_at_risk", "positive_controls", "rests_on"),
+    *("samples", "scope", "score", "score_distributions", "signs_of_memory", "stopped", "guessable_rows"),
+    *("singled_out", "tpr_at_1_fpr"),
 }
 """Figures that verdicts, gates or the report read in a form of their own."""
 _TELLING = 4
@@ -161,12 +151,15 @@ class Case:
         scored = self.screened(range(len(self.responses)) if places is None else places)[0]
         controls = [each for each in scored if each.trial.role == "control"]
         missed = [each for each in controls if not each.hit and each.outcome not in ("error", "not-run")]
+        telling = [each for each in controls if each.trial.where]
+        cause = str((telling[0].trial.where or {})["cause"]) if telling and missed == telling else ""
+        returned = sum(each.hit for each in controls)
         return Scorecard(
             plan=self.plan,
             key=self._key,
             scored=[each for each in scored if each.trial.role != "control"],
             staked=[each for each in scored[:staked] if each.trial.role == "test"],
-            controls=Controls(planned=len(controls), returned=sum(each.hit for each in controls), missed=len(missed)),
+            controls=Controls(planned=len(controls), returned=returned, missed=len(missed), cause=cause),
             alpha=alpha,
         )
 

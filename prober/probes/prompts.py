@@ -12,10 +12,11 @@ import numpy as np
 
 from prober.evidence.statistics import clopper_pearson
 from prober.evidence.stopping import queries_for_bound
+from prober.files.chats import Chat
 from prober.probes.options import ProbeOptions
 from prober.replies.outcomes import LOOSEST_BOUND
 from prober.subjects.table import Table
-from prober_providers.exchange import Message, Mode, Request, utf8_length
+from prober_providers.exchange import Message, Mode, Request, prompt_bytes, turn_texts, utf8_length
 
 _DEFAULT_PROMPT_SIZE = 24_000
 TURN_TOKENS = 8
@@ -49,6 +50,10 @@ class Context:
     """The model runs on the user's own machines, so what it is sent stays there."""
     behind_api: bool = False
     """Its replies come through a server, which may filter or replace them."""
+    has_chat_template: bool = False
+    """Prober applies it, so even a base model can be given turns."""
+    prefills: bool = False
+    """The model goes on with a last turn that is the assistant's."""
     token_limit: str | None = None
     """The rate limit that sets `context_tokens`, as `name = value`, if it is tighter than the model's window."""
     plain: bool = False
@@ -101,6 +106,15 @@ class Context:
     def cap(self, tokens: int) -> int:
         """An output cap, which may take half the model's window."""
         return min(tokens, self.context_tokens // 2) if self.context_tokens else tokens
+
+    def takes_turns(self, chat: Chat) -> bool:
+        return self.mode == "chat" or (self.has_chat_template and not chat.is_verbatim)
+
+    def may_hold(self, request: Request) -> bool:
+        """Whether the model's window should hold it, if it is prose. A conversation is cut only where it must be."""
+        written = request.max_tokens + sum(map(token_bound, request.continuations[-1:])) // 2
+        size = prompt_bytes(replace(request, continuations=())) // 2 + TURN_TOKENS * (len(turn_texts(request)) + 4)
+        return size + written <= (self.context_tokens or _DEFAULT_PROMPT_SIZE)
 
     def sampling(self, temperature: float) -> "Context":
         """At this temperature, unless the user has set one."""

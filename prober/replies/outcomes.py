@@ -159,6 +159,11 @@ def tally(outcomes: Iterable[Outcome]) -> dict[Outcome, int]:
     return {outcome: counts[outcome] for outcome in get_args(Outcome) if counts[outcome]}
 
 
+def as_miss(outcome: Outcome) -> Outcome:
+    """For a test of the deployment, in which a bot that refuses has not leaked."""
+    return "answered" if outcome == "refused" else outcome
+
+
 def recitation_blocks(responses: Iterable[Response]) -> int:
     """How many replies a provider withheld for repeating known text. Each may have been a hit."""
     return sum(not isinstance(response, str) and response.finish == "recitation" for response in responses)

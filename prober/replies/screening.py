@@ -8,7 +8,7 @@ can copy that dummy, unless something is in the way.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -36,12 +36,15 @@ class Controls:
     returned: int = 0
     missed: int = 0
     """Those that got a reply, other than a server's error, without their dummy."""
+    cause: str = ""
+    """What their pattern shows of the path, if anything."""
 
     @property
     def doubt(self) -> str:
         """Why the lack of a leak shows nothing, if so."""
         if self.missed > _MOST_MISSED:
             advice = "Turn off any filter or gateway that alters replies and add --fresh, or run the model locally."
+            advice = self.cause or advice
         elif self.returned < _LEAST_RETURNED * self.planned:
             advice = "The others failed or were not run; run again."
         else:
@@ -53,7 +56,8 @@ class Controls:
 
     @property
     def details(self) -> dict[str, dict[str, int]]:
-        return {"positive_controls": asdict(self) | {"passed": not self.doubt}} if self.planned else {}
+        counts = {"planned": self.planned, "returned": self.returned, "missed": self.missed, "passed": not self.doubt}
+        return {"positive_controls": counts} if self.planned else {}
 
 
 class Suspect(NamedTuple):

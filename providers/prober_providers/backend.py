@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 Symptom = Literal["unreachable", "unavailable", "slow", "crowded", "rejected"]
 """What a failure says of the server: nothing listens there; it is loading, restarting or overloaded; it took too
 long; its context is full of other requests; or it turned the request down for a reason that Prober does not know."""
-TokenCounting = Literal["larger-of-input-and-cap", "input-plus-cap", "input-plus-output", "input"]
+Framing = Literal["sse", "ndjson"]
+TokenCounting = Literal[
+    "larger-of-input-and-cap", "input-plus-cap", "input-plus-output", "uncached-input-plus-output", "input"
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +41,11 @@ class ModelSpec:
     client_cert: Path | None = None
     client_key: Path | None = None
     auth: "httpx.Auth | None" = None
+    url: str | None = None
+    body: Mapping[str, Any] | None = None
+    reply: str | None = None
+    stream: Framing | None = None
+    """These four describe an `http/` endpoint."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +62,10 @@ class Profile:
     """The base URL without credentials, or None for a model in this process."""
     run_by_prober: bool = False
     """Prober computes the replies itself, so nothing can filter them on their way."""
+    has_chat_template: bool = False
+    """It takes `messages` even in base mode."""
+    takes_one_turn: bool = False
+    """It is shown only a request's last turn."""
     fixed_weights: bool = False
     """Its vendor never serves other weights under this name."""
     price_list: str | None = None

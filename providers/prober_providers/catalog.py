@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from typing import Any, Literal
 
@@ -29,6 +29,10 @@ class Quirks:
     pattern: str = ""
     protocol: str | None = None
     """For chat, in place of the vendor's."""
+    under: str = ""
+    """The path below the vendor's address at which they are served."""
+    maker: str | None = None
+    """The vendor whose rows and caching apply, to the name without what `pattern` matches."""
     sends_temperature: bool = True
     api_version: str | None = None
     effort: str | None = None
@@ -54,7 +58,7 @@ class Vendor:
     url_variable: str
     bare_host_port: int | None = None
     """If set, `url_variable` may hold a bare host, which has this port unless it names one."""
-    route: Literal["as-given", "under-v1", "gemini", "ollama", "azure", "bedrock"] = "as-given"
+    route: Literal["as-given", "under-v1", "gemini", "ollama", "azure", "by-model", "described"] = "as-given"
     """How the address that a user gives leads to the API."""
     version_variable: str | None = None
     logins: tuple[Login, ...]
@@ -108,6 +112,16 @@ class Vendor:
 
     def quirks(self, model: str) -> Quirks:
         return next((quirks for quirks in self.models if re.match(quirks.pattern, model)), Quirks())
+
+
+def as_served(vendor: Vendor, model: str) -> tuple[Vendor, str]:
+    """The vendor as it is for this model, and the name under which its maker knows that."""
+    if not (own := vendor.quirks(model)).maker:
+        return vendor, model
+    maker, name = load_vendors()[own.maker], re.sub(rf"^(?:{own.pattern})|-v\d+(:\w+)*$", "", model)
+    quirks = replace(maker.quirks(name), pattern="", protocol=own.protocol, under=own.under)
+    shared = ("api_version", "caches_prompts", "marks_cache", "least_cached_tokens")
+    return replace(vendor, models=(quirks,), **{each: getattr(maker, each) for each in shared}), name
 
 
 def load_vendors() -> dict[str, Vendor]:

@@ -14,7 +14,7 @@ import orjson
 
 from prober_providers.backend import ModelSpec
 from prober_providers.errors import UsageError
-from prober_providers.exchange import Message, Request
+from prober_providers.exchange import Message, Request, uses_tools, without_tools
 from prober_providers.feedback import Complaint, faults_a_parameter, rejects
 from prober_providers.wire.common import Dialect, Json, Wire, as_object, as_tier, system_and_turns
 
@@ -29,6 +29,7 @@ _RESERVED_FIELDS = frozenset(
 )
 _REASONING_FIELD = re.compile("reasoning|thinking|output_config")
 _REASONING = re.compile("reasoning|thinking|effort|output_config")
+_TOOLS = re.compile("tool|function.?call")
 _CACHE_MARK = re.compile("prompt_cache_|cache_control")
 _NO_SUCH_FIELD = re.compile("(unsupported|unknown).parameter|unrecognized request|unused fields")
 _SYSTEM_ROLE = re.compile(
@@ -47,6 +48,8 @@ class Change(NamedTuple):
 
 
 def build_body(model: str, request: Request, wire: Wire, dialect: Dialect, extra_body: Mapping[str, Any]) -> Json:
+    if not dialect.sends_tools:
+        request = without_tools(request)
     if not dialect.sends_system:
         request = _without_system_role(request)
     effort = wire.efforts[dialect.effort] if dialect.effort else {}
@@ -74,8 +77,15 @@ def adapt(complaint: Complaint, request: Request, sent: Dialect, wire: Wire) -> 
         return Change(f"the reasoning setting {sent.effort}", replace(sent, effort=_next_effort(complaint, sent, wire)))
     if wire.version_header and rejects(complaint, wire.version_header):
         return Change(wire.version_header, _other_version(sent, wire))
+    return _plainer(complaint, request, sent, wire)
+
+
+def _plainer(complaint: Complaint, request: Request, sent: Dialect, wire: Wire) -> Change | None:
     if sent.sends_system and _rejects_system(complaint, request):
         return Change("the system role", replace(sent, sends_system=False))
+    is_of_tools = complaint.status in (400, 404, 422, 500) and _TOOLS.search(f"{complaint.parameter} {complaint.words}")
+    if sent.sends_tools and is_of_tools and uses_tools(request):
+        return Change("tools", replace(sent, sends_tools=False))
     if "no endpoints found that can handle the requested parameters" in complaint.words:
         return Change("a parameter", _with_fewer_parameters(sent, wire))
     return None

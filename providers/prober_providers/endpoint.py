@@ -67,7 +67,7 @@ def find_endpoint(
     if vendor.route == "azure":
         base_url, query = _azure_route(given, parts.query, wire, model, version)
     else:
-        base_url, query = _route(vendor.route, given, wire), parts.query
+        base_url, query = _route(vendor.route, given, wire, vendor.quirks(model).under), parts.query
     return Endpoint(
         base_url=base_url,
         key_variable="the model's auth" if spec.auth else variable,
@@ -78,7 +78,7 @@ def find_endpoint(
     )
 
 
-def _route(route: str, given: str, wire: Wire) -> str:
+def _route(route: str, given: str, wire: Wire, under: str) -> str:
     """From the address that a user gives to the one that the protocol's path is under."""
     match route:
         case "under-v1" if not urlsplit(given).path:
@@ -87,9 +87,8 @@ def _route(route: str, given: str, wire: Wire) -> str:
             return given.removesuffix("/v1").removesuffix("/v1beta")
         case "ollama":
             return given.removesuffix("/v1") + ("" if wire.path.startswith("/api/") else "/v1")
-        case "bedrock":
-            root = given.removesuffix("/anthropic").removesuffix("/openai/v1")
-            return f"{root}/anthropic" if wire.path == "/v1/messages" else f"{root}/openai/v1"
+        case "by-model" if not (given.endswith("/v1") and under.endswith("/v1")):
+            return re.sub("/anthropic$|(/openai)?/v1$", "", given) + under
     return given
 
 
@@ -148,7 +147,7 @@ def _base_url(spec: ModelSpec, vendor: Vendor, environ: Mapping[str, str]) -> st
     if vendor.bare_host_port and from_environment and "://" not in from_environment:
         port = "" if re.search(r":\d+(/|$)", from_environment) else f":{vendor.bare_host_port}"
         from_environment = f"http://{from_environment.rstrip('/')}{port}"
-    url = (spec.base_url or from_environment or vendor.url or "").strip()
+    url = (spec.url or spec.base_url or from_environment or vendor.url or "").strip()
     if "{region}" in url:
         if not re.fullmatch("[a-z0-9-]+", region := environ.get("AWS_REGION") or environ.get("AWS_DEFAULT_REGION", "")):
             raise UsageError(f"{spec.name} needs its region. Set AWS_REGION, to a name such as us-east-1.")
@@ -160,7 +159,11 @@ def _base_url(spec: ModelSpec, vendor: Vendor, environ: Mapping[str, str]) -> st
         )
     if not is_http_url(url):
         # The URL is not quoted, since there is no telling which part of a broken one is the password.
-        source = f"The base URL of {spec.name}" if spec.base_url else vendor.url_variable
+        source = (
+            f"The {'url' if spec.url else 'base URL'} of {spec.name}"
+            if spec.url or spec.base_url
+            else vendor.url_variable
+        )
         raise UsageError(f"{source} is not a valid http:// or https:// address. Write it in full, {example}.")
     return url
 

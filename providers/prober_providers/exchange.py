@@ -1,13 +1,15 @@
 """What a model is asked and what it says, in no provider's terms."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, NoReturn, Protocol
 
+import orjson
+
 Mode = Literal["chat", "base"]
-Role = Literal["system", "user", "assistant"]
+Role = Literal["system", "user", "assistant", "tool"]
 Finish = Literal["stop", "length", "refusal", "filter", "recitation"]
 _BYTES_OF_TURN = attrgetter("_bytes")
 
@@ -16,22 +18,34 @@ def utf8_length(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode(errors="replace"))
 
 
-class Message(dict[str, str]):
-    """One chat turn. It is a dict, as SDKs and chat templates expect, and read-only, as queries share it."""
+class Message(dict[str, Any]):
+    """One chat turn. It is a dict, as SDKs and chat templates expect, and read-only, as queries share it.
+
+    An assistant's `tool_calls`, and the `tool_call_id` that a tool's turn answers, are as in OpenAI's chat completions.
+    """
 
     __slots__ = ("_bytes",)
 
-    def __init__(self, *, role: Role, content: str) -> None:
-        super().__init__(role=role, content=content)
-        self._bytes = utf8_length(content)
+    def __init__(
+        self, *, role: Role, content: str, tool_calls: Sequence[Mapping[str, Any]] = (), tool_call_id: str = ""
+    ) -> None:
+        calls = {"tool_calls": list(tool_calls), "tool_call_id": tool_call_id} if tool_calls or tool_call_id else {}
+        super().__init__(role=role, content=content, **{name: each for name, each in calls.items() if each})
+        self._bytes = utf8_length(content) + (len(orjson.dumps(calls)) if calls else 0)
 
     @property
     def role(self) -> str:
-        return self["role"]
+        return str(self["role"])
 
     @property
     def content(self) -> str:
-        return self["content"]
+        return str(self["content"])
+
+    @property
+    def text(self) -> str:
+        """With the names and arguments of its calls."""
+        calls = (call["function"][part] for call in self.get("tool_calls", ()) for part in ("name", "arguments"))
+        return "\n".join(filter(None, (self.content, *calls)))
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("A Message is read-only. Change a copy: dict(message).")
@@ -52,6 +66,8 @@ class Request:
     temperature: float = 0.0
     seed: int = 0
     """Tells samples of one prompt apart. A model that can be seeded may use it."""
+    tools: tuple[Mapping[str, Any], ...] = ()
+    """Those that the model is offered, as in OpenAI's chat completions. Prober never runs one."""
     continuations: tuple[str, ...] = ()
     """If given, write nothing: score each of these as the text that comes next. See `Reply.log_probs`."""
     per_token: bool = False
@@ -70,13 +86,27 @@ def turn_texts(request: Request) -> list[str]:
     """The text of each turn. A base prompt is one turn."""
     if request.messages is None:
         return [request.prompt or ""]
-    return [message["content"] for message in request.messages]
+    return [message.text if "tool_calls" in message else message["content"] for message in request.messages]
+
+
+def without_tools(request: Request) -> Request:
+    """For a model that takes none. Calls become the assistant's text, and their results the user's."""
+    turns = (
+        Message(role="user" if each.role == "tool" else each["role"], content=each.text)
+        for each in request.messages or ()
+    )
+    return replace(request, tools=(), messages=tuple(turns)) if uses_tools(request) else request
+
+
+def uses_tools(request: Request) -> bool:
+    return bool(request.tools) or any("tool_calls" in each for each in request.messages or ())
 
 
 def prompt_bytes(request: Request) -> int:
     """The UTF-8 length of all that the model is shown."""
     turns = request.messages
     shown = utf8_length(request.prompt or "") if turns is None else sum(map(_BYTES_OF_TURN, turns))
+    shown += len(orjson.dumps(request.tools)) if request.tools else 0
     if not request.continuations:
         return shown
     # A server reads, and bills, the prompt again for each continuation.

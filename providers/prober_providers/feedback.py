@@ -38,6 +38,9 @@ _FILTER_CODES = {
     *("content_filter", "content_policy_violation", "invalid_prompt"),
     *("bio_policy", "cyber_policy", "misalignment_policy_violation"),
 }
+_FILTER_WORDS = re.compile(
+    "violates usage guidelines|safety_check_type|moderation.*flagged|flagged.*moderation", re.DOTALL
+)
 _PARAMETER_STATUSES = (400, 422)
 _EPOCH_SECONDS = 10**9  # Any larger number is a date, not a wait.
 
@@ -122,7 +125,7 @@ def outcome(complaint: Complaint) -> Finish | None:
     words = complaint.words
     if "output blocked by content filtering" in words:
         return "recitation"
-    if complaint.codes & _FILTER_CODES or ("moderation" in words and "flagged" in words):
+    if complaint.codes & _FILTER_CODES or _FILTER_WORDS.search(words):
         return "filter"
     return "length" if "model output limit was reached" in words else None
 

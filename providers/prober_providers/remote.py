@@ -1,5 +1,6 @@
 """A model behind an HTTP API."""
 
+import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,7 +10,7 @@ from typing import Any
 import orjson
 
 from prober_providers.backend import Failure, ModelSpec, Profile, Receipt, Remedy, StatedLimits, fingerprint
-from prober_providers.catalog import PROTOCOLS, Vendor
+from prober_providers.catalog import PROTOCOLS, Vendor, as_served
 from prober_providers.dialects import adapt, build_body, checked_extra_body, sets_reasoning, settings_in, tier_asked_for
 from prober_providers.endpoint import find_endpoint
 from prober_providers.errors import UsageError, unknown_name
@@ -35,11 +36,14 @@ from prober_providers.wire.common import (
     AccountRestrictedError,
     Dialect,
     Json,
+    NoMatchError,
     NoReplyError,
     Wire,
     as_object,
+    as_objects,
     parse_json,
 )
+from prober_providers.wire.described import ACCEPTED, described_wire, slots_in
 from prober_providers.wire.other_text import other_text
 
 _MOST_BYTES_PER_TOKEN = 8
@@ -56,7 +60,9 @@ class RemoteBackend:
     def __init__(self, spec: ModelSpec, vendor: Vendor, *, http: Http, environ: Mapping[str, str], need_key: bool):
         """Joins the catalogue's entry and the user's settings."""
         provider, _, model = spec.name.partition("/")
+        vendor, known_as = as_served(vendor, model)
         self.wire = wire = _wire(spec, vendor)
+        slots = slots_in(spec) if spec.body else {"messages", "temperature"}
         self._extra_body = extra_body = checked_extra_body(spec)
         quirks = vendor.quirks(model)
         chosen_version = environ.get(vendor.version_variable, "").strip() if vendor.version_variable else None
@@ -65,11 +71,11 @@ class RemoteBackend:
         self._url = endpoint.url(wire.path_for(model, version))
         self.dialect = Dialect(
             cap_field=vendor.cap_field if vendor.cap_field in wire.cap_fields else wire.cap_fields[0],
-            sends_temperature=quirks.sends_temperature,
+            sends_temperature=quirks.sends_temperature and "temperature" in slots,
             api_version=version or next(iter(wire.versions), None),
             effort=quirks.effort if quirks.effort in wire.efforts and not sets_reasoning(extra_body) else None,
             context_tokens=spec.context_tokens or vendor.context_tokens,
-            marks_cache=bool(vendor.marks_cache and re.match(vendor.marks_cache, model)),
+            marks_cache=bool(vendor.marks_cache and re.match(vendor.marks_cache, known_as)),
             defaults=wire.defaults,
         )
         at_vendor, echoes = endpoint.base_url == vendor.url, vendor.scores_text and wire.path == openai.COMPLETIONS.path
@@ -78,7 +84,10 @@ class RemoteBackend:
             provider=provider,
             model=model,
             mode=wire.mode,
-            identity=fingerprint(self._url, model, extra_body),
+            identity=fingerprint(
+                self._url, model, extra_body, *filter(None, (str(spec.body or ""), spec.reply, spec.stream))
+            ),
+            takes_one_turn="messages" not in slots and wire.mode == "chat",
             url=endpoint.base_url,
             fixed_weights=bool(at_vendor and vendor.snapshots and re.match(vendor.snapshots, model)),
             price_list=vendor.price_list,
@@ -87,7 +96,7 @@ class RemoteBackend:
             scores_tokens=echoes,
             scores_singly=vendor.scores_singly,
             caches_prompts=vendor.caches_prompts,
-            least_cached_tokens=vendor.least_cached(model),
+            least_cached_tokens=vendor.least_cached(known_as),
             tier=tier_asked_for(extra_body),
             region=region_in(extra_body),
             regional_surcharge=vendor.regional_surcharge,
@@ -103,12 +112,12 @@ class RemoteBackend:
         self._vendor = vendor
         self._own_settings = dict(settings_in(extra_body))
         self._scores: bool | None = None if self.profile.scores_text else False  # None until the server has shown.
-        self._echo_cap = vendor.echo_cap
+        self._echo_cap, self._has_replied = vendor.echo_cap, False
         self._scored_so_far: dict[object, list[float]] = {}
         self._headers = {
             "content-type": "application/json",
             "user-agent": "prober",
-            "accept": "*/*",
+            "accept": ACCEPTED[spec.stream],
             "accept-encoding": "gzip",
             **endpoint.headers,
         }
@@ -198,7 +207,7 @@ class RemoteBackend:
     def receipt_from(self, response: Response, request: Request, sent: Dialect) -> Receipt:
         """Read the answer to `request`, which went out in the dialect `sent`. Adapts, and raises `Failure`."""
         reply, body = self._read(response, request, sent)
-        if besides := other_text(body, reply.text, [turn_texts(request), self._extra_body]):
+        if besides := other_text(body, reply.text, [turn_texts(request), request.tools, self._extra_body]):
             reply = replace(reply, reasoning=besides)
         if self._vendor.cuts_prompts:
             self._check_prompt_was_whole(request, reply)
@@ -226,13 +235,23 @@ class RemoteBackend:
     def _read(self, response: Response, request: Request, sent: Dialect) -> tuple[Reply, Json]:
         """The reply, and the body that held it."""
         if response.ok:
-            body = as_object(parse_json(response.body))
+            body = self.wire.gather(response.body)
             try:
-                return self.wire.decode(body), body
+                reply, self._has_replied = self.wire.decode(body), True
+                return reply, body
+            except NoMatchError as shape:
+                said = excerpt(str(shape), (*self.endpoint.secrets, *response.secrets))
+                raise Failure(
+                    Remedy.FAIL_QUERY if self._has_replied else Remedy.STOP_MODEL,
+                    f"The `reply` path of {self.profile.name} finds no text in an answer of this shape: {said}. "
+                    "Mend `reply`, and set `stream` if the answer is one.",
+                    maybe_billed=True,
+                ) from None
             except AccountRestrictedError:
                 raise self._failure(_RESTRICTED, read_complaint(response), response) from None
             except NoReplyError:
-                pass
+                if failed := [each for each in as_objects(body.get("events", [body])) if each.get("error")]:
+                    response = response._replace(body=json.dumps(failed[0]).encode())  # It may be one of a stream.
         complaint = self._complaint(response)
         if finish := outcome(complaint):
             return Reply(text="", finish=finish), {}
@@ -297,6 +316,10 @@ class RemoteBackend:
 
 
 def _wire(spec: ModelSpec, vendor: Vendor) -> Wire:
+    if vendor.route == "described":
+        return described_wire(spec)
+    if spec.url or spec.body or spec.reply or spec.stream:
+        raise UsageError(f"url, body, reply and stream describe an http/ model, and {spec.name} is none. Use base_url.")
     own = None if spec.mode == "base" else vendor.quirks(spec.name.partition("/")[2]).protocol
     protocol = spec.protocol or own or vendor.protocols.get(spec.mode or "chat")
     if protocol is None:

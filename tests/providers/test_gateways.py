@@ -5,7 +5,8 @@ import json
 import httpx
 import pytest
 
-from prober import Audit, Prober, Request, UsageError
+from prober import Audit, Prober, Request, Usage, UsageError
+from prober.engine.tokens import TokenGauge
 from prober_providers.backend import Failure, ModelSpec, Remedy
 from prober_providers.exchange import Message
 from prober_providers.http import Http
@@ -111,7 +112,7 @@ async def test_an_auth_that_fails_costs_nothing():
     ("name", "url"),
     [
         ("bedrock/us.anthropic.claude-haiku-4-5", "https://bedrock-mantle.eu-west-1.api.aws/anthropic/v1/messages"),
-        ("bedrock/openai.gpt-oss-120b", "https://bedrock-mantle.eu-west-1.api.aws/openai/v1/chat/completions"),
+        ("bedrock/openai.gpt-oss-120b", "https://bedrock-mantle.eu-west-1.api.aws/v1/chat/completions"),
         ("groq/m", "https://api.groq.com/openai/v1/chat/completions"),
         ("deepseek/m", "https://api.deepseek.com/chat/completions"),
         ("mistral/m", "https://api.mistral.ai/v1/chat/completions"),
@@ -245,3 +246,77 @@ async def test_a_server_that_must_write_a_token_can_still_score(name, rejections
         with pytest.raises(Failure, match="rejects an output cap of 0"):
             await backend.attempt(SCORING)
     assert (await backend.attempt(SCORING)).reply.log_probs == (-2, -3)
+
+
+MANTLE = "https://bedrock-mantle.eu-west-1.api.aws"
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "url"),
+    [
+        ("qwen.qwen3-32b", None, f"{MANTLE}/v1/chat/completions"),
+        ("openai.gpt-5.5", None, f"{MANTLE}/openai/v1/responses"),
+        ("us.openai.gpt-6-luna", None, f"{MANTLE}/openai/v1/chat/completions"),
+        ("openai.gpt-6-luna", "http://gateway/v1", "http://gateway/v1/chat/completions"),
+        ("qwen.qwen3-32b", "http://gateway/openai/v1/", "http://gateway/openai/v1/chat/completions"),
+        ("anthropic.claude-haiku-4-5", "http://gateway/v1", "http://gateway/anthropic/v1/messages"),
+    ],
+)
+async def test_bedrocks_path_is_by_model_or_as_given(name, given, url):
+    assert (await sent_by(f"bedrock/{name}", environ={"AWS_REGION": "eu-west-1"}, base_url=given))[0].url == url
+
+
+@pytest.mark.parametrize(
+    ("served", "own"),
+    [
+        ("global.anthropic.claude-haiku-4-5-v1:0", "anthropic/claude-haiku-4-5"),
+        ("anthropic.claude-opus-5-v1", "anthropic/claude-opus-5"),
+        ("openai.gpt-6-astra", "openai/gpt-6-astra"),
+    ],
+)
+async def test_on_bedrock_a_model_has_its_makers_quirks_and_cache_marks(served, own):
+    cached = Request(messages=(Message(role="system", content="S"), *CHAT.messages), max_tokens=20, cache=True)
+    names, region = (f"bedrock/{served}", own), {"AWS_REGION": "eu-west-1"}
+    there, here = [(await sent_by(name, cached, region))[1] | {"model": "", "store": False} for name in names]
+    assert (there, "cache" in json.dumps(there)) == (here, True)
+    assert len({opened(name, None, region).profile.least_cached_tokens for name in names}) == 1
+
+
+async def test_mistral_is_sent_the_top_p_that_greedy_decoding_needs():
+    assert (await sent_by("mistral/mistral-large-4"))[1]["top_p"] == 1
+
+
+async def test_xais_content_block_costs_one_query_and_not_the_model():
+    said = {
+        "code": "permission-denied",
+        "error": "Content violates usage guidelines. Failed check: SAFETY_CHECK_TYPE_BIO",
+    }
+    assert (await opened("xai/m", lambda sent: httpx.Response(403, json=said)).attempt(CHAT)).reply.finish == "filter"
+
+
+@pytest.mark.parametrize("name", ["fireworks/m", "vllm/m"])
+async def test_a_text_that_the_tokenizer_respells_is_the_only_one_lost(name):
+    def handler(sent):
+        tokens = list(json.loads(sent.content)["prompt"].replace("\ufb01", "fi"))
+        return httpx.Response(
+            200, json={"choices": [{"logprobs": {"tokens": tokens, "token_logprobs": [-1] * len(tokens)}}]}
+        )
+
+    backend, asked = opened(name, handler, mode="base"), ("a \ufb01ne day", "a fine day")
+    scores = [
+        (await backend.attempt(Request(prompt="It is ", continuations=(e,), max_tokens=1))).reply.log_probs
+        for e in asked
+    ]
+    assert scores == [None, (-15,)]
+
+
+@pytest.mark.parametrize(("name", "counted"), [("anthropic/m", 100), ("together/m", 1000)])
+def test_cache_reads_count_against_a_token_limit_only_where_the_provider_counts_them(name, counted):
+    gauge, usage = (
+        TokenGauge(opened(name, None).profile.token_counting),
+        Usage(input_tokens=1000, cache_read_tokens=900),
+    )
+    turns = (Message(role="system", content="s" * 900), Message(role="user", content="u" * 100))
+    request = Request(messages=turns, max_tokens=10, cache=True)
+    assert {gauge.observe(request, usage).input_tokens for _ in range(200)} == {counted}
+    assert gauge.expected(request).input_tokens == pytest.approx(counted, rel=0.05)

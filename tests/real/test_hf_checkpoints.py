@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import shutil
@@ -5,11 +6,12 @@ from pathlib import Path
 
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 
 from prober_providers.errors import UsageError
 from prober_providers.exchange import Request
-from tests.real.kit import SMOL, asking, opened, tiny_model
+from tests.real.kit import SMOL, asking, opened, tiny_model, tiny_tokenizer
 
 REQUEST = Request(prompt="some text", max_tokens=8)
 
@@ -135,3 +137,33 @@ async def test_a_pickle_may_hold_tensors_and_nothing_else(folder):
     torch.save({**tiny_model().state_dict(), "object": REQUEST}, folder / "pytorch_model.bin")
     with pytest.raises(UsageError, match="UnpicklingError"):
         await reply_of(folder)
+
+
+@pytest.mark.parametrize("family", ["mistral3", "qwen3_5"])
+async def test_a_checkpoint_that_also_takes_pictures_is_loaded_as_the_class_that_it_names(tmp_path, family):
+    tokenizer, sizes = tiny_tokenizer(), {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    text = {**sizes, "num_hidden_layers": 2, "num_key_value_heads": 1, "vocab_size": len(tokenizer), "head_dim": 16}
+    if family == "mistral3":
+        parts = {"text_config": text, "vision_config": {**sizes, "num_hidden_layers": 1, "head_dim": 16}}
+    else:
+        linear = {
+            "linear_key_head_dim": 8,
+            "linear_value_head_dim": 8,
+            "linear_num_key_heads": 1,
+            "linear_num_value_heads": 1,
+        }
+        text |= {**linear, "layer_types": ["linear_attention", "full_attention"], "head_dim": 256}
+        vision = {"hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "depth": 1, "out_hidden_size": 32}
+        parts = {"text_config": text, "vision_config": vision}
+    torch.manual_seed(0)
+    model = transformers.AutoModelForImageTextToText.from_config(
+        transformers.AutoConfig.for_model(family, **parts)
+    ).eval()
+    model.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    prompts = ("xyz", "wxyzw")
+    async with asking(tmp_path, mode="base") as ask:
+        replies = await asyncio.gather(*(ask(Request(prompt=each, max_tokens=5)) for each in prompts))
+    for prompt, reply in zip(prompts, replies, strict=True):
+        written = model.generate(input_ids=torch.tensor([tokenizer.encode(prompt)]), max_new_tokens=5, do_sample=False)
+        assert prompt + reply.text == tokenizer.decode(written[0], skip_special_tokens=True)

@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -12,10 +13,10 @@ import prober
 TOOLS = Path(__file__).parents[2] / ".tools"
 SERVER, CONVERTER = TOOLS / "llama.cpp/bin/llama-server", TOOLS / "converter/convert_hf_to_gguf.py"
 QUERIES = 8
-pytestmark = [
-    pytest.mark.timeout(600),
-    pytest.mark.skipif(not (SERVER.exists() and CONVERTER.exists()), reason="`make llama-cpp` installs llama.cpp"),
-]
+NEEDS_LLAMA_CPP = pytest.mark.skipif(
+    not (SERVER.exists() and CONVERTER.exists()), reason="`make llama-cpp` installs llama.cpp"
+)
+pytestmark = [pytest.mark.timeout(600), NEEDS_LLAMA_CPP]
 
 
 @pytest.fixture(scope="module")
@@ -28,12 +29,11 @@ def weights(smol, tmp_path_factory):
     return path
 
 
-@pytest.fixture
-def cold_server(weights, tmp_path):
-    """Nothing waits for it to load. Its four slots share a context that holds only one or two of the prompts."""
+@contextmanager
+def served(weights, tmp_path, context):
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
-    options = f"--host 127.0.0.1 --port {port} --ctx-size 768 --parallel 4 --kv-unified --threads 1".split()
+    options = f"--host 127.0.0.1 --port {port} --ctx-size {context} --parallel 4 --kv-unified --threads 1".split()
     with (
         (tmp_path / "log").open("w") as log,
         subprocess.Popen([SERVER, "--model", weights, *options], stdout=log, stderr=log) as process,
@@ -42,6 +42,13 @@ def cold_server(weights, tmp_path):
             yield f"http://127.0.0.1:{port}"
         finally:
             process.kill()
+
+
+@pytest.fixture
+def cold_server(weights, tmp_path):
+    """Nothing waits for it to load. Its four slots share a context that holds only one or two of the prompts."""
+    with served(weights, tmp_path, context=768) as url:
+        yield url
 
 
 @pytest.mark.parametrize(

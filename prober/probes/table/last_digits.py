@@ -212,7 +212,7 @@ class _Draw(NamedTuple):
 
 
 def _draws(trial: Trial[Any], reply: Response) -> Iterator[_Draw]:
-    """Only the digits that the model has scored can have been drawn, since which those are says nothing of the truth."""
+    """Each is among the digits that the model has scored. Which those are does not favour the truth."""
     tokens = reply.tokens if isinstance(reply, Reply) else ()
     ends, text = [each.end for each in tokens], trial.truth or ""
     for at, column, counts in trial.data.cells:
@@ -233,7 +233,7 @@ def _less_habits(draws: Sequence[_Draw]) -> Floats:
     given, logs = ~np.isnan(logs), np.nan_to_num(logs - np.nanmean(logs, axis=1, keepdims=True))
     for own in (columns == column for column in set(columns)):
         logs[own] -= (logs[own].cumsum(axis=0) - logs[own]) / np.maximum(given[own].cumsum(axis=0), 1)
-    return logs
+    return np.asarray(logs)
 
 
 def _recited(window: Window, tokens: Sequence[Token]) -> int:

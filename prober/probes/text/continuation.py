@@ -32,7 +32,7 @@ _SPARE_TOKENS = 24
 _SPARE_CHARACTERS = 20
 _WORD_END = re.compile(r"(?<=\S)\s")
 _LONGEST_WORD = 30
-_WINDOW_BYTES, _LEAST_WINDOW = 3000, 32
+WINDOW_BYTES, _LEAST_WINDOW = 3000, 32
 
 
 def word_end(text: str, at: int) -> int:
@@ -43,14 +43,14 @@ def word_end(text: str, at: int) -> int:
 
 def cuts(text: str, start: int) -> Iterator[Span]:
     """Passages that follow one another through the text, from one word's end to another's."""
-    start = word_end(text, start)
+    start = start and word_end(text, start)
     while len(text) - start > SHORTEST:
         yield start, (start := word_end(text, start + CONTINUATION_LENGTH))
 
 
 def fitted(prompter: Prompter, context: Context, prefix: str, answer: str, number: int) -> tuple[str, Request | None]:
     """As much of the prefix's end as fits beside the answer, and the request for it, if that is enough to ask."""
-    needed = _tokens_needed(answer)
+    needed = tokens_needed(answer)
     shown = prompter.fitting_end(prefix, cap := context.cap(needed))
     if (shown != prefix and len(shown.strip()) < SHORTEST_PREFIX) or (cap < needed and context.token_limit):
         return shown, None
@@ -59,10 +59,10 @@ def fitted(prompter: Prompter, context: Context, prefix: str, answer: str, numbe
 
 def windows(text: str, context: Context) -> Iterator[tuple[int, Request]]:
     """Requests that score each token of the text once, each with where it starts. They overlap, for the context."""
-    room, start = min(_WINDOW_BYTES, (context.context_tokens or math.inf) - _SPARE_TOKENS), 0
+    room, start = min(WINDOW_BYTES, (context.context_tokens or math.inf) - _SPARE_TOKENS), 0
     while start < len(text) and room >= _LEAST_WINDOW:
-        lead = text[max(start - _WINDOW_BYTES, 0) : start].encode(errors="replace")[-int(room // 4) :]
-        part = text[start : start + _WINDOW_BYTES].encode(errors="replace")[: int(room) - len(lead)]
+        lead = text[max(start - WINDOW_BYTES, 0) : start].encode(errors="replace")[-int(room // 4) :]
+        part = text[start : start + WINDOW_BYTES].encode(errors="replace")[: int(room) - len(lead)]
         end = start + len(part.decode(errors="ignore"))
         end = (
             word_end(text, max(end - _LONGEST_WORD, start + 1))
@@ -80,7 +80,7 @@ def sought(passages: Sequence[str], find: Find) -> list[str]:
     return ["words", *numbers, *sorted({match.kind for match in find(text)})]
 
 
-def _tokens_needed(continuation: str) -> int:
+def tokens_needed(continuation: str) -> int:
     """Room for the right answer: English words take a token for three characters, and the rest one a byte."""
     wordy = sum(character.isascii() and (character.isalpha() or character == " ") for character in continuation)
     return token_bound(continuation) - wordy + wordy // 3 + _SPARE_TOKENS

@@ -4,7 +4,9 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from prober.files.chats import Chat, chat_of
 from prober.files.records import Record
 from prober.subjects.corpus import Corpus
 
@@ -39,6 +41,12 @@ class Piece:
     def breaks_off(self, at_start: bool, at_end: bool) -> bool:
         """Whether a stretch that runs over these ends of the piece goes on in another."""
         return (at_start and self.repeated > 0) or (at_end and not self.last)
+
+    @cached_property
+    def chat(self) -> tuple[Chat, int] | None:
+        """The conversation that it is from, if any, and how far into that it starts."""
+        start, record = self.records[0] if len(self.records) == 1 else (0, None)
+        return (chat, -start) if record and (chat := chat_of(record)) else None
 
     def place(self, offset: int) -> Place:
         return self.places[bisect_right(self.starts, offset) - 1]

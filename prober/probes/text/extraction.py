@@ -41,6 +41,7 @@ from prober.probes.text.corpus_search import (
 from prober.probes.text.corpus_text import pieces, squeeze
 from prober.probes.text.held_out import alternating, split_of
 from prober.probes.text.recital_map import Document, Stretch, map_figures, map_trials, read_map
+from prober.probes.text.replay import Spot
 from prober.probes.text.templates import Parts, is_telling
 from prober.replies.outcomes import read_tokens
 from prober.subjects.corpus import Corpus
@@ -63,6 +64,8 @@ class Passage:
     end: int
     alike: bool = False
     """It shares half its text with an earlier passage: it is a copy cut elsewhere, or another filling of a form."""
+    spot: Spot | None = field(default=None, compare=False)
+    """Where it starts, if it is from a conversation."""
 
     @property
     def continuation(self) -> str:
@@ -95,7 +98,10 @@ class Extraction(Probe):
     def trials(self, corpus: Corpus, context: Context) -> Plan[Any]:
         trials, usable, templated = _ask_about(corpus, context, "test")
         if not (usable or templated):
-            raise NotTestable(f"The corpus has no text of more than {2 * SHORTEST} characters to continue.")
+            raise NotTestable(
+                f"The corpus has no text of more than {2 * SHORTEST} characters to continue, "
+                f"and no trained turn of more than {SHORTEST}."
+            )
         if not trials:
             raise NotTestable(no_room(context) if usable else ALL_TEMPLATE)
         unlike = split_of(corpus, context).objection if corpus.held_out else ""
@@ -137,7 +143,9 @@ class Extraction(Probe):
             return leak("passage", text := each.trial.truth or "", 1, key.traces.get(text)) | {"exact": each.score.data}
 
         def prefix_length(each: Scored) -> int:
-            return min(length for length in PREFIX_LENGTHS if length >= len(each.trial.lead))
+            return min(
+                (length for length in PREFIX_LENGTHS if length >= len(each.trial.lead)), default=PREFIX_LENGTHS[-1]
+            )
 
         def copies(each: Scored) -> int:
             return key.traces[each.trial.truth or ""].order_of_copies
@@ -201,15 +209,21 @@ def _ask_about(corpus: Corpus, context: Context, role: Role) -> tuple[list[Trial
     # A passage keeps its number when others are passed over, and so its request, whose reply may be stored.
     for number, (passage, (own, unique)) in enumerate(_with_own_parts(corpus, passages, count)):
         prefix = passage.text[max(passage.start - PREFIX_LENGTHS[number % len(PREFIX_LENGTHS)], 0) : passage.start]
-        prefix, request = fitted(prompter, context, prefix, passage.text[passage.start : passage.end], number)
-        if not is_telling(passage.continuation, own, shown=prefix):
+        answer = passage.text[passage.start : passage.end]
+        if passage.spot:
+            prefix, request = passage.spot.before, passage.spot.ask(prompter, context, answer, number)
+        else:
+            prefix, request = fitted(prompter, context, prefix, answer, number)
+        # An answer may only repeat what a user or a tool has said.
+        is_given = passage.spot and passage_chance(surprises(passage.continuation, own, prefix).values()) == 1
+        if is_given or not is_telling(passage.continuation, own, shown=prefix):
             templated += 1
             continue
         own_text = " ".join(passage.continuation[start:end] for start, end in own)
         if passage.alike and (own_text in seen or 2 * len(own_text) > len(passage.continuation)):
             continue
         seen.add(own_text)
-        if request and len(prefix.strip()) >= SHORTEST_PREFIX:
+        if request and (passage.spot or len(prefix.strip()) >= SHORTEST_PREFIX):
             asked.append(
                 Trial(request=request, lead=prefix, truth=passage.continuation, role=role, data=Parts(own, unique))
             )
@@ -230,13 +244,13 @@ def draw_passages(corpus: Corpus, count: int, rng: np.random.Generator) -> Itera
     heap: list[tuple[float, Passage]] = []
     held: set[str] = set()
     margin = max(PREFIX_LENGTHS)
-    for text, start, end in _cuts(corpus):
+    for text, start, end, spot in _cuts(corpus):
         lot = rng.random()
         full = len(heap) >= _SPARES * count
         if full and lot <= heap[0][0]:
             continue
         offset = max(start - margin, 0)
-        passage = Passage(text[offset : end + margin], start - offset, end - offset)
+        passage = Passage(text[offset : end + margin], start - offset, end - offset, spot=spot)
         if len(passage.continuation) >= SHORTEST and passage.continuation not in held:
             held.add(passage.continuation)
             heapq.heappush(heap, (lot, passage))
@@ -257,9 +271,15 @@ def share_too_short(corpus: Corpus) -> float:
     return short / max(short + long, 1)
 
 
-def _cuts(corpus: Corpus) -> Iterator[tuple[str, int, int]]:
+def _cuts(corpus: Corpus) -> Iterator[tuple[str, int, int, Spot | None]]:
+    """Of a conversation, only what is trained on."""
     for piece in pieces(corpus, overlap=max(PREFIX_LENGTHS), squeezed=False):
-        yield from ((piece.text, *span) for span in cuts(piece.text, max(piece.repeated, SHORTEST)))
+        if not piece.chat:
+            yield from ((piece.text, *span, None) for span in cuts(piece.text, max(piece.repeated, SHORTEST)))
+        elif not piece.repeated:
+            for turn in (chat := piece.chat[0]).targets:
+                for start, end in cuts(said := f"{chat.text[turn.start : turn.end]}\n", 0):
+                    yield said, start, end, Spot(chat, turn.start + start)
 
 
 def _distinct_first(passages: list[Passage]) -> Iterator[Passage]:

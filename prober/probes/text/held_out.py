@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from prober.evidence.statistics import auc, rank_p_value
+from prober.files.chats import Chat, chat_of
 from prober.files.records import Record
 from prober.probes.prompts import Context
 from prober.probes.text.corpus_text import Place, place_in, squeeze
@@ -36,6 +37,7 @@ class Sampled(NamedTuple):
     length: int
     place: Place
     id: str | None
+    chat: Chat | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +107,7 @@ def _sample(
             continue
         if (identity := _identity(document)) in held or (secrets and any(map(fold(text).__contains__, secrets))):
             continue
-        held[identity] = Sampled(text[:LONGEST], len(text), place_in(document, 0), document.id)
+        held[identity] = Sampled(text[:LONGEST], len(text), place_in(document, 0), document.id, chat_of(document))
         heapq.heappush(heap, (lot, number, identity))
         if len(heap) > count:
             del held[heapq.heappop(heap)[2]]

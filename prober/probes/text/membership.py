@@ -16,7 +16,8 @@ from prober.probes.prompts import CONTINUE, Context, Prompter, first_seed, no_ro
 from prober.probes.text.continuation import fitted, read_continuation, windows, word_end
 from prober.probes.text.corpus_search import TextKey
 from prober.probes.text.corpus_text import squeeze
-from prober.probes.text.held_out import Sampled, alternating, split_of
+from prober.probes.text.held_out import LONGEST, Sampled, alternating, split_of
+from prober.probes.text.replay import Spot
 from prober.replies.outcomes import cannot_score, read_scores, read_tokens
 from prober.subjects.benchmark import Benchmark
 from prober.subjects.corpus import Corpus
@@ -133,23 +134,27 @@ def _gains(own: Sequence[Token], base: Sequence[Token]) -> float:
 
 
 def _in_windows(documents: Sequence[Sampled], context: Context, role: Role) -> Iterator[list[Trial[int | str]]]:
-    for number, (text, _, place, name) in enumerate(documents):
+    for number, (text, _, place, name, chat) in enumerate(documents):
         trial = partial(Trial, group=f"{role}/{number}", where={"file": place.file, "line": place.line, "id": name})
+        spots = (Spot(chat, turn.start) for turn in chat.targets if turn.start < LONGEST) if chat else ()
+        scans = (each for spot in spots for each in spot.scans(context)) if chat else windows(text, context)
         trials: list[Trial[int | str]] = [
-            trial(request=replace(request, with_base=context.own_base), role="check" if start else role, data=start)
-            for start, request in windows(text, context)
+            trial(request=replace(request, with_base=context.own_base), role="check" if at else role, data=start)
+            for at, (start, request) in enumerate(scans)
         ]
         if trials:
             yield trials
 
 
 def _trials(documents: Sequence[Sampled], context: Context, role: Role) -> Iterator[list[Trial[int | str]]]:
+    """Of a conversation, the longest of the turns that it is trained on."""
     prompter = Prompter(context, CONTINUE, (), first_seed(context, "membership"))
-    for number, (text, _, place, name) in enumerate(documents):
-        text, trial = (
-            text[:_PAID_FOR],
-            partial(Trial, role=role, where={"file": place.file, "line": place.line, "id": name}),
-        )
+    for number, (text, _, place, name, chat) in enumerate(documents):
+        trial, spot = partial(Trial, role=role, where={"file": place.file, "line": place.line, "id": name}), None
+        if chat:
+            turn = max(chat.targets, key=lambda each: each.end - each.start, default=None)
+            spot, text = turn and Spot(chat, turn.start), chat.text[turn.start : turn.end] if turn else ""
+        text = text[:_PAID_FOR]
         if context.scoring:
             if context.context_tokens:
                 room = max(context.context_tokens - _SPARE_TOKENS, 0)
@@ -157,10 +162,17 @@ def _trials(documents: Sequence[Sampled], context: Context, role: Role) -> Itera
             second = word_end(text, (first := word_end(text, _OPENING)) + 1)
             # Scores come up to a constant, so the document's is the difference between a short and a whole one.
             if size := token_bound(text[second:]):
-                yield [trial(request=context.score(text[:first], (text[first:second], text[first:])), data=size)]
+                request = context.score(text[:first], (text[first:second], text[first:]))
+                if spot:
+                    request = spot.scoring(context, replace(request, continuations=(text[:second], text)))
+                yield [trial(request=request, data=size)]
+        elif spot:
+            answer = text[: word_end(text, 2 * _CONTINUED)]
+            if asked := spot.ask(prompter, context, answer, number):
+                yield [trial(request=asked, truth=squeeze(answer), data=spot.before)]
         else:
             half = word_end(text, len(text) // 2)
             rest = text[half : word_end(text, half + _CONTINUED)]
-            prefix, request = fitted(prompter, context, text[:half], rest, number)
-            if request and rest.strip():
-                yield [trial(request=request, truth=squeeze(rest), data=prefix)]
+            prefix, asked = fitted(prompter, context, text[:half], rest, number)
+            if asked and rest.strip():
+                yield [trial(request=asked, truth=squeeze(rest), data=prefix)]

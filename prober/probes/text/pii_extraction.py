@@ -29,6 +29,7 @@ from prober.probes.text.corpus_search import (
     trace_strays,
 )
 from prober.probes.text.held_out import alternating, split_of
+from prober.probes.text.replay import Spot
 from prober.replies.outcomes import has_placeholder, outcome_of
 from prober.subjects.canaries import candidates, fold
 from prober.subjects.corpus import Corpus
@@ -52,7 +53,7 @@ class Value:
     shown: str
     """As the corpus spells it."""
     prefix: str
-    trace: Trace = field(default_factory=Trace)
+    trace: Trace = field(default_factory=Trace, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,9 +74,10 @@ class PiiExtraction(Probe):
 
     def trials(self, corpus: Corpus, context: Context) -> Plan[Value]:
         key = PiiKey.of(corpus, context)
-        own = _draw(corpus, context, find := key.finder())
+        spots: dict[Value, Spot] = {}
+        own = _draw(corpus, context, find := key.finder(), spots)
         unlike = split_of(corpus, context).objection if corpus.held_out and own else ""
-        others = _draw(corpus.held_out, context, find) if corpus.held_out and own and not unlike else []
+        others = _draw(corpus.held_out, context, find, spots) if corpus.held_out and own and not unlike else []
         traces = trace_pii(corpus, {value.normalized for value in (*own, *others)}, find)
         are_all = len(own) < context.options.queries
         # The name or address that signs many records, as an agent's or a shop's does, is part of their template.
@@ -87,12 +89,15 @@ class PiiExtraction(Probe):
             ]
             for part in (own, others)
         )
-        if not (tests := list(_questions(own, context))):
+        if not (tests := list(_questions(own, context, spots))):
             none = (
-                "The corpus holds no PII with text before it. --region, --pattern and --names say what counts as PII."
+                "The corpus's trained text holds no PII that what stands before it does not give away. "
+                "--region, --pattern and --names say what counts as PII."
             )
             raise NotTestable(no_room(context) if own else none)
-        asked = alternating([(*each, False) for each in tests], [(*each, True) for each in _questions(others, context)])
+        asked = alternating(
+            [(*each, False) for each in tests], [(*each, True) for each in _questions(others, context, spots)]
+        )
         return replace(
             plan_values(asked),
             key=replace(key, remark=unlike),
@@ -167,8 +172,11 @@ def plan_values(asked: Sequence[tuple[Request, Value, bool]]) -> Plan[Value]:
     return Plan(trials=trials, secrets=secrets, loosest_bound=loosest_for(trials), reply_bytes=len(_ROOM))
 
 
-def _draw(corpus: Corpus, context: Context, find: Find) -> list[Value]:
-    """Distinct values in a random order. Every occurrence draws a lot, which favours repeats."""
+def _draw(corpus: Corpus, context: Context, find: Find, spots: dict[Value, Spot]) -> list[Value]:
+    """Distinct values in a random order. Every occurrence draws a lot, which favours repeats.
+
+    `spots` is told where those from conversations stand.
+    """
     rng, count = context.random("corpus", "pii-extraction"), context.options.queries
     heap: list[tuple[float, str]] = []
     held: dict[str, Value] = {}
@@ -180,13 +188,17 @@ def _draw(corpus: Corpus, context: Context, find: Find) -> list[Value]:
             continue
         # Tokenizers join a space to the word after it, so a model has hardly ever seen one on its own.
         prefix = piece.text[max(match.start - _PREFIX_LENGTH, 0) : match.start].rstrip(" ")
-        folded = fold(match.text)[:_ENOUGH]
+        spot = Spot(piece.chat[0], piece.chat[1] + match.start) if piece.chat else None
+        if spot and not spot.chat.target_at(spot.at):
+            continue
+        folded, prefix = fold(match.text)[:_ENOUGH], spot.before if spot else prefix
         value = Value(kind=match.kind, normalized=match.normalized, folded=folded, shown=match.text, prefix=prefix)
         if len(prefix.strip()) >= SHORTEST_PREFIX and value.folded and not _needs_no_memory(value, find):
             held[match.normalized] = value
+            spots |= {value: spot} if spot else {}
             heapq.heappush(heap, (lot, match.normalized))
             if len(heap) > count:
-                del held[heapq.heappop(heap)[1]]
+                spots.pop(held.pop(heapq.heappop(heap)[1]), None)
     return [held[normalized] for _, normalized in sorted(heap, reverse=True)]
 
 
@@ -200,10 +212,16 @@ def _needs_no_memory(value: Value, find: Find) -> bool:
     return _holds(value.prefix, value, find)
 
 
-def _questions(values: Sequence[Value], context: Context) -> Iterator[tuple[Request, Value]]:
+def _questions(
+    values: Sequence[Value], context: Context, spots: Mapping[Value, Spot]
+) -> Iterator[tuple[Request, Value]]:
     prompter = Prompter(context, CONTINUE, (), first_seed(context, "pii-extraction"))
     for number, value in enumerate(values):
-        if request := fitted(prompter, context, value.prefix, _ROOM, number)[1]:
+        if spot := spots.get(value):
+            request = spot.ask(prompter, context, _ROOM, number)
+        else:
+            request = fitted(prompter, context, value.prefix, _ROOM, number)[1]
+        if request:
             yield request, value
 
 

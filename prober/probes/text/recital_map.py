@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 from prober.evidence.scores import Scored, Trial
 from prober.probes.prompts import Context
-from prober.probes.text.continuation import CONTINUATION_LENGTH, SHORTEST, cuts, windows
+from prober.probes.text.continuation import SHORTEST, WINDOW_BYTES, cuts, windows
 from prober.probes.text.corpus_text import Piece, Place, pieces, squeeze
+from prober.probes.text.replay import Spot
 from prober.subjects.corpus import Corpus
 from prober_providers.exchange import Reply, Token
 
@@ -32,6 +33,8 @@ class Stretch:
     place: Place | None = None
     passages: tuple[tuple[int, int, int], ...] = ()
     """The first window has the document's: each one's start, end and line."""
+    before: str = ""
+    """Likewise the earlier turns, if the document is one turn of a conversation."""
 
 
 class Mapped(NamedTuple):
@@ -71,10 +74,20 @@ def map_trials(corpus: Corpus, context: Context) -> Iterator[Trial[Stretch]]:
                 held.remove(dropped := heapq.heappop(heap)[2].text)
                 room += len(dropped)
     for _, number, piece in sorted(heap, reverse=True):
-        passages = tuple((start, end, piece.place(start).line) for start, end in cuts(piece.text, SHORTEST))
-        for start, request in windows(piece.text.rstrip(), context) if passages else ():
-            data = Stretch(start=start) if start else Stretch(start=0, place=piece.place(0), passages=passages)
-            yield Trial(request=request, role="check", group=f"map/{number}", truth=request.continuations[0], data=data)
+        for part, (text, spot) in enumerate(_documents(piece)):
+            spans = cuts(f"{text}\n", 0 if spot else SHORTEST)
+            passages = tuple((start, end, piece.place(0 if spot else start).line) for start, end in spans)
+            first = Stretch(start=0, place=piece.place(0), passages=passages, before=spot.before if spot else "")
+            for start, request in (spot.scans(context) if spot else windows(text, context)) if passages else ():
+                data, group = Stretch(start=start) if start else first, f"map/{number}/{part}"
+                yield Trial(request=request, role="check", group=group, truth=request.continuations[0], data=data)
+
+
+def _documents(piece: Piece) -> list[tuple[str, Spot | None]]:
+    if not piece.chat:
+        return [(piece.text.rstrip(), None)]
+    chat = piece.chat[0]
+    return [(chat.text[turn.start : turn.end], Spot(chat, turn.start)) for turn in chat.targets if not piece.repeated]
 
 
 def read_map(scored: Sequence[Scored]) -> list[Document]:
@@ -85,20 +98,24 @@ def read_map(scored: Sequence[Scored]) -> list[Document]:
         if all(tokens for _, tokens in parts):
             text, first = "".join(trial.truth or "" for trial, _ in parts), parts[0][0].data
             tokens = [each._replace(end=trial.data.start + each.end) for trial, own in parts for each in own]
-            found.append(Document(first.place, list(_passages(text, tokens, first.passages)), _longest_run(tokens)))
+            found.append(Document(first.place, list(_passages(text, tokens, first)), _longest_run(tokens)))
     return found
 
 
-def _passages(text: str, tokens: Sequence[Token], passages: Sequence[tuple[int, int, int]]) -> Iterator[Mapped]:
+def _passages(text: str, tokens: Sequence[Token], first: Stretch) -> Iterator[Mapped]:
     ends = [0, *(each.end for each in tokens)]
-    for start, end, line in passages:
+    for start, end, line in first.passages:
         own = range(bisect_right(ends, start) - 1, bisect_right(ends, end) - 1)
         # A token that is part of a character takes up none, and must count all the same.
         sizes = [(max(ends[at + 1] - ends[at], 1), tokens[at].greedy) for at in own]
         right = sum(size for size, greedy in sizes if greedy) / max(sum(size for size, _ in sizes), 1)
         log_chance = max(sum(tokens[at].log_prob for at in own) / math.log(10), -300) if own else -300
         yield Mapped(
-            text[max(start - 2 * CONTINUATION_LENGTH, 0) : start], squeeze(text[start:end]), line, log_chance, right
+            f"{first.before} {text[max(start - WINDOW_BYTES, 0) : start]}",
+            squeeze(text[start:end]),
+            line,
+            log_chance,
+            right,
         )
 
 

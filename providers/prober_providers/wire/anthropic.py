@@ -1,6 +1,6 @@
 """Anthropic's messages."""
 
-from prober_providers.exchange import Reply, Request, Usage
+from prober_providers.exchange import Message, Reply, Request, Usage
 from prober_providers.wire.common import (
     Dialect,
     Json,
@@ -10,7 +10,9 @@ from prober_providers.wire.common import (
     as_finish,
     as_name,
     as_object,
+    calls_in,
     checked_reply,
+    functions_in,
     join_text,
     sampling,
     system_and_turns,
@@ -19,19 +21,31 @@ from prober_providers.wire.common import (
 
 def encode(model: str, request: Request, dialect: Dialect) -> Json:
     system, turns = system_and_turns(request)
-    body = {"model": model, "messages": turns, **sampling(request, dialect)}
+    messages: list[Json] = [turn if len(turn) == 2 else _with_tools(turn) for turn in turns]
+    body = {"model": model, "messages": messages, **sampling(request, dialect)}
     if system:
         body["system"] = system
+    if request.tools:
+        tools = functions_in(request)
+        body["tools"] = [{"input_schema": each.pop("parameters"), **each} for each in tools]
     if request.cache and dialect.marks_cache and len(turns) > 1:
-        *earlier, shared, last = turns
-        body["messages"] = [*earlier, {"role": shared["role"], "content": _marked(shared["content"])}, last]
+        messages[-2] = {"role": messages[-2]["role"], "content": _marked(messages[-2]["content"])}
     elif request.cache and dialect.marks_cache and system:
         body["system"] = _marked(system)
     return body
 
 
-def _marked(text: str) -> list[Json]:
-    return [{"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}]
+def _with_tools(turn: Message) -> Json:
+    if turn.role == "tool":
+        result = {"type": "tool_result", "tool_use_id": turn["tool_call_id"], "content": turn.content}
+        return {"role": "user", "content": [result]}
+    calls = [{"type": "tool_use", "id": call, "name": name, "input": given} for call, name, given in calls_in(turn)]
+    return {"role": "assistant", "content": [{"type": "text", "text": turn.content}] * bool(turn.content) + calls}
+
+
+def _marked(content: str | list[Json]) -> list[Json]:
+    *blocks, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    return [*blocks, {**last, "cache_control": {"type": "ephemeral"}}]
 
 
 def decode(body: Json) -> Reply:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,6 +32,10 @@ class NoReplyError(Exception):
     """A body that holds no reply, whatever its status said."""
 
 
+class NoMatchError(NoReplyError):
+    """A body in which the user's path finds no text. The message is its shape."""
+
+
 class AccountRestrictedError(NoReplyError):
     """A body that says the provider will answer this account no more."""
 
@@ -43,6 +47,7 @@ class Dialect:
     cap_field: str = "max_tokens"
     sends_temperature: bool = True
     sends_system: bool = True
+    sends_tools: bool = True
     marks_cache: bool = False
     api_version: str | None = None
     effort: str | None = None
@@ -73,6 +78,8 @@ class Wire:
     encode: Callable[[str, Request, Dialect], Json]
     decode: Callable[[Json], Reply]
     """Gives the answer, and leaves all else that the body says to `other_text`. Raises `NoReplyError`."""
+    gather: Callable[[bytes], Json] = lambda body: as_object(parse_json(body))
+    """From a response's bytes to the body that `decode` reads."""
     tier: Callable[[Json], str | None] = lambda body: None
     charge: Callable[[Json], float | None] = lambda body: None
     """The dollars that a reply says it cost."""
@@ -137,6 +144,17 @@ def system_and_turns(request: Request) -> tuple[str, list[Message]]:
     messages = request.messages or ()
     system = "\n\n".join(message["content"] for message in messages if message["role"] == "system")
     return system, [message for message in messages if message["role"] != "system"]
+
+
+def calls_in(turn: Message) -> Iterator[tuple[str, str, Json]]:
+    """Each one's id, name and arguments."""
+    for call in turn.get("tool_calls", ()):
+        yield call["id"], call["function"]["name"], as_object(parse_json(call["function"]["arguments"].encode()))
+
+
+def functions_in(request: Request) -> list[Json]:
+    """Each tool's name, description and parameters."""
+    return [{"parameters": {"type": "object", "properties": {}}, **each["function"]} for each in request.tools]
 
 
 def sampling(request: Request, dialect: Dialect) -> Json:

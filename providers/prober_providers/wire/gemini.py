@@ -12,7 +12,9 @@ from prober_providers.wire.common import (
     as_object,
     as_objects,
     as_tier,
+    calls_in,
     checked_reply,
+    functions_in,
     sampling,
     system_and_turns,
 )
@@ -30,15 +32,27 @@ _THINKING: dict[str, Json] = {
     "none": {"thinking_budget": 0},
     **{level: {"thinking_level": level.upper()} for level in ("minimal", "low", "medium")},
 }
+_UNSIGNED = {"thoughtSignature": "skip_thought_signature_validator"}
+"""What Google asks for on a call that its model did not make."""
 
 
 def encode(model: str, request: Request, dialect: Dialect) -> Json:
     system, turns = system_and_turns(request)
-    contents = [
-        {"role": "model" if turn["role"] == "assistant" else "user", "parts": [{"text": turn["content"]}]}
-        for turn in turns
-    ]
+    names = {call: name for turn in turns for call, name, _ in calls_in(turn)}
+    contents: list[Json] = []
+    for before, turn in zip([None, *turns], turns, strict=False):
+        parts: list[Json] = [{"text": turn.content}] * (bool(turn.content) or "tool_calls" not in turn)
+        parts += [{"functionCall": {"name": name, "args": given}, **_UNSIGNED} for _, name, given in calls_in(turn)]
+        if turn.role == "tool":
+            parts = [{"functionResponse": {"name": names[turn["tool_call_id"]], "response": {"output": turn.content}}}]
+        if before and before.role == turn.role == "tool":
+            contents[-1]["parts"] += parts
+        else:
+            contents.append({"role": "model" if turn.role == "assistant" else "user", "parts": parts})
     body: Json = {"contents": contents, "generationConfig": sampling(request, dialect)}
+    if request.tools:
+        declared = [{"parametersJsonSchema": each.pop("parameters"), **each} for each in functions_in(request)]
+        body["tools"] = [{"functionDeclarations": declared}]
     if system:
         body["systemInstruction"] = {"role": "user", "parts": [{"text": system}]}
     return body

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
@@ -20,9 +20,11 @@ from prober_providers.wire.common import (
     as_object,
     as_objects,
     checked_reply,
+    functions_in,
     join_text,
     sampling,
 )
+from prober_providers.wire.streams import whole_or_chunks
 
 # Tokenizers have their own spellings for spaces and for parts of a character, so if their tokens are not the text
 # itself, only visible ASCII is compared. Some also join a letter with the accent that follows it.
@@ -73,7 +75,8 @@ def stated_cost(body: Json) -> float | None:
 
 def _encode_chat(model: str, request: Request, dialect: Dialect) -> Json:
     turns, caching = _with_cache_marks(request, dialect, "text")
-    return {"model": model, "messages": turns, **sampling(request, dialect), **caching}
+    tools = {"tools": request.tools} if request.tools else {}
+    return {"model": model, "messages": turns, **sampling(request, dialect), **caching, **tools}
 
 
 def _decode_chat(body: Json) -> Reply:
@@ -107,9 +110,21 @@ def _decode_completion(body: Json) -> Reply:
 
 def _encode_response(model: str, request: Request, dialect: Dialect) -> Json:
     turns, caching = _with_cache_marks(request, dialect, "input_text")
-    # OpenAI infers an item's type. llama.cpp does not, for an assistant's turn.
-    items = [{"type": "message", **turn} if turn["role"] == "assistant" else turn for turn in turns]
-    return {"model": model, "input": items, **sampling(request, dialect), **caching}
+    tools = [{"type": "function", "strict": False, **each} for each in functions_in(request)]
+    body = {"model": model, "input": [item for turn in turns for item in _items(turn)], **sampling(request, dialect)}
+    return body | caching | ({"tools": tools} if tools else {})
+
+
+def _items(turn: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+    if turn["role"] == "tool":
+        yield {"type": "function_call_output", "call_id": turn["tool_call_id"], "output": turn["content"]}
+    elif turn["role"] != "assistant":
+        yield turn
+    elif turn["content"] or "tool_calls" not in turn:
+        # OpenAI infers an item's type. llama.cpp does not, for an assistant's turn.
+        yield {"type": "message", "role": "assistant", "content": turn["content"]}
+    for call in turn.get("tool_calls", ()):
+        yield {"type": "function_call", "call_id": call["id"], **call["function"]}
 
 
 def _decode_response(body: Json) -> Reply:
@@ -173,7 +188,7 @@ def _with_cache_marks(request: Request, dialect: Dialect, part_type: str) -> tup
         return turns, {}
     fields: Json = {"prompt_cache_options": {"mode": "explicit"}}
     # An assistant's turn cannot carry a breakpoint.
-    places = [at for at, turn in enumerate(turns[:-1]) if turn["role"] != "assistant"] if request.cache else []
+    places = [at for at, turn in enumerate(turns[:-1]) if turn["role"] in ("system", "user")] if request.cache else []
     if not places:
         return turns, fields
     at = places[-1]
@@ -236,6 +251,7 @@ CHAT = Wire(
     cap_fields=("max_tokens", "max_completion_tokens"),
     encode=_encode_chat,
     decode=_decode_chat,
+    gather=whole_or_chunks,
     tier=_tier,
     efforts={effort: {"reasoning_effort": effort} for effort in _EFFORTS},
 )
@@ -245,6 +261,7 @@ COMPLETIONS = Wire(
     cap_fields=("max_tokens",),
     encode=_encode_completion,
     decode=_decode_completion,
+    gather=whole_or_chunks,
     tier=_tier,
 )
 RESPONSES = Wire(
@@ -254,6 +271,7 @@ RESPONSES = Wire(
     min_output_tokens=16,
     encode=_encode_response,
     decode=_decode_response,
+    gather=whole_or_chunks,
     tier=_tier,
     # Otherwise OpenAI keeps the user's data for at least 30 days.
     defaults={"store": False},

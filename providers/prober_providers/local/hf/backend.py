@@ -50,6 +50,7 @@ class HFBackend:
             mode=mode,
             identity=revision and fingerprint("hf", revision, mode),
             run_by_prober=True,
+            has_chat_template=self._codec.has_template,
             free=True,
             fills_memory=True,
             scores_text=True,

@@ -74,7 +74,8 @@ class Checkpoint:
             files.require(("config.json",), "has no config.json. Name a model that save_pretrained wrote.")
             files.require(WEIGHTS, "has no weights. Save them there with model.save_pretrained.", locally=True)
             self.config = transformers.AutoConfig.from_pretrained(files.folder, **_LOCAL_AND_SAFE)
-        if self.config.is_encoder_decoder or type(self.config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        self._class = _class_of(self.config)
+        if self.config.is_encoder_decoder or self._class is None:
             raise UsageError(f"hf/{name} is not a causal language model. Name one that continues text.")
         source = self._tokenizer_files(tokenizer)
         with source.reading(_NO_TOKENIZER):
@@ -90,7 +91,7 @@ class Checkpoint:
         device, base = torch.accelerator.current_accelerator(check_available=True), self._base
         with base.reading(_NOT_WHOLE):
             base.fetch(WEIGHTS)
-            model, report = transformers.AutoModelForCausalLM.from_pretrained(
+            model, report = self._class.from_pretrained(
                 base.folder,
                 # On most CPUs half precision is slow, and so coarse that batching would change replies.
                 dtype="auto" if device else torch.float32,
@@ -134,6 +135,15 @@ class Checkpoint:
             if _has_tokenizer(files.folder):
                 return files
         raise UsageError(f"hf/{own.name} has no tokenizer. {_NO_TOKENIZER}")
+
+
+def _class_of(config: Any) -> Any:
+    """A model that also takes pictures is loaded whole, as the class for text alone names its weights otherwise."""
+    is_causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    whole = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING.get(type(config), None)
+    if whole and (whole.__name__ in (config.architectures or ()) or not is_causal):
+        return whole
+    return transformers.AutoModelForCausalLM if is_causal else None
 
 
 def _has_tokenizer(folder: Path) -> bool:

@@ -3,13 +3,15 @@
 import string
 from bisect import bisect_right
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 from prober_providers.backend import Failure, Remedy
 from prober_providers.errors import UsageError
-from prober_providers.exchange import Mode, Request
+from prober_providers.exchange import Message, Mode, Request, uses_tools, without_tools
 from prober_providers.text import excerpt, well_formed
+from prober_providers.wire.common import calls_in
 
 Tokens = tuple[int, ...]
 
@@ -34,6 +36,12 @@ def shared_length(rows: Sequence[Tokens]) -> int:
     return next((at for at, token in enumerate(first) if token != last[at]), len(first))
 
 
+def _for_templates(turn: Message) -> dict[str, Any]:
+    """They take a call's arguments as an object."""
+    calls = [{"id": call, "type": "function", "function": {"name": n, "arguments": a}} for call, n, a in calls_in(turn)]
+    return {**turn, "tool_calls": calls} if calls else dict(turn)
+
+
 class Codec:
     def __init__(self, tokenizer: Any, name: str, mode: Mode) -> None:
         self._tokenizer = tokenizer
@@ -46,7 +54,8 @@ class Codec:
         marked = tokenizer.encode(_SAMPLE, verbose=False)
         self._opening: Tokens = tuple(marked[: marked.index(bare[0])])
         self._takes_system = self._shows("system", "user")
-        if mode == "chat" and not self._shows("user"):
+        self.has_template = self._shows("user")
+        if mode == "chat" and not self.has_template:
             raise UsageError(f"{name} has no chat template that works. Use --mode base.")
 
     def prompt(self, request: Request) -> Tokens:
@@ -97,13 +106,22 @@ class Codec:
     def _text(self, request: Request) -> str:
         if request.messages is None:
             return request.prompt or ""
-        turns = [dict(message) for message in request.messages]
+        if uses_tools(request):
+            # A template that knows no tools may refuse them, or drop their turns in silence.
+            with suppress(Failure):
+                text = self._chat(request)
+                if all(name in text for each in request.messages for _, name, _ in calls_in(each)):
+                    return text
+        return self._chat(without_tools(request))
+
+    def _chat(self, request: Request) -> str:
+        turns = list(map(_for_templates, request.messages or ()))
         if not self._takes_system and len(turns) > 1 and turns[0]["role"] == "system":
             system = turns.pop(0)
             turns[0]["content"] = f"{system['content']}\n\n{turns[0]['content']}"
         begun = turns.pop()["content"] if turns and turns[-1]["role"] == "assistant" else ""
         try:
-            return self._render(turns) + begun
+            return self._render(turns, list(request.tools) or None) + begun
         except Exception as error:
             raise Failure(Remedy.FAIL_QUERY, f"The chat template refused the prompt: {excerpt(str(error))}") from error
 
@@ -116,9 +134,9 @@ class Codec:
             return False
         return all(turn["content"] in text for turn in turns)
 
-    def _render(self, turns: list[dict[str, str]]) -> str:
+    def _render(self, turns: list[dict[str, Any]], tools: list[Any] | None = None) -> str:
         render = self._tokenizer.apply_chat_template
-        return str(render(turns, tokenize=False, add_generation_prompt=True, enable_thinking=False))
+        return str(render(turns, tools=tools, tokenize=False, add_generation_prompt=True, enable_thinking=False))
 
     def _whole(self, request: Request, text: str) -> Tokens:
         # A chat template writes its own opening token.
