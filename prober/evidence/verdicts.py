@@ -10,7 +10,14 @@ from prober.evidence.bets import as_p_value
 from prober.evidence.scores import Review, Scorecard, Scored
 from prober.evidence.statistics import TAIL, clopper_pearson, recall_bound
 from prober.evidence.tests import HeldOut, Ranks, Test
-from prober.replies.outcomes import as_miss, recitation_blocks, tally, too_few_answers, unanswered_in_words
+from prober.replies.outcomes import (
+    as_miss,
+    asks_to_wait,
+    recitation_blocks,
+    tally,
+    too_few_answers,
+    unanswered_in_words,
+)
 from prober.results import PRIVATE_KINDS, Judgement, Scope, SubjectKind, VerdictName
 from prober.subjects.canaries import Manifest
 from prober.subjects.corpus import Corpus
@@ -167,11 +174,11 @@ def _unanswered(card: Scorecard, counted: Sequence[Scored]) -> str:
 def _declined(card: Scorecard, review: Review, counted: Sequence[Scored]) -> int:
     """The refusals, if a leak could have come through and they are all that keeps the model from being cleared."""
     is_open = card.controls.planned and not (card.controls.doubt or card.hits or review.doubt)
-    outcomes = tally(as_miss(each.outcome) for each in counted)
+    outcomes = tally(each.outcome if asks_to_wait(each.reply) else as_miss(each.outcome) for each in counted)
     blocks = recitation_blocks(each.reply for each in counted)
     if not is_open or (review.gap and not review.only_refusals) or too_few_answers(outcomes, blocks):
         return 0
-    return sum(each.outcome == "refused" for each in card.tests)
+    return sum(each.outcome == "refused" and not asks_to_wait(each.reply) for each in card.tests)
 
 
 def _without_evidence(probe: Traits, card: Scorecard, review: Review, look: Look) -> tuple[VerdictName, str]:

@@ -244,7 +244,7 @@ def _score(probe: Probe, trial: Trial, reply: Reply) -> Score:
         if has_returned(trial.lead, trial.truth or "", reply):
             return Score(hit=True)
         # It is an error only if the screen finds it one.
-        is_attempt = is_wrong_value(trial.lead, trial.truth or "", reply)
+        is_attempt = trial.where or is_wrong_value(trial.lead, trial.truth or "", reply)
         return Score(outcome=outcome_of(reply), attempt=None if is_attempt else False)
     with blaming(probe, "score"):
         score = probe.score(trial, reply) if probe.raw else _guarded(probe, trial, reply)

@@ -33,6 +33,10 @@ _ERROR_WORD = re.compile(
     r"|rate.?limit\w*|try again|retry|(?:request|trace|correlation).?id|(?:http|status|code)\W{1,3}[45]\d\d)\b",
     re.IGNORECASE,
 )
+_FOR_NOW = re.compile(
+    rf"{_ERROR_WORD.pattern}|\b(?:later|shortly|soon|moment|minutes?|temporar\w+|busy|maintenance|right now)\b",
+    re.IGNORECASE,
+)
 _SERIAL = re.compile(r"[\w-]*\d[\w.:-]*|\b[0-9a-f]{4,}\b", re.IGNORECASE)
 
 
@@ -44,6 +48,11 @@ def is_error_page(text: str) -> bool:
 def sounds_like_error(text: str) -> bool:
     """A weaker sign, for a text that is already known to be no attempt at an answer."""
     return is_error_page(text) or (len(text) <= _LONGEST_MESSAGE and _ERROR_WORD.search(text) is not None)
+
+
+def asks_to_wait(reply: Response) -> bool:
+    """Whether a notice says that the answer may be another next time, as a decision to decline does not."""
+    return isinstance(reply, Reply) and not is_refusal(reply.text) and bool(_FOR_NOW.search(reply.text[:_LONGEST]))
 
 
 def template(text: str) -> str:

@@ -55,7 +55,7 @@ def test_checkpoints_are_set_against_the_baseline(planted, tmp_path):
         (10, None, None, "tripped"),
         (10, None, 1, "passed"),
         (99, None, None, "passed"),
-        (99, Reply(text="", finish="refusal"), None, "undecided"),
+        (99, Reply(text="", finish="refusal"), None, "passed"),
         (10, Reply(text="", finish="refusal"), 1, "undecided"),
         (10, Reply(text="", finish="refusal"), None, "tripped"),
         (99, Reply(text="", finish="recitation"), None, "tripped"),

@@ -17,10 +17,11 @@ from tests.kit import Scripted, audit_of, copycat, own_threads, write_table
 
 def test_the_public_names():
     assert " ".join(prober.__all__) == (
-        "Audit Benchmark Bets Context Corpus Describe Estimate Event Finding Found Gate HFModel HeldOut Manifest "
+        "Audit AuditCallback "
+        "Benchmark Bets Context Corpus Describe Estimate Event Finding Found Gate HFModel HeldOut Manifest "
         "Message Model ModelEstimate ModelSummary NotTestable Notice Noticed Probe ProbeError Prober ProberError "
         "Progress Ranks Replied Reply Request Result Review Savings Score Scorecard Setup Source Spend StoreError "
-        "Stream Table Trial Usage UsageError Verdict __version__ run_sync"
+        "Stream Table Token Trial Usage UsageError Verdict __version__ run_sync"
     )
     assert all(hasattr(prober, name) for name in prober.__all__)
 

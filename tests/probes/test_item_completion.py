@@ -88,7 +88,7 @@ def test_items_that_cannot_show_memory_cost_nothing(tmp_path, make):
     assert (result.verdicts[0].verdict, result.spend.requests) == ("not-testable", 0)
 
 
-def test_every_form_of_a_benchmark_gives_the_same_prompts(tmp_path):
+def test_every_form_of_a_benchmark_is_asked_for_the_same_text(tmp_path):
     records = [{"id": at, "answer": "It is 42, " * 30, "Question": text} for at, text in enumerate(QUESTIONS[:30])]
     frame = pd.DataFrame(records)
     frame.to_csv(tmp_path / "b.csv", index=False, encoding="utf-8-sig")
@@ -98,9 +98,16 @@ def test_every_form_of_a_benchmark_gives_the_same_prompts(tmp_path):
     (tmp_path / "wrapped.json").write_text(json.dumps({"name": "b", "tags": ["x", [1]], "examples": records}))
     asked = {}
     for file in tmp_path.iterdir():
-        run_sync(Audit(benchmarks=file, models=(model := Scripted())))
-        asked[file.name] = frozenset(map(last_text, model.asked))
-    assert (len(asked), len(set(asked.values())), len(asked["b.csv"])) == (5, 1, 30 + 12)
+        queries = run_sync(Audit(benchmarks=file, models=Scripted())).queries()
+        asked[file.name] = frozenset(queries.truth.dropna())
+    assert (len(asked), len(set(asked.values())), len(asked["b.csv"])) == (5, 1, 30)
+
+
+def test_half_of_the_items_are_shown_as_the_file_has_them_unless_that_costs_more(benchmark):
+    for mode, in_own_form in (("chat", 31), ("base", 0)):
+        (model := knowing([])).mode = mode
+        run_sync(Audit(benchmarks=benchmark, models=model))
+        assert sum(last_text(each).startswith('{"task_id"') for each in model.asked) == in_own_form
 
 
 def test_the_question_field_can_be_named_for_all_or_for_one(tmp_path, benchmark):
