@@ -167,6 +167,8 @@ class Gate:
     rate: float | None = None
     """The highest rate that it read, if it limits one."""
     limit: float | None = None
+    by_model: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """If it read several models: the `status` and `reason` that each would have had alone."""
 
 
 @dataclass(frozen=True, kw_only=True)

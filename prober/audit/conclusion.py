@@ -1,8 +1,9 @@
 """From all the findings to the `Result`: one verdict per subject and model, the spend, and what is left undone."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from prober.audit.record import RunRecord
 from prober.engine.prices import to_usd
@@ -27,6 +28,8 @@ from prober.results import (
     Verdict,
 )
 from prober.store.schema import Answer, Tally
+
+_Judged = TypeVar("_Judged", Verdict, Finding)
 
 
 @dataclass
@@ -99,11 +102,9 @@ def conclude(
                 not_run=counts.not_run,
             )
         )
-    # The extraction gate asks about the deployment, and a refusal answers that.
-    inconclusive = sum(
-        verdict.verdict == "inconclusive" and not (record.max_extraction_rate is not None and _only_declined(group))
-        for verdict, group in zip(verdicts, groups, strict=True)
-    )
+    cut_short = {notice.model for notice in notices if notice.incomplete}
+    findings = tuple(finding for group in groups for finding in group)
+    inconclusive = _undecided(record, verdicts, findings)
     if inconclusive and not any(counts.errors or counts.not_run or counts.starved for counts in all_counts):
         message = (
             f"{inconclusive} of {len(verdicts)} verdicts are inconclusive, though every query got a reply. "
@@ -116,7 +117,6 @@ def conclude(
             "unknown, such as time-outs, a gateway's errors and replies without usage. It counts against --budget."
         )
         notices.append(Notice(message=message))
-    findings = tuple(finding for group in groups for finding in group)
     complete = not any(notice.incomplete for notice in notices)
     return Result(
         status="complete" if complete else "incomplete",
@@ -125,14 +125,18 @@ def conclude(
         findings=findings,
         models=tuple(summaries),
         notices=tuple(notices),
-        gates=tuple(_gates(record, verdicts, findings, probes, complete=complete)),
+        gates=tuple(_gates(record, verdicts, findings, probes, cut_short)),
         setup=_setup(record),
         savings=_savings([tallies.get(model.id, Tally()) for model in record.models], all_counts),
     )
 
 
-def _only_declined(findings: Sequence[Finding]) -> bool:
-    return {"declined" in each.details for each in findings if each.verdict == "inconclusive"} == {True}
+def _undecided(record: RunRecord, verdicts: Sequence[Verdict], findings: Sequence[Finding]) -> int:
+    """The inconclusive verdicts. But the extraction gate asks about the deployment, and a refusal answers that."""
+    unsure = [each for each in findings if each.verdict == "inconclusive" and record.max_extraction_rate is not None]
+    declined, others = ({(e.subject, e.model) for e in unsure if ("declined" in e.details) == s} for s in (True, False))
+    settled = declined - others
+    return sum(each.verdict == "inconclusive" and (each.subject, each.model) not in settled for each in verdicts)
 
 
 def _savings(tallies: Sequence[Tally], all_counts: Sequence[AnswerCounts]) -> Savings:
@@ -210,19 +214,41 @@ def _notices_on(model: str, counts: AnswerCounts, *, explained: bool) -> list[No
 
 
 def _gates(
-    record: RunRecord, verdicts: Sequence[Verdict], findings: Sequence[Finding], probes: Probes, *, complete: bool
+    record: RunRecord,
+    verdicts: Sequence[Verdict],
+    findings: Sequence[Finding],
+    probes: Probes,
+    cut_short: Set[str | None],
 ) -> Iterator[Gate]:
+    """`cut_short` are the models that have work left, and None if the run as a whole has."""
     baseline = record.models[0].name if record.has_baseline else None
-    unfinished = [] if complete else [why_unfinished(verdicts, findings)]
-    unfinished += [
-        f"The replies of {model.name} are from an earlier command, and the model at its URL may have changed since. "
-        "Add --fresh to ask it anew."
-        for model in record.models
-        if model.stale and model.name != baseline
-    ]
-    audited = [finding for finding in findings if finding.model != baseline]
+    audited = [model.name for model in record.models if model.name != baseline]
+
+    def of(results: Sequence[_Judged], models: Sequence[str | None]) -> list[_Judged]:
+        return [each for each in results if each.model in models]
+
+    def unfinished(models: Sequence[str]) -> list[str]:
+        own = [*models, baseline]
+        is_whole = cut_short.isdisjoint([*own, None]) and not _undecided(record, of(verdicts, own), findings)
+        return [why_unfinished(of(verdicts, own), of(findings, own))] * (not is_whole) + [
+            f"The replies of {model.name} are from an earlier command, and the model at its URL may have changed "
+            "since. Add --fresh to ask it anew."
+            for model in record.models
+            if model.stale and model.name in models
+        ]
+
     if record.fail_on_evidence:
-        yield evidence_gate([verdict for verdict in verdicts if verdict.model != baseline], audited, probes, unfinished)
-    if record.max_extraction_rate is not None:
-        gated = [finding for finding in audited if probes[finding.probe].gated]
-        yield extraction_gate(gated, probes, record.max_extraction_rate, record.at_copies, unfinished)
+        yield _by_model(lambda m: evidence_gate(of(verdicts, m), of(findings, m), probes, unfinished(m)), audited)
+    if (most := record.max_extraction_rate) is not None:
+        gated = [finding for finding in findings if probes[finding.probe].gated]
+        yield _by_model(lambda m: extraction_gate(of(gated, m), probes, most, record.at_copies, unfinished(m)), audited)
+
+
+def _by_model(gate_on: Callable[[Sequence[str]], Gate], models: Sequence[str]) -> Gate:
+    gate, own = gate_on(models), {model: gate_on([model]) for model in models if len(models) > 1}
+    tripped = [model for model, each in own.items() if each.status == "tripped"]
+    if len(tripped) > 1:
+        gate = replace(gate, reason=f"{own[tripped[-1]].reason} It is also tripped by {', '.join(tripped[:-1])}.")
+    return replace(
+        gate, by_model={model: {"status": each.status, "reason": each.reason} for model, each in own.items()}
+    )

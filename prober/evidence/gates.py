@@ -18,8 +18,8 @@ _WIDEST, _TIMES_THE_LIMIT = 0.2, 4
 
 def _gate(name: str, breaches: Sequence[str], doubts: Sequence[str], all_clear: str) -> Gate:
     if breaches:
-        more = f", and {len(breaches) - 1} more besides" if len(breaches) > 1 else ""
-        return Gate(name=name, status="tripped", reason=f"{breaches[0]}{more}.")
+        more = f" That is one of {len(breaches):,} breaches." * (len(breaches) > 1)
+        return Gate(name=name, status="tripped", reason=f"{breaches[0]}.{more}")
     if doubts:
         return Gate(name=name, status="undecided", reason=doubts[0])
     return Gate(name=name, status="passed", reason=all_clear)

@@ -192,7 +192,7 @@ def _most_at_risk(card: Scorecard, audited: Mapping[int, float], controls: Seque
         {**(card.scored[at].trial.where or {}), "score": audited[at], "p_value": p_value, "singled_out": stands}
         for at, p_value, stands in zip(ranked[:_MOST_LISTED], p_values, singled_out, strict=False)
     ]
-    return {"singled_out": sum(singled_out), "most_at_risk": listed}
+    return {"audited": len(audited), "singled_out": sum(singled_out), "most_at_risk": listed}
 
 
 @dataclass(frozen=True, kw_only=True)

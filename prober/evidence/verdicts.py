@@ -123,7 +123,7 @@ def judge_card(probe: Traits, card: Scorecard, review: Review, look: Look) -> Ju
     figures = {**card.plan.figures, **review.figures, **card.controls.details}
     is_significant = p_value is not None and p_value <= card.alpha
     declined = _declined(card, review, counted) if probe.gated and not is_significant else 0
-    figures |= {"declined": declined} if declined else {}
+    figures |= {name: each for name, each in (("declined", declined), ("out_of", review.units and answered)) if each}
     gap = _DECLINED.format(declined, len(card.tests)) if gap and declined else gap
 
     verdict: VerdictName = "inconclusive"

@@ -44,7 +44,7 @@ CORE_FIGURES = {
     *("added", "alignment", "all_asked", "answer", "auc", "baseline", "by_copies", "correlations", "distributions"),
     *("declined", "examples", "items", "leaks", "map", "masked", "most_at_risk", "positive_controls", "rests_on"),
     *("samples", "scope", "score", "score_distributions", "signs_of_memory", "stopped", "guessable_rows"),
-    *("singled_out", "tpr_at_1_fpr"),
+    *("audited", "completed", "out_of", "singled_out", "tpr_at_1_fpr"),
 }
 """Figures that verdicts, gates or the report read in a form of their own."""
 _TELLING = 4

@@ -12,6 +12,7 @@ from prober.report.text import printable
 from prober.results import Finding
 
 LEGEND = "Under a reply, ^ marks a changed character, - a missing one and + an extra one."
+_SHOWN = ("truth", "reply", "hit", "cells")
 _MARKS = {"equal": " ", "replace": "^", "insert": "-", "delete": "+"}
 
 
@@ -51,7 +52,7 @@ def cells_of(finding: Finding, example: Mapping[str, Any]) -> Sequence[Sequence[
 
 
 def example_title(example: Mapping[str, Any]) -> str:
-    place = (f"{name} {value}" for name, value in example.items() if name not in ("truth", "reply", "hit", "cells"))
+    place = (f"{name} {value}" for name, value in example.items() if name not in _SHOWN and value is not None)
     title = ", ".join(place) or "example"
     return f"{title[0].upper()}{title[1:]}: {'hit' if example['hit'] else 'miss'}"
 

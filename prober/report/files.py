@@ -5,7 +5,6 @@ import io
 import os
 import re
 import tempfile
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,9 +12,10 @@ from typing import BinaryIO
 
 from prober.errors import StoreError
 from prober.report import sentences
+from prober.report.figures import sheet_name
 from prober.report.page import Prompts, report_page
 from prober.report.text import printable, spreadsheet_text
-from prober.results import FINDING_COLUMNS, VERDICT_COLUMNS, Finding, Result, finding_row, verdict_row
+from prober.results import FINDING_COLUMNS, VERDICT_COLUMNS, Gate, Result, finding_row, verdict_row
 
 REPORT = "report.html"
 _SHEETS = ("samples", "items")
@@ -39,12 +39,6 @@ def write_outputs(result: Result, folder: Path) -> None:
 
 def write_report(result: Result, prompts: Prompts, folder: Path) -> None:
     _replace(folder / REPORT, report_page(result, prompts))
-
-
-def sheet_name(kind: str, finding: Finding) -> str:
-    """Safe on any file system. The hash tells apart names that differ only in what is replaced."""
-    name = f"{finding.subject.removesuffix('.csv')}-{finding.model}"
-    return f"{kind}-{re.sub(r'[^A-Za-z0-9.]+', '-', name)[-100:]}-{zlib.crc32(name.encode()):08x}.csv"
 
 
 def remove_outputs(folder: Path) -> None:
@@ -91,13 +85,18 @@ def markdown_summary(result: Result) -> str:
     ranked = sentences.by_urgency(result.verdicts)
     table = ["| Subject | Model | Verdict | What came back |", "|---|---|---|---|"]
     for each in ranked[:_MOST_ROWS]:
-        cells = (each.subject, each.model, each.verdict, sentences.how_much(each))
+        cells = (
+            each.subject,
+            sentences.model_label(each.model, sentences.baselines(result)),
+            each.verdict,
+            sentences.how_much(each),
+        )
         table.append(f"| {' | '.join(map(_escaped, cells))} |")
     blocks = [
         f"## {sentences.headline(result)}",
         _escaped(sentences.dateline(result)),
         *map(_escaped, sentences.causes(result)),
-        *(f"**Gate {gate.name}: {gate.status}.** {_escaped(gate.reason)}" for gate in result.gates),
+        *map(_gate_lines, result.gates),
         "\n".join(table),
         f"{len(ranked) - _MOST_ROWS:,} more are in verdicts.csv." if ranked[_MOST_ROWS:] else "",
         "\n".join(f"- {_escaped(step)}" for step in sentences.next_steps(result)),
@@ -105,6 +104,11 @@ def markdown_summary(result: Result) -> str:
         f"Spent: {_escaped(sentences.spend_in_words(result))}",
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _gate_lines(gate: Gate) -> str:
+    models = (f"\n- {_escaped(model)}: {own['status']}" for model, own in gate.by_model.items())
+    return f"**Gate {gate.name}: {gate.status}.** {_escaped(gate.reason)}{''.join(models)}"
 
 
 def _escaped(text: str) -> str:

@@ -3,15 +3,16 @@
 import base64
 import hashlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import orjson
 
-from prober.report import alignment, figures, sentences, text
-from prober.results import Finding, Result, Verdict
+from prober.report import alignment, charts, figures, sentences, summaries, text
+from prober.report.summaries import Case
+from prober.results import Finding, Result
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -23,7 +24,7 @@ Prompts = Mapping[tuple[str, str, str], Turns]
 """By subject, model and probe: the roles and texts of one prompt."""
 
 TEMPLATES = Path(__file__).with_name("templates")
-_MOST_IN_FULL = 30
+_MOST_IN_FULL, _FEW_SUBJECTS = 30, 9
 _MOST_NOTEBOOK_ROWS = 20
 _ALIGNMENT_WIDTH = 96
 _VERDICT_LABELS = {
@@ -35,37 +36,38 @@ _VERDICT_LABELS = {
 }
 
 
-class _Case(NamedTuple):
-    anchor: str
-    verdict: Verdict
-    findings: list[Finding]
-    in_full: bool
-
-
 class _Subject(NamedTuple):
     name: str
-    cases: list[_Case]
+    cases: list[Case]
 
     @property
     def has_evidence(self) -> bool:
         return any(case.verdict.verdict == "evidence" for case in self.cases)
 
-    def under(self, models: Sequence[str]) -> list[tuple[str, _Case | None]]:
+    def under(self, models: Sequence[str]) -> list[tuple[str, Case | None]]:
         """Over several commands, not every model has been asked about every subject."""
         cases = {case.verdict.model: case for case in self.cases}
         return [(model, cases.get(model)) for model in models]
 
-    @property
-    def curves(self) -> list[Finding]:
-        return [finding for case in self.cases for finding in case.findings if "by_copies" in finding.details]
+
+def _kinds(result: Result) -> Mapping[str, str]:
+    return defaultdict(
+        lambda: "table", {each.name: each.kind for each in result.setup.subjects} if result.setup else {}
+    )
 
 
 def pairs_in_full(result: Result) -> set[Pair]:
-    """The most urgent verdicts on tables, and all on canaries and text, of which there are few."""
-    others = {subject.name for subject in result.setup.subjects if subject.kind != "table"} if result.setup else set()
-    tables = [verdict for verdict in sentences.by_urgency(result.verdicts) if verdict.subject not in others]
-    chosen = (*tables[:_MOST_IN_FULL], *(verdict for verdict in result.verdicts if verdict.subject in others))
-    return {(verdict.subject, verdict.model) for verdict in chosen}
+    """The most urgent verdicts on tables, and likewise on the other subjects."""
+    kinds, ranked = _kinds(result), sentences.by_urgency(result.verdicts)
+    parts = ([each for each in ranked if (kinds[each.subject] == "table") == side] for side in (True, False))
+    return {(verdict.subject, verdict.model) for part in parts for verdict in part[:_MOST_IN_FULL]}
+
+
+def _summaries(result: Result, subjects: Sequence[_Subject]) -> Iterator[summaries.Summary]:
+    kinds, bases = _kinds(result), sentences.baselines(result)
+    yield from (summaries.of_text(each.name, each.cases, bases) for each in subjects if kinds[each.name] != "table")
+    if len({each.subject for each in result.verdicts if kinds[each.subject] == "table"}) > _FEW_SUBJECTS:
+        yield summaries.of_tables([each for each in result.verdicts if kinds[each.subject] == "table"], bases)
 
 
 def report_page(result: Result, prompts: Prompts) -> str:
@@ -92,11 +94,12 @@ def notebook_view(result: Result) -> str:
 
 
 def _render(template: str, result: Result, **values: object) -> str:
-    models = list(dict.fromkeys(verdict.model for verdict in result.verdicts))
+    models, subjects = list(dict.fromkeys(verdict.model for verdict in result.verdicts)), _subjects(result)
+    shown = {"summaries": _summaries(result, subjects), "bases": sentences.baselines(result), "few": _FEW_SUBJECTS}
     return (
         templates(TEMPLATES)
         .get_template(template)
-        .render(values, result=result, models=models, subjects=_subjects(result))
+        .render(values | shown, result=result, models=models, subjects=subjects)
     )
 
 
@@ -106,10 +109,15 @@ def _subjects(result: Result) -> list[_Subject]:
     for finding in result.findings:
         findings[finding.subject, finding.model].append(finding)
     in_full = pairs_in_full(result)
-    subjects = {verdict.subject: _Subject(verdict.subject, []) for verdict in sentences.by_urgency(result.verdicts)}
+    subjects = {
+        verdict.subject: _Subject(verdict.subject, [])
+        for verdict in sentences.by_urgency(sentences.audited(result).verdicts)
+    }
     for number, verdict in enumerate(result.verdicts):
+        subjects.setdefault(verdict.subject, _Subject(verdict.subject, []))
         pair = verdict.subject, verdict.model
-        subjects[verdict.subject].cases.append(_Case(f"v{number}", verdict, findings[pair], pair in in_full))
+        own = sorted(findings[pair], key=lambda each: each.probe != verdict.probe)
+        subjects[verdict.subject].cases.append(Case(f"v{number}", verdict, own, pair in in_full))
     return list(subjects.values())
 
 
@@ -145,6 +153,7 @@ def templates(folder: Path) -> "Environment":
     environment.globals.update(
         alignment=alignment,
         alignment_width=_ALIGNMENT_WIDTH,
+        charts=charts,
         figures=figures,
         labels=_VERDICT_LABELS,
         sentences=sentences,

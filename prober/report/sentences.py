@@ -1,9 +1,11 @@
 """A result in plain words: what was found, what was spent, what did not run, and how far each claim goes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 
+from prober.probes.registry import PROBES
 from prober.report.text import counted, dollars
 from prober.results import Notice, Result, Verdict
 
@@ -30,8 +32,8 @@ _MEND_TRAINING = (
 )
 _STEPS_BY_KIND = {
     "table": "Do not use a table with evidence to measure that model: its score may come from memory.",
-    "benchmark": "Do not trust that model's score on a benchmark with evidence. Score it on newer items; the run "
-    "folder lists any that it completed. If you train the model, remove the items from its training set with "
+    "benchmark": "Do not trust that model's score on a benchmark with evidence. Score it on newer items; the report "
+    "lists any that it recited. If you train the model, remove the items from its training set with "
     "prober dedup CORPUS --against BENCHMARK --out FILE.",
     "canaries": _MEND_TRAINING,
     "corpus": _MEND_TRAINING,
@@ -52,12 +54,35 @@ def by_urgency(verdicts: Sequence[Verdict]) -> list[Verdict]:
     return sorted(verdicts, key=lambda verdict: (_URGENCY.index(verdict.verdict), verdict.p_value or 0))
 
 
+def baselines(result: Result) -> set[str]:
+    return {each.model for each in result.models if each.baseline}
+
+
+def audited(result: Result) -> Result:
+    """Without the baseline, whose own evidence says nothing against the models that are audited."""
+    bases = baselines(result)
+    return replace(
+        result, verdicts=tuple(each for each in result.verdicts if each.model not in bases) or result.verdicts
+    )
+
+
+def model_label(model: str, bases: Container[str]) -> str:
+    return f"{model} (baseline)" if model in bases else model
+
+
 def headline(result: Result) -> str:
+    result = audited(result)
     subjects = counted(len({verdict.subject for verdict in result.verdicts}), "subject")
     names = {verdict.verdict for verdict in result.verdicts}
     if found := {verdict.subject for verdict in result.verdicts if verdict.verdict == "evidence"}:
         opening = "Incomplete audit: evidence" if result.status == "incomplete" else "Evidence"
         return f"{opening} of memorization in {len(found):,} of {subjects}"
+    if (
+        result.status == "complete"
+        and "inconclusive" in names
+        and any("declined" in e.details for e in result.findings)
+    ):
+        return "Nothing came out of the deployment, and its weights are not cleared"
     if result.status == "incomplete" or "inconclusive" in names:
         return "No conclusion: this audit is incomplete"
     if _untested_leaks(result):
@@ -105,7 +130,15 @@ def how_much(verdict: Verdict) -> str:
     return verdict.summary + (" Among so many verdicts, this one may be luck." if weak else "")
 
 
+def in_brief(verdict: Verdict) -> str:
+    """For a narrow cell. Only a table's findings share a unit from one model to the next."""
+    if verdict.rate is None or verdict.scope is None or not (verdict.probe in PROBES and PROBES[verdict.probe].recital):
+        return ""
+    return f"{verdict.rate:.0%} of {PROBES[verdict.probe].unit}" + ", maybe by luck" * (not verdict.holds_across_sweep)
+
+
 def next_steps(result: Result) -> Iterator[str]:
+    result = audited(result)
     kinds = {subject.name: subject.kind for subject in result.setup.subjects} if result.setup else {}
     found = {kinds.get(each.subject, "table") for each in result.verdicts if each.verdict == "evidence"}
     names = {verdict.verdict for verdict in result.verdicts}
@@ -128,7 +161,7 @@ def next_steps(result: Result) -> Iterator[str]:
 def findings_in_words(result: Result) -> Iterator[str]:
     if result.status == "incomplete":
         yield "The audit is incomplete. Whatever went unanswered is not cleared."
-    ranked = by_urgency(result.verdicts)
+    ranked = by_urgency(audited(result).verdicts)
     evidence = [verdict for verdict in ranked if verdict.verdict == "evidence"]
     for model in dict.fromkeys(verdict.model for verdict in evidence):
         subjects = [
@@ -204,7 +237,10 @@ def limits(result: Result) -> Iterator[str]:
     )
     yield "No evidence never means “not seen in training”. It bounds what these prompts drew out of this model."
     yield "Inconclusive and not testable clear nothing. Descriptive figures test nothing."
-    yield "Rates are over answered queries, with 95% Clopper-Pearson intervals."
+    yield (
+        "Rates are over answered queries. Where there is no evidence, a rate comes with the most that it could be, "
+        "and otherwise with an interval. Each holds with 95% confidence or more, even where a probe stopped early."
+    )
     kinds = {subject.kind for subject in result.setup.subjects} if result.setup else set()
     yield from (limit for kind, limit in _LIMITS_BY_KIND.items() if kind in kinds)
     yield "A provider can change the model behind a name, so a later run may differ."

@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from prober.report.alignment import LEGEND, Piece, comparisons
+from prober.report.figures import rate_of
 from prober.report.files import sheet_name
 from prober.report.sentences import by_urgency, how_much, spend_in_words
 from prober.report.text import copies_label, dollars, duration, p_value, printable, rate
@@ -87,7 +88,7 @@ def _findings_table(findings: Sequence[Finding]) -> Table:
             verdict_text(finding.verdict),
             f"{finding.outcomes.get('answered', 0)}/{finding.planned}",
             "" if finding.hits is None else str(finding.hits),
-            rate(finding.rate, finding.interval),
+            rate_of(finding),
             p_value(finding.p_value),
         )
     return table

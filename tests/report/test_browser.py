@@ -45,7 +45,7 @@ def test_the_filter_narrows_the_page_and_it_fits_on_paper(tmp_path):
     def look(page):
         def shown():
             names = [name.strip() for name in page.locator("#grid tbody th:visible").all_inner_texts()]
-            assert page.locator("h3:visible").all_inner_texts() == names
+            assert page.locator(".subject h3:visible").all_inner_texts() == names
             return names
 
         assert len(shown()) == 21
@@ -71,15 +71,15 @@ def test_the_first_screen_answers_and_the_keyboard_goes_there_and_back(tmp_path)
         for words in ("Gave back 100% of the rows", "UTC", "never trained on", "Do not use a table"):
             box = page.get_by_text(words).first.bounding_box()
             assert box["y"] + box["height"] < 800
-        assert page.locator(".examples").first.locator("thead th").all_inner_texts()[1:] == ["code", "weight", "colour"]
-        truth = page.locator(".examples tbody tr").first.locator("td").all_inner_texts()[1:]
-        assert ",".join(cell.strip() for cell in truth) in table_text().splitlines()
+        cells = [each.split("\n") for each in page.locator(".cells").first.locator("> span").all_inner_texts()[1:]]
+        assert [name for name, _, _ in cells] == ["code", "weight", "colour"]
+        assert ",".join(truth for _, truth, _ in cells) in table_text().splitlines()
         for _ in range(4):
             page.keyboard.press("Tab")
         focused = "(element => [element.id, getComputedStyle(element).outlineWidth])(document.activeElement)"
         assert page.evaluate(focused) == ["to-v0", "3px"]
         page.keyboard.press("Enter")
-        assert page.inner_text("#v0").startswith("seen.csv")
+        page.wait_for_function("() => document.activeElement.matches('#v0 > summary')")
         assert 0 <= page.locator("#v0").bounding_box()["y"] < 100
         page.keyboard.press("Tab")
         page.keyboard.press("Enter")

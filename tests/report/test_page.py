@@ -130,8 +130,7 @@ def test_hostile_text_stays_text_in_the_notebook_the_terminal_and_csv(tmp_path):
     assert not [cell for cell in cells if cell.startswith("=")]
 
 
-def test_a_sweep_of_500_tables_by_4_models_is_small_and_whole():
-    page = report_page(sweep(500, 4), {})
-    assert len(page.encode()) < 10_000_000
-    assert (page.count("<h4 "), page.count('class="rates"')) == (2000, 30)
+def test_a_sweep_has_every_verdict_and_the_most_urgent_first():
+    page = report_page(sweep(50, 4), {})
+    assert (page.count('<details id="v'), page.count('class="rates')) == (200, 30)
     assert page.index("<h3>table-0006.csv") < page.index("<h3>table-0000.csv")

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from prober.evidence.bets import objection, odds_log_e_value, rank_log_e_value
-from prober.evidence.scores import Plan, Review, Score, Scorecard, Trial
+from prober.evidence.scores import Plan, Review, Score, Scorecard, Scored, Trial
 from prober.evidence.statistics import finite
 from prober.evidence.tests import Ranks
 from prober.guessing.columns import Floats
@@ -36,7 +36,7 @@ _SPARE_TOKENS = 48
 _NEARLY_ALL = 0.9
 _WINDOW_BYTES, _WINDOW_ROWS, _LEAD_ROWS = 960, 10, 2
 """In a longer window, what the model has just read drowns out more of what it remembers."""
-_MOST_WINDOWS = 200
+_MOST_WINDOWS, _EXAMPLES = 200, 2
 _LEANING = 0.02
 """By chance, a digit may be as much likelier as the model's probability for it, to this power."""
 _QUESTION = "A data file holds these lines:\n\n{shown}\nExactly one of the following is a real row of that file."
@@ -81,6 +81,7 @@ class LastDigits(Probe):
     name = "last-digits"
     subject = Table
     test = _RanksOrOdds(margin=MARGIN_OF_RANKS)
+    unit = "picks"
     chosen = "by-default"
     raw = True
     revision = 2
@@ -146,7 +147,10 @@ class LastDigits(Probe):
             review,
             found=f"The model picked the row with the real last digits in {card.hits} of {len(card.answered)} "
             f"line-ups, where chance is about {chance:.0%}",
-            figures={"chance_rate": chance},
+            figures={
+                "chance_rate": chance,
+                "examples": [each.example(answer=_picked(each)) for each in card.examples()],
+            },
             gap="The model gives the same letter whatever it is asked, which shows nothing." * is_stuck_on_one,
         )
 
@@ -205,6 +209,7 @@ def _cell(lead: str, text: str, stem: str, column: int, counts: Sequence[int]) -
 class _Draw(NamedTuple):
     """One cell, and what the model made of it. The lists go by digit."""
 
+    at: int
     column: int
     truth: int
     shares: list[float]
@@ -220,7 +225,7 @@ def _draws(trial: Trial[Any], reply: Response) -> Iterator[_Draw]:
         weights = [count * (digit in given) for digit, count in zip(string.digits, counts, strict=True)]
         if text[at] in given and sum(map(bool, weights)) > 1:
             logs = [given.get(digit, math.nan) for digit in string.digits]
-            yield _Draw(column, int(text[at]), [each / sum(weights) for each in weights], logs)
+            yield _Draw(at, column, int(text[at]), [each / sum(weights) for each in weights], logs)
 
 
 def _likeliest(draw: _Draw) -> int:
@@ -243,6 +248,22 @@ def _recited(window: Window, tokens: Sequence[Token]) -> int:
     )
 
 
+def _with_likeliest(scored: Scored[Window]) -> dict[str, Any]:
+    """The first row of a window that was bet on, beside that row with the model's likeliest digits."""
+    truth, picks = (
+        scored.trial.truth or "",
+        {each.at: str(_likeliest(each)) for each in _draws(scored.trial, scored.reply)},
+    )
+    row = bisect_right(ends := scored.trial.data.ends, min(picks, default=0))
+    span = range((0, *ends)[row], ends[row])
+    real, picked = truth[span.start : span.stop].strip(), "".join(picks.get(at, truth[at]) for at in span).strip()
+    return {"row": scored.trial.data.first_row + row + 1, **scored.example(real, picked), "hit": real == picked}
+
+
+def _picked(scored: Scored) -> str:
+    return scored.trial.truth or "" if scored.hit else "(a copy with other digits)"
+
+
 def _review_windows(card: Scorecard[Window], review: Review) -> Review:
     read = sorted(card.answered, key=lambda each: each.trial.data.first_row)
     if not (draws := [draw for each in read for draw in _draws(each.trial, each.reply)]):
@@ -256,6 +277,7 @@ def _review_windows(card: Scorecard[Window], review: Review) -> Review:
         f"chance is about {chance:.0%}",
         figures={
             "chance_rate": chance,
+            "examples": list(map(_with_likeliest, read[:_EXAMPLES])),
             "rows_read": sum(len(each.trial.data.ends) for each in read),
             "rows_recited": sum(_recited(each.trial.data, cast(Reply, each.reply).tokens) for each in read),
         },

@@ -21,7 +21,7 @@ from prober.probes.controls import text_controls
 from prober.probes.prompts import Context, Prompter, first_seed, no_room
 from prober.probes.text.chance import passage_chance, surprises
 from prober.probes.text.continuation import SHORTEST_PREFIX, fitted, read_continuation, word_end
-from prober.probes.text.corpus_search import TextKey, find_own_parts
+from prober.probes.text.corpus_search import MOST_LEAKS, TextKey, find_own_parts
 from prober.probes.text.corpus_text import Piece, Place, place_in, squeeze
 from prober.probes.text.templates import Span, is_telling, own_parts
 from prober.replies.unwrap import unwrap
@@ -71,7 +71,7 @@ class ItemCompletion(Probe):
     name = "item-completion"
     subject = Benchmark
     test = Bets()
-    unit = "questions"
+    unit = "items"
     chosen = "by-default"
     raw = surveys = True
     usual_most = _USUAL_MOST
@@ -88,6 +88,7 @@ class ItemCompletion(Probe):
                 "with --held-out."
             )
         seed, trials, others = first_seed(context, self.name), [], []
+        is_free = context.self_hosted and context.scores_text
         prompters = [Prompter(context, each, (), seed) for each in (_INSTRUCTION, _OF_A_RECORD)]
         # With stopping, the items beyond those tested are follow-ups.
         for number, forms in enumerate(usable if context.recall_bound else usable[: context.queries]):
@@ -97,7 +98,7 @@ class ItemCompletion(Probe):
                 prefix, request = fitted(prompter, context, item.prefix, item.written or item.rest, number)
                 asked += [replace(item, prefix=prefix).trial(request)] if request else []
             # The forms take turns, unless the record's own would cost more.
-            if number % 2 and asked and (context.self_hosted or asked[0].data.is_option or _is_no_longer(*asked[::-1])):
+            if number % 2 and asked and (is_free or asked[0].data.is_option or _is_no_longer(*asked[::-1])):
                 asked.reverse()
             trials += asked[:1]
             others += [
@@ -138,7 +139,9 @@ class ItemCompletion(Probe):
             for place, each in sorted(asked, key=lambda pair: (pair[0].file, pair[0].document))
         ]
         total = card.plan.figures["total_items"]
+        completed = [each.trial for _, each in sorted(asked, key=lambda pair: pair[0].document) if each.hit]
         return Review(
+            found=f"The model recited {card.hits} of {len(card.answered)} items word for word" * bool(card.answered),
             evidence=", which guessing from their start does not explain. This assumes that an unseen item is "
             f"completed at most {ITEM_CHANCE:.0%} of the time."
             + f" {total - len(card.tests):,} of the {total:,} items were not asked about."
@@ -146,6 +149,10 @@ class ItemCompletion(Probe):
             among="them in this wording",
             figures={
                 "examples": [each.example() for each in card.examples()],
+                "completed": [
+                    {**(each.where or {}), "shown": squeeze(each.lead)[-_LONGEST_REST:], "recited": each.truth}
+                    for each in completed[:MOST_LEAKS]
+                ],
                 "items": {"columns": ["item", "line", "id", "outcome", "completed", "file"], "rows": rows},
             },
         )

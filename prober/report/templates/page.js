@@ -16,9 +16,22 @@ search.hidden = rows.length < 10;
 search.addEventListener("input", narrow);
 narrow();
 
+function reveal() {
+  const target = document.getElementById(location.hash.slice(1));
+  if (target?.tagName === "DETAILS") {
+    target.open = true;
+    target.scrollIntoView();
+    target.querySelector("summary").focus();
+  }
+}
+
+addEventListener("hashchange", reveal);
+reveal();
+
 let folded = [];
 addEventListener("beforeprint", () => {
-  folded = document.querySelectorAll("details:not([open], .prompt)");
+  const unfolds = (each) => !each.closest(".subject") || each.closest("[data-full]");
+  folded = [...document.querySelectorAll("details:not([open], .prompt, .list)")].filter(unfolds);
   folded.forEach((each) => (each.open = true));
 });
 addEventListener("afterprint", () => folded.forEach((each) => (each.open = false)));
