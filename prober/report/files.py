@@ -41,10 +41,15 @@ def write_report(result: Result, prompts: Prompts, folder: Path) -> None:
     _replace(folder / REPORT, report_page(result, prompts))
 
 
+def outputs_in(folder: Path) -> list[Path]:
+    named = (folder / name for name in ("results.json", "results.csv", "verdicts.csv", "summary.md", REPORT))
+    sheets = (path for kind in _SHEETS for path in sorted(folder.glob(f"{kind}-*-{'[0-9a-f]' * 8}.csv")))
+    return [*filter(Path.exists, named), *sheets]
+
+
 def remove_outputs(folder: Path) -> None:
     """So that a killed run does not leave an earlier command's results standing as its own."""
-    named = (folder / name for name in ("results.json", "results.csv", "verdicts.csv", "summary.md", REPORT))
-    for path in (*named, *(path for kind in _SHEETS for path in folder.glob(f"{kind}-*-{'[0-9a-f]' * 8}.csv"))):
+    for path in outputs_in(folder):
         with suppress(OSError):
             path.unlink()
 

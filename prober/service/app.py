@@ -14,6 +14,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import PlainTextResponse
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
+from starlette.exceptions import HTTPException
 
 from prober.engine.prices import to_usd
 from prober.errors import UsageError
@@ -58,16 +59,20 @@ def create_app(service: Service) -> FastAPI:
 
     async def explain(request: Request, error: Exception) -> Response:
         if isinstance(error, Refusal):
-            return refuse(error.status, str(error))
+            return refuse(request, error.status, str(error))
+        if isinstance(error, HTTPException):
+            refusal = refuse(request, error.status_code, error.detail)
+            refusal.headers.update(error.headers or {})
+            return refusal
         if isinstance(error, UsageError):
-            return refuse(422, service.policy.conceal(str(error)))
+            return refuse(request, 422, service.policy.conceal(str(error)))
         if isinstance(error, RequestValidationError):
             fault = error.errors()[0]
-            return refuse(422, f"{'.'.join(map(str, fault['loc'][1:])) or 'The body'}: {fault['msg']}.")
+            return refuse(request, 422, f"{'.'.join(map(str, fault['loc'][1:])) or 'The body'}: {fault['msg']}.")
         _log.error("Cannot use the data folder: %r", error)
-        return refuse(503, "The service cannot use its disk. Try again once the operator has seen to it.")
+        return refuse(request, 503, "The service cannot use its disk. Try again once the operator has seen to it.")
 
-    for kind in (Refusal, UsageError, RequestValidationError, OSError, sqlite3.OperationalError):
+    for kind in (Refusal, HTTPException, UsageError, RequestValidationError, OSError, sqlite3.OperationalError):
         app.add_exception_handler(kind, explain)
     return app
 

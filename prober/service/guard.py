@@ -6,10 +6,10 @@ import re
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from prober.service.pages import PAGE_PATH, is_signed_in, sign_in_form
+from prober.service.pages import PAGE_PATH, error_page, is_signed_in, sign_in_form
 from prober.service.schemas import Refusal
 from prober.service.service import Service
 from prober.service.settings import is_loopback
@@ -23,8 +23,12 @@ _RETRY = {"Retry-After": "10"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: _RETRY, 503: _RETRY}
 
 
-def refuse(status: int, detail: str) -> JSONResponse:
-    return JSONResponse({"detail": detail.encode(errors="replace").decode()}, status, _HEADERS.get(status))
+def refuse(request: Request, status: int, detail: str) -> Response:
+    """As a page, if a person has come here in a browser."""
+    detail = detail.encode(errors="replace").decode()
+    if "text/html" not in request.headers.get("accept", ""):
+        return JSONResponse({"detail": detail}, status, _HEADERS.get(status))
+    return sign_in_form(request.scope["path"]) if status == 401 else error_page(status, detail)
 
 
 class Guard:
@@ -46,9 +50,7 @@ class Guard:
             if uploading:
                 service.check_room(repeat=await service.knows_key(headers.get("idempotency-key")))
         except Refusal as refusal:
-            asks_for_token = refusal.status == 401 and _opens_a_page(request)
-            response = sign_in_form(scope["path"]) if asks_for_token else refuse(refusal.status, str(refusal))
-            return await response(scope, receive, send)
+            return await refuse(request, refusal.status, str(refusal))(scope, receive, send)
         service.arriving += uploading
         try:
             return await self._app(scope, _limited(receive, most) if scope["method"] == "POST" else receive, send)
@@ -67,7 +69,7 @@ class Guard:
             # A page can point its own name at this machine, and then counts as the same origin.
             if not is_loopback(re.sub(r":\d+$", "", host).strip("[]")):
                 raise Refusal(403, "With no token set, this service answers only as localhost or 127.0.0.1.")
-        elif request.scope["path"] not in _OPEN_PATHS and not is_signed_in(request, token, self._service.clock()):
+        elif request.scope["path"] not in _OPEN_PATHS and not is_signed_in(request, self._service):
             scheme, _, given = headers.get("authorization", "").partition(" ")
             if not (hmac.compare_digest(given.strip().encode(), token.encode()) and scheme.lower() == "bearer"):
                 raise Refusal(401, "The token is missing or wrong. Send it as Authorization: Bearer TOKEN.")

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, get_origin
 
 from fastapi import APIRouter, Depends, File, Header, Path, Query, Request, Response
-from fastapi.responses import HTMLResponse, StreamingResponse
+from fastapi.responses import HTMLResponse, PlainTextResponse, StreamingResponse
 
 from prober.results import Estimate, Result
 from prober.service.schemas import (
@@ -171,6 +171,22 @@ async def resume_audit(service: TheService, audit_id: AuditId, resumption: Resum
 async def get_results(service: TheService, audit_id: AuditId) -> Response:
     """The `results.json` of an audit that has ended."""
     return Response(await service.output(audit_id, "results.json"), media_type="application/json")
+
+
+@router.get("/audits/{audit_id}/files")
+async def list_files(service: TheService, audit_id: AuditId) -> list[str]:
+    """The names of its result files, once it has ended."""
+    return await service.outputs(audit_id)
+
+
+@router.get("/audits/{audit_id}/files/{name}", response_class=PlainTextResponse)
+async def get_file(service: TheService, audit_id: AuditId, name: str) -> Response:
+    """One of them, to save."""
+    if name not in await service.outputs(audit_id):
+        raise Refusal(404, "The audit has no such file. It has its files once it has ended.")
+    headers = {"Content-Disposition": f'attachment; filename="{name}"', "X-Content-Type-Options": "nosniff"}
+    kind = "text/csv" if name.endswith(".csv") else "text/plain"
+    return Response(await service.output(audit_id, name), media_type=kind, headers=headers)
 
 
 @router.get("/audits/{audit_id}/report", response_class=HTMLResponse, responses=problems(409))

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import re
 import secrets
 import sqlite3
 import time
@@ -20,6 +21,7 @@ from prober.audit.prober import CappedProber, Prober
 from prober.engine.budget import Budget
 from prober.engine.prices import to_nanos, to_usd
 from prober.errors import StoreError
+from prober.report.files import outputs_in
 from prober.service.ledger import Folders, Ledger, Record, Summary
 from prober.service.policy import Policy, check_policy
 from prober.service.runner import Job, Runner
@@ -34,6 +36,7 @@ _ESTIMATES_AT_ONCE = 2
 _SECONDS_BETWEEN_STATES = 15.0
 _SECONDS_BETWEEN_SWEEPS = 60.0
 _SECONDS_IN_A_DAY = 86_400
+_VISIBLE = re.compile(r"[^\s\u200b-\u200f\u2060\ufeff]")
 _log = logging.getLogger(__name__)
 
 
@@ -191,6 +194,11 @@ class Service:
         except FileNotFoundError:
             raise Refusal(409, f"The audit is {status}, and has no results. See its reason, or resume it.") from None
 
+    async def outputs(self, audit_id: str) -> list[str]:
+        """The names of the files that its last run wrote."""
+        is_over = (await self.state(audit_id)).status not in ("queued", "running")
+        return [each.name for each in await anyio.to_thread.run_sync(outputs_in, self.folders.run(audit_id)) if is_over]
+
     async def _record(self, audit_id: str) -> Record:
         if record := await self.clerk.run(self.ledger.get, audit_id):
             return record
@@ -210,7 +218,7 @@ def _state(record: Record, job: Job | None) -> AuditState:
         budget=record.choices.budget,
         usd=progress.usd if progress and progress.stage == "sending" else to_usd(record.nanos),
         progress=progress,
-        label=record.choices.label and default_door().text(record.choices.label),
+        label=default_door().text(label) if _VISIBLE.search(label := record.choices.label or "") else None,
         verdicts=summary.verdicts,
         gates=summary.gates,
     )

@@ -7,6 +7,7 @@ import sys
 import threading
 from contextlib import contextmanager
 
+import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
@@ -21,7 +22,7 @@ expect.set_options(timeout=30_000)
 
 
 @contextmanager
-def served(folder, token, answering):
+def served(folder, token, answering, options="--price 1,5"):
     """Gives the service's URL, and that of its model's server, which is another origin."""
     settings = SandboxSettings(price_in=1, price_out=5, latency=0.3)
     (limits := folder / "limits.toml").write_text("[compatible]\nmax_concurrency = 4\n")
@@ -32,7 +33,7 @@ def served(folder, token, answering):
         return model.complete(*arguments)
 
     with running_in_thread(Sandbox(answer, settings)) as sandbox:
-        command = f"serve --model compatible/m --base-url {sandbox.url}/v1 --price 1,5 --port 0 --limits {limits}"
+        command = f"serve --model compatible/m --base-url {sandbox.url}/v1 --port 0 --limits {limits} {options}"
         with subprocess.Popen(
             [sys.executable, "-m", "prober", *command.split()],
             cwd=folder,
@@ -100,7 +101,7 @@ def test_the_whole_flow(tmp_path, token):
         assert page.reload().status == 200
         expect(page.locator("h1")).to_have_text("Evidence of memorization in 1 of 2 subjects")
         report = page.url
-        for path, words in (("/docs", "DELETE /v1/audits/{audit_id}"), ("/", "fail-on-evidence: tripped")):
+        for path, words in (("/docs", "DELETE /v1/audits/{audit_id}"), ("/", "On evidence: tripped")):
             page.goto(url + path)
             expect(page.locator("main")).to_contain_text(words)
             check_access(page)
@@ -133,3 +134,97 @@ def from_another_site(page, elsewhere, url, report):
     page.goto(f"{elsewhere}/")
     page.click("a")
     expect(page.locator("h1")).to_contain_text("Evidence of memorization")
+
+
+def start(page, url, file):
+    page.goto(url)
+    page.set_input_files("[name=tables]", file)
+    button(page, "Start").click()
+    expect(page.locator("#status")).to_be_visible()
+
+
+def test_the_estimate_is_of_the_form_as_it_stands_and_never_holds_up_start(table, tmp_path):
+    def look(page):
+        held = []
+        page.route("**/v1/estimates", lambda route: held.append(route) if not held else route.continue_())
+        page.goto(url)
+        page.set_input_files("[name=tables]", table)
+        page.click("summary")
+        page.fill("[name=queries]", "10")
+        with page.expect_request("**/v1/estimates"):
+            button(page, "Estimate").click()
+        page.fill("[name=queries]", "90")
+        held[0].continue_()
+        expect(page.locator("#estimate")).to_contain_text("About 184 requests")
+        held.clear()
+        button(page, "Estimate").click()
+        button(page, "Start").click()
+        expect(page.locator("#status")).to_be_visible()
+
+    with served(tmp_path, "", answering := threading.Event()) as (url, _):
+        answering.set()
+        browse(look)
+
+
+@pytest.mark.timeout(240)
+def test_cancel_arrives_with_seven_audits_open_and_the_list_keeps_up(table, tmp_path):
+    def look(page):
+        page.goto(url)
+        tabs = [page.context.new_page() for _ in range(7)]
+        for tab in tabs:
+            start(tab, url, table)
+        button(tabs[-1], "Cancel").click()
+        expect(tabs[-1].locator("#status")).to_have_text("cancelled")
+        expect(page.locator("#list tbody tr")).to_have_count(7)
+        expect(page.locator("#list")).to_contain_text("cancelled")
+
+    with served(tmp_path, "", answering := threading.Event()) as (url, _):
+        browse(lambda page: (look(page), answering.set()))
+
+
+@pytest.mark.timeout(240)
+def test_the_page_speaks_in_its_own_words_and_says_what_is_so(table, tmp_path):
+    with pd.ExcelWriter(book := tmp_path / "book.xlsx") as writer:
+        for sheet in ("First", "Second"):
+            pd.read_csv(table, dtype=str).to_excel(writer, sheet_name=sheet, index=False)
+
+    def look(page):
+        page.goto(url)
+        sign_in(page)
+        expect(page.locator("#cap")).to_contain_text("$0.00 of the service's cap of $50.00")
+        page.set_input_files("[name=tables]", book)
+        page.check("[value='compatible/m'][type=checkbox]")
+        page.select_option("[name=baseline]", "compatible/base")
+        page.fill("[name=label]", " ")
+        button(page, "Estimate").click()
+        expect(page.locator("#problem")).to_contain_text("“Sheet or list”")
+        assert "--" not in page.inner_text("main")
+        page.fill("[name=sheet]", "Second")
+        page.fill("[name=queries]", "2")
+        check_access(page)
+        button(page, "Start").click()
+        expect(page.locator("#status")).to_have_text("incomplete", timeout=90_000)
+        assert "--" not in page.inner_text("main") and "compatible/base (baseline)" in page.inner_text("#grid")
+        assert (button(page, "Resume").count(), page.inner_text(".primary")) == (0, "Open the report")
+        with page.expect_download() as saved:
+            page.get_by_text("verdicts.csv").click()
+        assert list(pd.read_csv(saved.value.path()).subject) == ["book.xlsx"] * 2
+
+        for path in ("/nothing", "/audits/abc", "/v1/audits/abc/report"):
+            assert page.goto(url + path).status == 404
+            expect(page.locator("h1")).to_have_text("There is no such page")
+        page.goto(url)
+        expect(page.locator("#list a")).to_have_text("book.xlsx")
+        (other := page.context.new_page()).goto(url)
+        cookies = page.context.cookies()
+        button(other, "Sign out").click()
+        expect(other.locator("h1")).to_have_text("Sign in")
+        page.context.add_cookies(cookies)
+        expect(page.locator("#connection")).to_contain_text("You are signed out")
+        page.reload()
+        expect(page.locator("h1")).to_have_text("Sign in")
+
+    options = "--model compatible/base --price compatible/m=1,5 --price compatible/base=1,5 --budget 50"
+    with served(tmp_path, TOKEN, answering := threading.Event(), options) as (url, _):
+        answering.set()
+        browse(look)
