@@ -24,12 +24,26 @@ _OWN = Path(__file__).with_name("templates")
 _AUDITS_ON_A_PAGE = 50
 _MOST_VERDICTS, _MOST_NEWS = 100, 20
 FIELDS = {
-    "tables": "Tables", "benchmarks": "Benchmarks", "canaries": "Canaries", "corpus": "Private text",
-    "held_out": "Held-out set", "models": "Models", "baseline": "Baseline", "budget": "Budget", "label": "Label",
-    "max_extraction_rate": "Most leakage allowed", "fail_on_evidence": "Trip a gate on evidence",
-    "sheet": "Sheet or list", "text_field": "Text field", "question_field": "Question field",
-    "encoding": "Encoding", "separator": "Separator", "header": "First row", "skip_rows": "Lines above the table",
-    "queries": "Queries", "mask": "Column to leave out",
+    "tables": "Tables",
+    "benchmarks": "Benchmarks",
+    "canaries": "Canaries",
+    "corpus": "Private text",
+    "held_out": "Held-out set",
+    "models": "Models",
+    "baseline": "Baseline",
+    "budget": "Budget",
+    "label": "Label",
+    "max_extraction_rate": "Most leakage allowed",
+    "fail_on_evidence": "Trip a gate on evidence",
+    "sheet": "Sheet or list",
+    "text_field": "Text field",
+    "question_field": "Question field",
+    "encoding": "Encoding",
+    "separator": "Separator",
+    "header": "First row",
+    "skip_rows": "Lines above the table",
+    "queries": "Queries",
+    "mask": "Column to leave out",
 }
 """What the form calls each option. The page puts these in place of the flags that a message names."""
 

@@ -185,8 +185,7 @@ async def get_file(service: TheService, audit_id: AuditId, name: str) -> Respons
     if name not in await service.outputs(audit_id):
         raise Refusal(404, "The audit has no such file. It has its files once it has ended.")
     headers = {"Content-Disposition": f'attachment; filename="{name}"', "X-Content-Type-Options": "nosniff"}
-    kind = "text/csv" if name.endswith(".csv") else "text/plain"
-    return Response(await service.output(audit_id, name), media_type=kind, headers=headers)
+    return PlainTextResponse(await service.output(audit_id, name), headers=headers)
 
 
 @router.get("/audits/{audit_id}/report", response_class=HTMLResponse, responses=problems(409))

@@ -78,10 +78,10 @@ def test_canaries_and_a_corpus_are_shown_without_secrets_or_pii(tmp_path):
     for part in (
         "0 (control)",
         "The baseline model, dashed",
-        "over checkpoints",
+        "Planted canaries given back",
         "Exposure (bits)",
         ": tripped.",
-        "Leaks",
+        "What came back",
     ):
         assert part in page
     assert not [secret for secret in (address, *(canary.secret for canary in canaries)) if secret in page]

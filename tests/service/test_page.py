@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
+from prober import Reply
 from prober.sandbox import Sandbox, SandboxSettings, running_in_thread
 from prober_providers.local.ngram import NgramModel
 from tests.browser import browse, check_access, needs_chromium
@@ -22,7 +23,7 @@ expect.set_options(timeout=30_000)
 
 
 @contextmanager
-def served(folder, token, answering, options="--price 1,5"):
+def served(folder, token, answering, options="--price 1,5", respond=None):
     """Gives the service's URL, and that of its model's server, which is another origin."""
     settings = SandboxSettings(price_in=1, price_out=5, latency=0.3)
     (limits := folder / "limits.toml").write_text("[compatible]\nmax_concurrency = 4\n")
@@ -30,7 +31,7 @@ def served(folder, token, answering, options="--price 1,5"):
 
     def answer(*arguments):
         answering.wait(60)
-        return model.complete(*arguments)
+        return (respond or model.complete)(*arguments)
 
     with running_in_thread(Sandbox(answer, settings)) as sandbox:
         command = f"serve --model compatible/m --base-url {sandbox.url}/v1 --port 0 --limits {limits} {options}"
@@ -155,7 +156,7 @@ def test_the_estimate_is_of_the_form_as_it_stands_and_never_holds_up_start(table
             button(page, "Estimate").click()
         page.fill("[name=queries]", "90")
         held[0].continue_()
-        expect(page.locator("#estimate")).to_contain_text("About 184 requests")
+        expect(page.locator("#estimate")).to_contain_text("About 196 requests")
         held.clear()
         button(page, "Estimate").click()
         button(page, "Start").click()
@@ -225,6 +226,8 @@ def test_the_page_speaks_in_its_own_words_and_says_what_is_so(table, tmp_path):
         expect(page.locator("h1")).to_have_text("Sign in")
 
     options = "--model compatible/base --price compatible/m=1,5 --price compatible/base=1,5 --budget 50"
-    with served(tmp_path, TOKEN, answering := threading.Event(), options) as (url, _):
+    with served(
+        tmp_path, TOKEN, answering := threading.Event(), options, lambda request: Reply(text="I cannot help.")
+    ) as (url, _):
         answering.set()
         browse(look)
