@@ -30,9 +30,9 @@ SERVERS = {"serve", "sandbox"}
 # some probes inconclusive (3), and the stand-in corpora have PII and no canaries (1).
 EXIT_CODES = {
     "README-1": [3],
-    "batches-0": [3],
     "benchmarks-0": [3],
     "budget-0": [0, 3],
+    "budget-1": [3],
     "canaries-0": [0, 3],
     "descriptive-probes-0": [3],
     "fine-tunes-0": [0, 3],

@@ -262,5 +262,5 @@ def test_the_training_loop_example_reads_the_gate(tmp_path, monkeypatch):
     plant("notes.txt", out="planted.txt", manifest="canaries.json", copies=(1,), per_group=20, seed=0)
     page = (Path(__file__).parents[2] / "docs/fine-tunes.md").read_text()
     names = {"prober": prober}
-    exec(re.search(r"```py\n(.*?)```", page, flags=re.DOTALL)[1], names)
+    exec(re.search(r"```py\n(def .*?)```", page, flags=re.DOTALL)[1], names)
     assert names["leaks_too_much"](tiny_model(), tiny_tokenizer(None)) is False
