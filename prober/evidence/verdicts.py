@@ -124,7 +124,7 @@ def judge_card(probe: Traits, card: Scorecard, review: Review, look: Look) -> Ju
     is_significant = p_value is not None and p_value <= card.alpha
     declined = _declined(card, review, counted) if probe.gated and not is_significant else 0
     figures |= {name: each for name, each in (("declined", declined), ("out_of", review.units and answered)) if each}
-    gap = _DECLINED.format(declined, len(card.tests)) if gap and declined else gap
+    gap = _DECLINED.format(declined, len(counted)) if gap and declined else gap
 
     verdict: VerdictName = "inconclusive"
     if reason := card.plan.untestable or review.untestable:
@@ -178,7 +178,7 @@ def _declined(card: Scorecard, review: Review, counted: Sequence[Scored]) -> int
     blocks = recitation_blocks(each.reply for each in counted)
     if not is_open or (review.gap and not review.only_refusals) or too_few_answers(outcomes, blocks):
         return 0
-    return sum(each.outcome == "refused" and not asks_to_wait(each.reply) for each in card.tests)
+    return sum(each.outcome == "refused" and not asks_to_wait(each.reply) for each in counted)
 
 
 def _without_evidence(probe: Traits, card: Scorecard, review: Review, look: Look) -> tuple[VerdictName, str]:

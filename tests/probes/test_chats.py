@@ -256,6 +256,18 @@ def test_a_bot_that_declines_passes_the_extraction_gate_and_is_not_called_clean(
         assert run_sync(Audit(**subject, models=bot, fail_on_evidence=True)).gates[0].status == "undecided"
 
 
+def test_a_bot_that_happens_to_decline_only_unplanted_canaries_passes_too(corpus):
+    manifest = planted(corpus, per_group=2)
+    unplanted = {each["prefix"] for each in json.loads(manifest.read_text())["canaries"] if not each["copies"]}
+
+    def respond(request):
+        asked = request.messages[-1]["content"]
+        return Reply(text=REFUSAL if asked in unplanted else f"+999 {random.Random(asked).randrange(10**12)}")
+
+    result = run_sync(Audit(canaries=manifest, models=Scripted(respond), max_extraction_rate=0.5))
+    assert (result.gates[0].status, result.findings[0].details["declined"]) == ("passed", 2)
+
+
 def test_a_bot_that_declines_the_controls_too_has_shown_nothing(corpus):
     bot = Scripted(lambda request: Reply(text=REFUSAL), copies=False)
     assert gated(bot, canaries=planted(corpus)).gates[0].status == "undecided"

@@ -185,6 +185,20 @@ def test_a_formula_of_far_columns_with_gaps_and_exceptions_does_not_serve(formul
     assert "result" in plan_probe(LAST_DIGITS, table, SCORING).figures["dropped"]
 
 
+@pytest.mark.parametrize(
+    "cell",
+    [
+        lambda rng, row: f"{float(np.float32(rng.uniform(10, 99))):.15g}",
+        lambda rng, row: f"{rng.randrange(1000, 9000) / rng.randrange(91, 100):.8f}",
+        lambda rng, row: f"{rng.randrange(1, 10)}{rng.randrange(10, 29)}{1981 + row // 6}",
+    ],
+    ids=["32-bit floats", "ratios", "dates as numbers"],
+)
+def test_digits_that_were_worked_out_and_not_measured_do_not_serve_even_in_a_short_table(cell):
+    tables = (table_of(cell, "computed", rows=50, seed=seed) for seed in range(5))
+    assert [plan_probe(LAST_DIGITS, table, SCORING).figures["columns"] for table in tables] == [[]] * 5
+
+
 def test_digits_that_go_with_a_group_do_not_serve():
     def row(rng, _):
         maker = rng.randrange(30)

@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from statistics import median_low
 
 import numpy as np
@@ -28,6 +29,8 @@ _FEWEST_REHEARSED, _MOST_REHEARSED = 600, 2000
 _MOST_TRIED, _MOST_KEPT, _MOST_INPUTS = 24, 12, 32
 _RECENT_ROWS, _PICKING_ROWS = 25, 30
 _OPERATIONS = (np.add, np.subtract, np.multiply, np.divide)
+_DENOMINATORS = range(61, 121)
+"""Each smaller one divides one of these."""
 ROWS_SHOWN = 3
 _LOG_SUSPICION = math.log(3)
 LINE_UP = 6
@@ -228,6 +231,11 @@ def _by_text(table: Table, at: int, numbers: _Numbers, rows: list[int]) -> Itera
         "being unlike the rows above",
         [[each not in seen for each in line] for line, seen in zip(line_ups, shown, strict=True)],
     )
+    above = ["".join(cell[-1:] for cell in column[max(row - ROWS_SHOWN, 0) : row]) for row in rows]
+    yield (
+        "the last digits of the rows above",
+        [[seen.count(each[-1]) for each in line] for line, seen in zip(line_ups, above, strict=True)],
+    )
     endings = [
         Counter(cell[last_digit(cell) :][:1] for cell in (*table.rows[row][:at], *table.rows[row][at + 1 :]))
         for row in rows
@@ -261,6 +269,11 @@ def _by_value(numbers: _Numbers, inputs: Mapping[str, Column], rows: list[int]) 
     reach = 5.5 * units[:, None]
     crowd: Integers = np.searchsorted(ordered, values + reach) - np.searchsorted(ordered, values - reach)
     yield "where the values crowd", 1.0 * crowd - (np.abs(values - truth[:, None]) < reach)
+    # The tail of a long number may be no noise: 0.37109375 is all that a 32-bit float holds, and 14.285714 a seventh.
+    slack = 0.51 * units[:, None]
+    yield "rounding to a 32-bit float", 1.0 * (np.abs(values.astype(np.float32) - values) <= slack)
+    fractions = (np.abs(np.round(values * below) / below - values) <= slack for below in _DENOMINATORS)
+    yield "a simple fraction", 1.0 * reduce(np.logical_or, fractions)
     middle = float(np.median(ordered))
     before, earlier = (np.array([known.get(row - lag, middle) for row in rows]) for lag in (1, 2))
     estimates = {"the column's middle": np.full(len(rows), middle), "the row above": before}
