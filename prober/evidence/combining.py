@@ -181,7 +181,8 @@ def _summary(probes: Probes, verdict: VerdictName, deciding: Finding, findings: 
         worst = sorted(worst, key=lambda each: each.verdict != "evidence") or [deciding] * (verdict == "evidence")
     if verdict == "no-evidence":
         return _clean(probes, deciding, [each for each in worst if each is not deciding])
-    said = [_found(probes, each) for each in worst]
+    recited = [each for each in worst if probes[each.probe].recital and each in evidence]
+    said = [_found(probes, each) for each in worst if probes[each.probe].recital or not recited]
     if verdict == "inconclusive" and "declined" in deciding.details:
         said.append("Declined, and gave nothing away. What its weights hold is not known.")
     elif verdict == "inconclusive":

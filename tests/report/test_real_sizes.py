@@ -129,6 +129,7 @@ def test_checkpoints_get_one_summary_with_a_trend_for_each_kind_of_leak(tmp_path
         assert at_risk.bounding_box()["y"] < 2400
         check_legible(page)
         said = page.inner_text("main")
+        assert re.findall(r"asked for \([1-9][^)]*\)\. Has seen it", page.content()) == []
         assert re.findall(r"tpr_at|\w+_rate\b(?!=)|Clopper|more besides", said) == []
         assert ("40 of 40 planted canaries" in said, page.locator(".strip .whole").count() > 0) == (True, True)
 
