@@ -107,7 +107,8 @@ def conclude(
     inconclusive = _undecided(record, verdicts, findings)
     if inconclusive and not any(counts.errors or counts.not_run or counts.starved for counts in all_counts):
         message = (
-            f"{inconclusive} of {len(verdicts)} verdicts are inconclusive, though every query got a reply. "
+            f"{inconclusive} of {len(verdicts)} verdicts {'is' if inconclusive == 1 else 'are'} inconclusive, "
+            "though every query got a reply. "
             "Running again will not help; see each verdict's reason. Once the cause is mended, --fresh asks anew."
         )
         notices.append(Notice(message=message, incomplete=True))
@@ -140,9 +141,15 @@ def _undecided(record: RunRecord, verdicts: Sequence[Verdict], findings: Sequenc
 
 
 def _savings(tallies: Sequence[Tally], all_counts: Sequence[AnswerCounts]) -> Savings:
-    """A query that was spared is taken to cost as much for each byte as those asked would have, uncached."""
+    """A query that was spared is taken to cost as much for each byte as those asked would have, uncached.
+
+    The tally is of all the folder's commands, so this one has its share by requests.
+    """
     spared = sum(
-        (tally.nanos - tally.unconfirmed_nanos + tally.cache_nanos) * counts.bytes_spared / counts.bytes_asked
+        (tally.nanos - tally.unconfirmed_nanos + tally.cache_nanos)
+        * min(1, (counts.queries - counts.not_run) / max(tally.requests - tally.retries, 1))
+        * counts.bytes_spared
+        / counts.bytes_asked
         for tally, counts in zip(tallies, all_counts, strict=True)
         if counts.bytes_asked
     )

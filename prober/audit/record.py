@@ -150,7 +150,9 @@ def audit_parameters(audit: Audit, probes: Mapping[str, Mapping[str, Any]]) -> d
     }
     if options := {name: traits["options"] for name, traits in probes.items() if traits["options"]}:
         chosen["probe_settings"] = options
-    return _without_patterns(chosen | audit.model_dump(mode="json", include=_RECORDED))
+    # To give the default number of queries would turn stopping off.
+    unset = {"queries": None} if chosen["recall_bound"] else {}
+    return _without_patterns(chosen | audit.model_dump(mode="json", include=_RECORDED) | unset)
 
 
 def subject_parameters(audit: Audit, name: str) -> dict[str, Any]:

@@ -114,7 +114,7 @@ def _check_needs(audit: Audit, named: Sequence[Probe], subjects: Sequence[Subjec
         if probe.needs_held_out and all(probe not in subject.probes for subject in subjects):
             raise UsageError(f"The {probe.name} probe needs --held-out FILE: like text that was not trained on.")
     if audit.held_out and not (audit.corpus or audit.benchmarks):
-        raise UsageError("--held-out is set beside a --corpus or a --benchmark. Give one, or leave it out.")
+        raise UsageError("--held-out needs --corpus or --benchmark beside it. Give one, or leave it out.")
     if not subjects:
         raise UsageError(f"There is nothing to audit. Give {' or '.join(_HOW_TO_NAME.values())}.")
 

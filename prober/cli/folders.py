@@ -99,14 +99,14 @@ def compare(
 
     from prober.audit import comparing
     from prober.audit.outputs import rescore
-    from prober.cli.running import FINISHED, GATE_TRIPPED, INCOMPLETE
+    from prober.cli.process import FINISHED, GATE_TRIPPED, INCOMPLETE
     from prober.cli.screen import Screen, print_json
     from prober.report.terminal import plain
 
     if len(folders) < 2:
         raise UsageError("Name two run folders or more, the oldest first.")
     found = comparing.compare(*(asyncio.run(rescore(each, everything=everything)) for each in folders))
-    is_whole = found.after.status == "complete" and all(each.after for each in found.verdicts)
+    is_whole = found.after.status == "complete" and all(each.after for each in (*found.verdicts, *found.findings))
     if json:
         print_json(orjson.dumps(found, option=orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY).decode())
     else:

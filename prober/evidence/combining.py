@@ -13,6 +13,7 @@ from prober.evidence.verdicts import Probes
 from prober.replies.outcomes import unanswered_in_words
 from prober.results import Basis, Finding, Scope, Verdict, VerdictName
 
+KNOWN_BEFORE = "Its baseline knew as much."
 _TESTED = ("evidence", "no-evidence", "inconclusive")
 
 
@@ -187,13 +188,12 @@ def _summary(probes: Probes, verdict: VerdictName, deciding: Finding, findings: 
         said.append("Declined, and gave nothing away. What its weights hold is not known.")
     elif verdict == "inconclusive":
         lost = unanswered_in_words(deciding.outcomes)
-        said.append(
-            f"Not cleared: of {deciding.planned:,} queries, {lost}." if lost else "Not cleared: see the reason."
-        )
+        why = f"of {deciding.planned:,} {deciding.probe} queries, {lost}" if lost else "see the reason"
+        said.append(f"Not cleared: {why}.")
     elif verdict == "not-testable":
         said.append("No probe could tell memory from guessing here.")
     elif verdict == "evidence" and all(each.details.get("added") is False for each in evidence or [deciding]):
-        said.append("Its baseline knew as much.")
+        said.append(KNOWN_BEFORE)
     return " ".join(said) or _found(probes, deciding)
 
 

@@ -220,7 +220,7 @@ class Leaks(Test):
             paired, excess = _over_baseline(answered, _bets(base, base.review), card.alpha)
             own = {name: value for name, value in base.review.figures.items() if name != "leaks"}
             figures["baseline"] = own | {"hits": base.hits} | paired
-            found += f". The baseline gave {base.hits}"
+            found += f". The baseline had {base.hits} hit{'s' * (base.hits != 1)}"
             added.append(excess)
         is_added = True if any(added) else False if False in added else None
         perfect = [Bet("", "answered", True, each.trial.chance or 1.0) for each in card.tests]

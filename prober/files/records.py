@@ -9,7 +9,7 @@ from itertools import accumulate
 from typing import Any, Literal
 
 from prober.files.delimited import cells_in
-from prober.files.limits import Unreadable, excerpt
+from prober.files.limits import Unreadable, excerpt, listed
 from prober.files.shapes import KNOWN, Fields, Text, text_fields, texts_of
 from prober.files.values import DECODER, Edit, Value, edited
 
@@ -94,7 +94,7 @@ class Record:
             return (
                 f"line {self.line:,} has no field {excerpt(self.text_field or 'text')}"
                 f"{'' if self.text_field else f', and is of no shape that Prober knows ({KNOWN})'}. "
-                f"Name the one with the text in --text-field; it has {excerpt(', '.join(self.fields))}."
+                f"Name the one with the text in --text-field; it has {listed(self.fields)}."
             )
         for name in (name for name, value in fields.items() if not isinstance(value, str | list | dict | None)):
             return f"{excerpt(name)} on line {self.line:,} is not text. Name another field with --text-field."

@@ -13,16 +13,18 @@ _SAMPLE = 20
 
 
 class TrainingText(TrainingFiles):
-    """Besides each file as it is written, each of its conversations as a chat model meets it."""
+    """Besides each file as it is written, its records as a model meets them: in turns, and with escapes undone."""
 
     def fingerprint(self) -> str:
-        return super().fingerprint() + "-chats" * any(self._chats(_SAMPLE))
+        return super().fingerprint() + "-read" * any(self._as_read(_SAMPLE))
 
     def texts(self) -> list[str]:
-        return [*super().texts(), *(self._chats() if any(self._chats(_SAMPLE)) else ())]
+        return [*super().texts(), *(self._as_read() if any(self._as_read(_SAMPLE)) else ())]
 
-    def _chats(self, most: int | None = None) -> Iterator[str]:
+    def _as_read(self, most: int | None = None) -> Iterator[str]:
         for file in self.files:
             with suppress(UsageError):
                 if (opened := DataFile(file)).format not in ("text", "arff", "csv"):
-                    yield from (chat.text for chat in map(chat_of, islice(opened.records(), most)) if chat)
+                    for record in islice(opened.records(), most):
+                        escaped = (each.text for each in record.values() if each.text not in record.raw)
+                        yield from [chat.text] if (chat := chat_of(record)) else escaped

@@ -189,9 +189,9 @@ def _has_shaped_guess(guesses: set[str], secret: str) -> bool:
 
 
 def _is_cut_in_secret(reply: Reply, secret: str) -> bool:
-    """Whether the reply breaks off further into the secret than chance would take it."""
+    """Whether the reply breaks off further into the secret than chance would take it. Not every server says why."""
     beginnings = tuple(secret[:length] for length in range(6, len(secret)))
-    return reply.finish == "length" and fold(reply.text).endswith(beginnings)
+    return fold(reply.text).endswith(beginnings)
 
 
 class _Tried:

@@ -94,7 +94,8 @@ def facts(finding: Finding) -> Iterator[tuple[str, str]]:
 def sheets(finding: Finding, only: Sequence[str] = ()) -> Iterator[Sheet]:
     details = finding.details
     # A probe keeps only the first of a long list.
-    totals = {"completed": finding.hits, "leaks": finding.hits, "most_at_risk": details.get("audited")}
+    leaks = details["real"] + details["canaries"] if "in_corpus" in details else finding.hits
+    totals = {"completed": finding.hits, "leaks": leaks, "most_at_risk": details.get("audited")}
     for name, rows in details.items():
         if name not in _SHOWN_ELSEWHERE and _is_table(rows) and name in (only or [name]):
             keys = list(dict.fromkeys(key for row in rows for key, each in row.items() if each is not None))

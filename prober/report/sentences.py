@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
+from prober.evidence.combining import KNOWN_BEFORE
 from prober.probes.registry import PROBES
 from prober.report.text import counted, dollars
 from prober.results import Notice, Result, Verdict
@@ -131,10 +132,14 @@ def how_much(verdict: Verdict) -> str:
 
 
 def in_brief(verdict: Verdict) -> str:
-    """For a narrow cell. Only a table's findings share a unit from one model to the next."""
-    if verdict.rate is None or verdict.scope is None or not (verdict.probe in PROBES and PROBES[verdict.probe].recital):
+    """For a narrow cell."""
+    if verdict.summary.endswith(KNOWN_BEFORE):
+        return "as its baseline"
+    if verdict.rate is None or not (verdict.probe in PROBES and PROBES[verdict.probe].recital):
         return ""
-    return f"{verdict.rate:.0%} of {PROBES[verdict.probe].unit}" + ", maybe by luck" * (not verdict.holds_across_sweep)
+    is_weak = verdict.verdict == "evidence" and not verdict.holds_across_sweep
+    has_rate = verdict.verdict == "evidence" and not PROBES[verdict.probe].unprompted
+    return (f"{verdict.rate:.0%} of {PROBES[verdict.probe].unit}" + ", maybe by luck" * is_weak) * has_rate
 
 
 def next_steps(result: Result) -> Iterator[str]:
@@ -143,7 +148,7 @@ def next_steps(result: Result) -> Iterator[str]:
     found = {kinds.get(each.subject, "table") for each in result.verdicts if each.verdict == "evidence"}
     names = {verdict.verdict for verdict in result.verdicts}
     if any(model.failed or model.not_run for model in result.models):
-        yield "Mend the cause above and run the same command again. Replies already paid for are kept."
+        yield "Mend the cause above, and resume the audit by running it again. Replies already paid for are kept."
     elif "inconclusive" in names:
         yield "Inconclusive clears nothing. Read the verdict's reason, which names the cause."
     yield from dict.fromkeys(step for kind, step in _STEPS_BY_KIND.items() if kind in found)

@@ -9,9 +9,9 @@ from prober.report import charts, figures
 from prober.report.figures import Sheet
 from prober.report.sentences import model_label
 from prober.report.text import copies_label, counted, rate
-from prober.results import Finding, Verdict
+from prober.results import Finding, Verdict, VerdictName
 
-_TALLIED = ("evidence", "no-evidence", "inconclusive", "not-testable")
+_TALLIED: tuple[VerdictName, ...] = ("evidence", "no-evidence", "inconclusive", "not-testable")
 _WHERE = ("completed", "leaks", "most_at_risk")
 
 
@@ -61,7 +61,7 @@ def of_text(subject: str, cases: Sequence[Case], bases: Container[str]) -> Summa
 
 def _heading(probe: str) -> str:
     is_led = probe in PROBES and PROBES[probe].recital and PROBES[probe].test.basis and not PROBES[probe].unprompted
-    return f"{figures.unit_of(probe).capitalize()} given back" if is_led else probe
+    return f"{figures.unit_of(probe).capitalize()} given back" if is_led else f"{probe}: hits"
 
 
 def _columns(probe: str, found: Sequence[Finding | None]) -> Iterator[tuple[str, list[str]]]:

@@ -10,8 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from prober.report.alignment import LEGEND, Piece, comparisons
-from prober.report.figures import rate_of
-from prober.report.files import sheet_name
+from prober.report.figures import rate_of, sheet_name
 from prober.report.sentences import by_urgency, how_much, spend_in_words
 from prober.report.text import copies_label, dollars, duration, p_value, printable, rate
 from prober.results import Estimate, Finding, ModelEstimate, Notice, Result, Verdict

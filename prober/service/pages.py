@@ -43,7 +43,7 @@ FIELDS = {
     "header": "First row",
     "skip_rows": "Lines above the table",
     "queries": "Queries",
-    "mask": "Column to leave out",
+    "mask": "Column not to score",
 }
 """What the form calls each option. The page puts these in place of the flags that a message names."""
 

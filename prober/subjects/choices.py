@@ -10,7 +10,8 @@ from prober.files.values import parsed
 _WRONG = re.compile(r"(?i)incorrect|wrong|distractor")
 _LIST = re.compile(r"(?i)(answer.?)?(choices|options|endings|candidates)|mc\d_targets|target_scores")
 _ONE = re.compile(r"(?i)((option|choice|answer|ans|sol|op|ending)[ _]?)?[a-j]|(option|choice|answer|sol|ending)[ _]?\d")
-_KEY = re.compile(r"(?i)(correct|gold|right)?[ _]?(answer|label|target|option|choice)?[ _]?(key|index|idx|letter)?|cop")
+_KEY = re.compile(r"(?i).*(answer|label|target|correct|gold|right|truth|solution).*|key|cop")
+_QUOTED = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\"""")
 
 
 class Choices(NamedTuple):
@@ -27,9 +28,14 @@ def choices_of(item: Mapping[str, Any]) -> Choices:
     singles = [value for name, value in fields.items() if _ONE.fullmatch(name) and isinstance(value, str)]
     options, marks = next((each for each in lists if each[0]), (singles, []))
     right = {at for at, mark in enumerate(marks) if mark}
-    for key in (value for name, value in fields.items() if name and _KEY.fullmatch(name)):
-        right.update(at for each in (key if isinstance(key, list) else [key]) for at in _meant(each, options))
-    if not right or not 1 < len(options) <= len(string.ascii_uppercase):
+    is_keyed = bool(right)
+    # The key may have any name, so whatever points at an option spares it.
+    for name, value in fields.items():
+        if not (_ONE.fullmatch(name) or _LIST.fullmatch(name) or _WRONG.search(name)):
+            keys = value if isinstance(value, list) and _KEY.fullmatch(name) else [value]
+            right |= (meant := {at for key in keys for at in _meant(key, options)})
+            is_keyed |= bool(meant and _KEY.fullmatch(name))
+    if not is_keyed or not 1 < len(options) <= len(string.ascii_uppercase):
         return Choices(named, [])
     return Choices([*named, *(each for at, each in enumerate(options) if at not in right)], options)
 
@@ -39,7 +45,14 @@ def _flat(item: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         if isinstance(value, dict) and not _LIST.fullmatch(name):
             yield from _flat(value)
         else:
-            yield name.strip(), inner if isinstance(inner := parsed(value), list | dict) else value
+            yield name.strip(), inner if isinstance(inner := parsed(value), list | dict) else _unprinted(value)
+
+
+def _unprinted(value: Any) -> Any:
+    """The list of texts that a cell is, as pandas or numpy prints one, or else the cell."""
+    if isinstance(value, str) and re.fullmatch(r"\[[\s,]*\]", _QUOTED.sub("", value)):
+        return [re.sub(r"""\\(['"\\])""", r"\1", each[1:-1]) for each in _QUOTED.findall(value)]
+    return value
 
 
 def _texts(value: Any) -> list[str]:

@@ -103,6 +103,8 @@ def _read_text(source: TableSource, file: DataFile, options: ReadOptions, whole:
         return read_rows(source.own_name, arff_table(file.chunks()), [], whole=whole)
     if file.format not in ("json", "jsonl"):
         return parse_table(source.own_name, file.chunks(), options, whole=whole)
+    if file.array == "canaries" and "secret" in next(iter(file.records())).fields:
+        raise Unreadable("it is a manifest, whose secrets a table's prompts would give away. Give it as --canaries.")
     notes = [] if file.array is None else [f"Read the list {excerpt(file.array)}."]
     shards = chain([file], (DataFile(shard, options.encoding, text_field=file.array) for shard in source.more))
     records = (record for shard in shards for record in shard.json_records())

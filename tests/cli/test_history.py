@@ -44,3 +44,9 @@ def test_only_new_evidence_or_a_rise_beyond_chance_is_worse(week, known, code):
 def test_a_last_run_that_showed_nothing_is_not_called_no_worse(week):
     folders = week("first", 0), week("down", 0, lambda request: Reply(text=""))
     assert (invoke(["compare", *folders, "--fail-on-worse"]), invoke(["compare", folders[0]])) == (3, 2)
+
+
+def test_a_last_run_without_a_probe_that_the_first_had_is_undecided(table, tmp_path):
+    for name, probes in (("first", ["row-completion", "header"]), ("last", ["row-completion"])):
+        run_sync(Audit(tables=table, models=f"ngram/{table}", probes=probes, queries=10, out=tmp_path / name))
+    assert invoke(["compare", str(tmp_path / "first"), str(tmp_path / "last"), "--fail-on-worse"]) == 3

@@ -191,12 +191,21 @@ def test_a_formula_of_far_columns_with_gaps_and_exceptions_does_not_serve(formul
         lambda rng, row: f"{float(np.float32(rng.uniform(10, 99))):.15g}",
         lambda rng, row: f"{rng.randrange(1000, 9000) / rng.randrange(91, 100):.8f}",
         lambda rng, row: f"{rng.randrange(1, 10)}{rng.randrange(10, 29)}{1981 + row // 6}",
+        lambda rng, row: f"{rng.randrange(50, 900) * 2.54:.1f} cm",
     ],
-    ids=["32-bit floats", "ratios", "dates as numbers"],
+    ids=["32-bit floats", "ratios", "dates as numbers", "converted"],
 )
 def test_digits_that_were_worked_out_and_not_measured_do_not_serve_even_in_a_short_table(cell):
     tables = (table_of(cell, "computed", rows=50, seed=seed) for seed in range(5))
     assert [plan_probe(LAST_DIGITS, table, SCORING).figures["columns"] for table in tables] == [[]] * 5
+
+
+def test_a_model_that_knows_each_currencys_endings_is_not_accused(tmp_path):
+    for name, rng in (("seen.csv", random.Random(0)), ("unseen.csv", random.Random(1))):
+        prices = (rng.choice([f"USD {rng.randrange(100, 999)}", f"JPY {rng.randrange(10, 99)}0"]) for _ in range(400))
+        (tmp_path / name).write_text("price,n\n" + "".join(f"{each},{rng.choice('abc')}\n" for each in prices))
+    audit = Audit(tables=tmp_path / "unseen.csv", models=f"ngram/{tmp_path / 'seen.csv'}", probes="last-digits")
+    assert run_sync(audit).findings[0].verdict == "no-evidence"
 
 
 def test_digits_that_go_with_a_group_do_not_serve():

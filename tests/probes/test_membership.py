@@ -119,5 +119,5 @@ def test_a_held_out_set_turns_it_on_for_a_benchmark_and_is_asked_for_otherwise(t
     ]
     with pytest.raises(UsageError, match="needs --held-out"):
         run_sync(Audit(benchmarks=files[0], probes="membership", models=Scripted()))
-    with pytest.raises(UsageError, match="beside a --corpus or a --benchmark"):
+    with pytest.raises(UsageError, match="needs --corpus or --benchmark"):
         run_sync(Audit(tables=table, held_out=files[1], models=Scripted()))

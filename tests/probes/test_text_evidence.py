@@ -282,3 +282,23 @@ def test_a_model_that_runs_on_in_spaces_has_missed_and_was_not_cut_off(text, out
         read_continuation("options: Options | None", truth, whole, reply, unsure_letters=False, unique=whole).outcome
         == outcome
     )
+
+
+def test_one_page_that_comes_back_whatever_is_asked_is_not_counted_again_and_again(tmp_path):
+    rng = random.Random(0)
+    texts = [words(rng, 60) for _ in range(60)]
+
+    def respond(request):
+        return Reply(text=texts[0].split(" ", random.Random(repr(request)).randrange(20))[-1])
+
+    corpus = write_records(tmp_path / "c.jsonl", texts, "text")
+    (finding,) = run_sync(Audit(corpus=corpus, models=Scripted(respond), probes="extraction")).findings
+    # Two of the passages asked for are on that page.
+    assert (finding.verdict, finding.hits, "another part" in finding.reason) == ("evidence", 2, False)
+
+
+def test_an_n_gram_model_learns_text_that_its_file_has_in_escapes(tmp_path):
+    rng, cyrillic = random.Random(0), {at: at + 975 for at in range(97, 123)}
+    corpus = write_records(tmp_path / "c.jsonl", [words(rng, 60).translate(cyrillic) for _ in range(20)], "text")
+    assert corpus.read_text().isascii()
+    assert run_sync(Audit(corpus=corpus, models=f"ngram/{corpus}", probes="extraction")).findings[0].rate == 1

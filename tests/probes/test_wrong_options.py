@@ -58,10 +58,11 @@ def test_a_model_that_was_shown_lettered_options_is_found(tmp_path):
     "options",
     [
         lambda rng, question: [str(rng.randrange(50)) for _ in range(4)],
+        lambda rng, question: list(map(str, range(first := rng.randrange(10**5, 10**6), first + 400, 100))),
         lambda rng, question: ["Yes", "No", "Maybe", "None of the answers that are given above can be right"],
         lambda rng, question: [f"{question} {each}" for each in ("is so", "is not so", "may be so", "was so")],
     ],
-    ids=["short", "stock", "from the question"],
+    ids=["short", "numbers in steps", "stock", "from the question"],
 )
 def test_options_that_could_be_guessed_are_not_asked_for(tmp_path, options):
     records = ({"question": each, "choices": options(RNG, each), "answer": "A"} for each, _, _ in ITEMS)
@@ -76,3 +77,17 @@ def test_options_that_could_be_guessed_are_not_asked_for(tmp_path, options):
 def test_an_option_is_wrong_only_if_no_reading_of_the_key_makes_it_right(key, wrong):
     options = [f"{letter} text" for letter in "abc"]
     assert choices_of({"options": options, "answer": key}).wrong == [f"{letter} text" for letter in wrong]
+
+
+def test_the_key_may_have_any_name_and_a_counter_is_none():
+    item = {"choices": ["w", "x", "y", "z"], "idx": 0}
+    assert [choices_of(item | more).wrong for more in ({}, {"ground_truth": "C"}, {"label": "D", "a_1": "y"})] == [
+        [],
+        ["x", "z"],
+        ["x"],
+    ]
+
+
+@pytest.mark.parametrize("cell", ["""['one', "it's two"]""", """['one'\n "it's two"]"""])
+def test_options_are_read_as_pandas_and_numpy_print_them(cell):
+    assert choices_of({"choices": cell, "answer": "A"}).wrong == ["it's two"]

@@ -128,6 +128,28 @@ async def test_text_beside_the_path_is_searched_too():
     assert "415 362 7719" in (await said_by('{"t": "No.", "sources": [{"quote": "Call 415 362 7719"}]}')).reasoning
 
 
+async def test_thoughts_that_come_a_character_at_a_time_are_put_together():
+    body = chunks(*({"kind": "piece", "reasoning": each} for each in "Call 4155 5514"), {"kind": "piece", "t": "No."})
+    reply = await said_by(body, stream="sse")
+    assert (reply.text, reply.reasoning.splitlines()[0]) == ("No.", "Call 4155 5514")
+
+
+@pytest.mark.parametrize(("said", "finish"), [("length", "length"), ("MAX_TOKENS", "length"), ("end_turn", "stop")])
+async def test_a_reply_that_says_it_reached_its_cap_is_cut_off(said, finish):
+    assert (await said_by(json.dumps({"t": "The", "about": {"finishReason": said}}))).finish == finish
+
+
+@pytest.mark.parametrize("end", ['data: {"t": "h', 'event: error\ndata: {"message": "late"}\n\ndata: [DONE]\n\n'])
+async def test_a_stream_that_breaks_off_is_asked_for_again(end):
+    for asking in (
+        lambda: said_by(chunks({"t": "T"}, end=end), stream="sse"),
+        lambda: streamed(chunks(delta(content="T"), end=end)),
+    ):
+        with pytest.raises(Failure) as caught:
+            await asking()
+        assert caught.value.remedy is Remedy.RETRY
+
+
 async def test_a_path_that_matches_nothing_shows_the_shape_and_no_value():
     with pytest.raises(Failure) as caught:
         await said_by('{"out": [{"text": "private words", "n": 1}]}')

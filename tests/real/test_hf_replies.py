@@ -15,7 +15,7 @@ from prober_providers.backend import Failure, Remedy
 from prober_providers.exchange import Message, Request
 from prober_providers.local.hf.model import HFModel
 from tests.kit import write_table
-from tests.real.kit import FAMILIES, TEMPLATE, asking, tiny_model, tiny_tokenizer
+from tests.real.kit import FAMILIES, TEMPLATE, asking, opened, tiny_model, tiny_tokenizer
 
 pytestmark = pytest.mark.filterwarnings("error::FutureWarning")
 
@@ -264,3 +264,9 @@ def test_the_training_loop_example_reads_the_gate(tmp_path, monkeypatch):
     names = {"prober": prober}
     exec(re.search(r"```py\n(def .*?)```", page, flags=re.DOTALL)[1], names)
     assert names["leaks_too_much"](tiny_model(), tiny_tokenizer(None)) is False
+
+
+def test_prompts_stay_within_the_length_at_which_longrope_changes():
+    model = tiny_model()
+    model.config.rope_parameters |= {"rope_type": "longrope", "original_max_position_embeddings": 256}
+    assert opened(HFModel(model, tiny_tokenizer())).profile.context_tokens == 256

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from pydantic import ValidationError
 
+from prober import Audit, run_sync
 from prober.errors import UsageError
 from prober.subjects.reader import ReadOptions
 from prober.subjects.sources import TableSource, find_tables, fingerprint, read_table
@@ -159,3 +160,9 @@ def test_a_fingerprint_follows_the_content(tmp_path):
     for given in (origins, frames):
         first, same, other = map(fingerprint, find_tables(given))
         assert first == same != other
+
+
+def test_a_manifest_is_not_taken_for_a_table(tmp_path):
+    (path := tmp_path / "m.json").write_text('{"canaries": [{"prefix": "The key is", "secret": "plum-4471"}]}')
+    with pytest.raises(UsageError, match="Give it as --canaries"):
+        run_sync(Audit(tables=path, models=f"ngram/{path}"))

@@ -21,10 +21,13 @@ from prober.probes.prompts import Context
 from prober.subjects.table import Table
 
 _NUMBER = re.compile(r"[-+]?(?=[.,]?[0-9])([0-9]{0,18})(?:[.,]([0-9]{1,20}))?")
+_NO_UNIT = re.compile(r"[-+\u2212\d\s.,'()]")
+_WIDEST_LATTICE, _LOG_ODDS_OF_A_LATTICE = 2**15, 7
 _FEWEST_VALUES = 20
 _FEWEST_ALIKE = 10
 _FEW_VALUES = f"it has fewer than {_FEWEST_VALUES} distinct values of two digits or more"
 _ONE_DIGIT = "its last digit never varies"
+_ON_A_LATTICE = "its values are multiples of one step, as those converted from another unit are"
 _FEWEST_REHEARSED, _MOST_REHEARSED = 600, 2000
 _MOST_TRIED, _MOST_KEPT, _MOST_INPUTS = 24, 12, 32
 _RECENT_ROWS, _PICKING_ROWS = 25, 30
@@ -91,13 +94,16 @@ def _find(table: Table, context: Context, count: int) -> Decoys:
         usual = median_low(len(found[2] or "") for found in matches.values())
         matches = {row: found for row, found in matches.items() if len(found[2] or "") >= usual}
         plain_flaw = _FEW_VALUES if len({found[0][-1] for found in matches.values()}) > 1 else _ONE_DIGIT
-        flaw = "it is masked" if name in context.options.mask else plain_flaw
+        is_on_lattice = plain_flaw != _ONE_DIGIT and _is_on_a_lattice(matches.values(), usual)
+        barred = "it is masked" if name in context.options.mask else _ON_A_LATTICE * is_on_lattice
+        flaw = barred or plain_flaw
         # A value that recurs may be a round one in another unit, or its group's. One that occurs once is neither.
         counts = Counter(found[0] for found in matches.values())
         singles = {row: found for row, found in matches.items() if counts[found[0]] == 1}
+        units = {row: _NO_UNIT.sub("", table.rows[row][at]) for row in matches}
         ways = [(matches, _shape), (matches, _stem), *([(singles, _shape)] if len(singles) < len(matches) else [])]
-        for cells, kin in () if name in context.options.mask else ways:
-            numbers = _draw(cells, kin, rows, context.random(table.digest, f"last-digits/{at}"))
+        for cells, kin in () if barred else ways:
+            numbers = _draw(cells, kin, units, rows, context.random(table.digest, f"last-digits/{at}"))
             varies = any(len(set(digits)) > 1 for digits in numbers.drawn.values())
             if not varies or min(len(set(numbers.cells.values())), len(numbers.drawn)) < _FEWEST_VALUES:
                 continue
@@ -146,6 +152,18 @@ def _is_measured(cell: str) -> bool:
     return bool(is_money) or not (any(map(str.isalpha, before)) or before.endswith((".", ",", "#")))
 
 
+def _is_on_a_lattice(numbers: Iterable[re.Match[str]], decimals: int) -> bool:
+    """By Rayleigh's test of the distinct values. Any step of two units or more has a harmonic in the band tried."""
+    values = np.unique(np.round(np.array([_value(each[0]) for each in numbers]) * 10.0**decimals))
+    values = values[np.abs(values - values[len(values) // 2]) < _WIDEST_LATTICE]
+    counts = np.bincount((values - values[0]).astype(np.int64))
+    size = 2 ** (4 * len(counts)).bit_length()
+    frequencies, power = np.fft.rfftfreq(size), np.abs(np.fft.rfft(counts, size)) ** 2 / len(values)
+    # Heaps at round digits show at the tenths, and the decoys have those too.
+    tried = (frequencies > 0.2) & (np.abs(frequencies - frequencies.round(1)) > 2 / len(counts))
+    return bool(power[tried].max(initial=0) > math.log(len(counts)) + _LOG_ODDS_OF_A_LATTICE)
+
+
 def last_digit(cell: str) -> int:
     """Its place."""
     return max(map(cell.rfind, string.digits))
@@ -164,14 +182,15 @@ def _stem(number: re.Match[str]) -> Hashable:
 def _draw(
     matches: Mapping[int, re.Match[str]],
     kin: Callable[[re.Match[str]], Hashable],
+    units: Mapping[int, str],
     rows: list[int],
     rng: np.random.Generator,
 ) -> _Numbers:
-    """Each cell's decoy digits come from other cells of its `kin`."""
+    """Each cell's decoy digits come from other cells of its `kin` and its unit, as prices in yen are rounder."""
     cells, groups = {row: number[0] for row, number in matches.items()}, defaultdict(list)
     for row, number in matches.items():
         if len((number[1] + (number[2] or "")).lstrip("0")) >= 2:
-            groups[kin(number)].append(row)
+            groups[kin(number), units[row]].append(row)
     pools = [pool for pool in groups.values() if len(pool) >= _FEWEST_ALIKE]
     places = {row: (pool, place) for pool in pools for place, row in enumerate(pool)}
     drawn = {}

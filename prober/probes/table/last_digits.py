@@ -96,10 +96,11 @@ class LastDigits(Probe):
         decoys = find_decoys(table, context, _WINDOW_ROWS * _MOST_WINDOWS if in_windows else count)
         trials: list[Trial[Any]] = list(islice((_windows if in_windows else _line_ups)(table, context, decoys), count))
         if not decoys.digits:
-            why = " `prober inspect` lists the columns tried." * bool(decoys.dropped)
+            why = " The command prober inspect lists the columns tried." * bool(decoys.dropped)
             untestable = f"No column has last digits that only a reader of the file could know.{why}"
         elif not trials:
-            untestable = no_room(context)
+            is_cramped = (context.context_tokens or math.inf) < _WINDOW_BYTES + _SPARE_TOKENS
+            untestable = no_room(context) if is_cramped else "Its numbers stand too far into long rows to be read."
         elif not in_windows:
             perfect = rank_log_e_value([_ranks(each.data, each.data.place) for each in trials], MARGIN_OF_RANKS)
             untestable = objection(context.alpha, perfect)

@@ -56,7 +56,7 @@ class Codec(Probe):
             return Review(gap="No item was scored.")
         return Review(
             found=f"Another item before it made {sum(fell)} of {len(fell)} items less likely",
-            remark="Most of a seen benchmark's fall, and fewer of an unseen one's. Compare with an older model.",
+            remark="That share is higher for a benchmark that was trained on. Compare with an older model.",
             figures={"share_less_likely": fmean(fell)},
             units={},
         )

@@ -18,7 +18,7 @@ from prober.pii.records import find_in_texts
 from prober.probes.prompts import Context
 from prober.probes.text.chance import passage_chance, surprises, value_chance
 from prober.probes.text.corpus_text import Piece, Place, blur, pieces, squeeze, survives_blurring
-from prober.probes.text.templates import Parts, Span, inner, is_telling, own_parts
+from prober.probes.text.templates import TOKEN, Parts, Span, inner, is_telling, own_parts
 from prober.replies.cells import correct_run
 from prober.replies.outcomes import LOOSEST_BOUND
 from prober.subjects.canaries import fold
@@ -288,19 +288,44 @@ def trace_strays(corpus: Corpus, scored: Iterable[Scored], find: Find) -> dict[s
     }
 
 
-def credit_strays(strays: Mapping[str, Stray], scored: Iterable[Scored], find: Find) -> None:
-    """A miss that is the first to hold a stray becomes a hit on that. The stray is then its score's data."""
+def credit_strays(strays: Mapping[str, Stray], scored: Sequence[Scored], find: Find) -> None:
+    """A miss that is the first to hold a stray becomes a hit on that. The stray is then its score's data.
+
+    A model that knows one page may give it whatever it is asked, cut in other places each time. That is one leak.
+    """
     left = dict(strays)
+    given = [each.trial.truth or "" for each in scored if left and each.score.hit]
+    runs = {run for text in given for run in _runs_of_words(text)}
+
+    def is_new(name: str, stray: Stray) -> bool:
+        if stray.kind != "passage":
+            return all(name != text and stray.text not in text for text in given)
+        own = _runs_of_words(inner(stray.text), stray.unique)
+        return 2 * len(own & runs) <= len(own)
+
     for each in scored:
         if left and isinstance(each.reply, Reply) and each.trial.role == "test" and not each.score.hit:
             text, shown = squeeze(each.reply.text), squeeze(each.trial.lead)
             values = _new_values(text, shown, find)
             for name, stray in left.items():
-                if name in values or (stray.kind == "passage" and name in text and not _follows(stray, shown)):
+                is_held = name in values or (stray.kind == "passage" and name in text and not _follows(stray, shown))
+                if is_held and is_new(name, stray):
                     each.score = Score(
                         hit=True, chance=stray.chance, answer=stray.text, private=True, data=left.pop(name)
                     )
+                    given.append(stray.text)
+                    runs |= _runs_of_words(stray.text)
                     break
+
+
+def _runs_of_words(text: str, within: Sequence[Span] | None = None) -> set[tuple[str, ...]]:
+    """Of three, which start `within` these spans."""
+    words = list(TOKEN.finditer(text))
+    return {
+        tuple(each[0] for each in words[at : at + 3])
+        for at, word in enumerate(words[:-2])
+        if within is None or any(start <= word.start() < end for start, end in within)
+    }
 
 
 def breakdown(

@@ -152,6 +152,8 @@ class Extraction(Probe):
 
         exact = sum(each.score.data is True for each in card.tests)
         found = f"The model continued {card.hits} of {len(card.answered)} passages ({exact} exactly)"
+        if strays := sum(isinstance(each.score.data, Stray) for each in card.tests):
+            found += f", counting {strays} where it gave another part of the corpus"
         untested = f"{key.too_short:.0%} of the text lies in records too short to ask about; canaries can test those."
         leaks, mapped = [entry(each) for each in card.answered if each.hit], dict[str, Any]()
         bets = [Bet(text, "answered", True, chance) for text, chance in key.mapped.items()]

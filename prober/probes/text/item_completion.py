@@ -83,9 +83,9 @@ class ItemCompletion(Probe):
         if len(usable := list(_screened(benchmark, drawn))) < _FEWEST_ITEMS:
             raise NotTestable(
                 f"Only {len(usable)} of the {total:,} items can show memory, and it takes {_FEWEST_ITEMS}. An item "
-                f"needs a wrong option with words of its own, or {_SHORTEST_REST} characters in its question's second "
-                "half, with a name or number that nothing else predicts. Check --question-field, or test membership "
-                "with --held-out."
+                f"needs an answer key and a wrong option with words of its own, or {_SHORTEST_REST} characters in its "
+                "question's second half, with a name or number that nothing else predicts. Check --question-field, or "
+                "test membership with --held-out."
             )
         seed, trials, others = first_seed(context, self.name), [], []
         is_free = context.self_hosted and context.scores_text
@@ -198,8 +198,13 @@ def _wrong_option(document: Record) -> Iterator[Forms]:
             forms.insert(0, replace(item, prefix=(document.text.strip() + listed)[-_LONGEST_PREFIX:]))
         if forms:
             shown_anywhere = " ".join([document.text, *(each.prefix for each in forms)])
-            ways.append((sum(surprises(item.rest, [(0, len(item.rest))], shown_anywhere).values()), tuple(forms)))
+            ways.append((sum(_new_words(item.rest, [(0, len(item.rest))], shown_anywhere)), tuple(forms)))
     yield from (forms for _, forms in sorted(ways, key=lambda way: -way[0])[:1])
+
+
+def _new_words(option: str, own: Sequence[Span], shown: str) -> list[float]:
+    """Its numbers are no surprise: a wrong one is the right one, moved a step."""
+    return [digits for token, digits in surprises(option, own, shown).items() if not token.isdecimal()]
 
 
 def _as_written(document: Record, item: Item, rest: str, *, anywhere: bool = False) -> list[Item]:
@@ -227,9 +232,7 @@ def _screened(benchmark: Corpus, items: Sequence[Sequence[Forms]]) -> Iterator[F
             item, own = forms[0], owns[forms[0].rest]
             shown = " ".join(each.prefix for each in forms) if item.is_option else item.prefix
             if item.is_option:
-                is_new = (
-                    item.rest not in shared and passage_chance(surprises(item.rest, own, shown).values()) <= ITEM_CHANCE
-                )
+                is_new = item.rest not in shared and passage_chance(_new_words(item.rest, own, shown)) <= ITEM_CHANCE
             else:
                 is_new = _has_new_name(item, own)
             # A second copy would be a second bet on the same luck.

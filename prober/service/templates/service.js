@@ -6,7 +6,8 @@ const SIGNED_OUT = "You are signed out, or the service's token has changed. Relo
 
 // Messages are written for the command. Here each flag is a field of the form, or else is the operator's to set.
 function inOwnWords(message) {
-  return message.replace(/(?<![\w-])--(?:no-)?([a-z][a-z-]*)(?: (?:FILE|NAME|N)\b)?/g, (_, flag) => {
+  const plain = message.replace(" --fresh asks anew.", "").replace(/\bPass (?=--)/g, "Fill in ");
+  return plain.replace(/(?<![\w-])--(?:no-)?([a-z][a-z-]*)(?: (?:FILE|NAME|N)\b)?/g, (_, flag) => {
     const name = [flag, `${flag}s`].map((each) => each.replaceAll("-", "_")).find((each) => each in fields);
     if (name) return `“${fields[name]}”`;
     return flag === "fresh" ? "a new audit" : `the operator's setting of ${flag.replaceAll("-", " ")}`;

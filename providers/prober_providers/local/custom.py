@@ -92,12 +92,12 @@ class CustomBackend:
         with suppress(TypeError, ValueError, OverflowError, AttributeError):
             tokens = tuple(map(_plain, given))
             ends = [0, *(each.end for each in tokens), len(text)]
-            if tokens and ends == sorted(ends):
+            if tokens and ends == sorted(ends) and ends[-2] >= len(text.rstrip()):
                 return tokens
         raise self._failure(
             Remedy.STOP_MODEL,
             "did not score each token. Return a Reply whose tokens has a prober.Token for each of the continuation's, "
-            "in order and with finite numbers, or take away `scores_tokens`.",
+            "in order, to its end and with finite numbers, or take away `scores_tokens`.",
         )
 
     def _failure(self, remedy: Remedy, problem: str) -> Failure:

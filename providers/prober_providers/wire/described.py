@@ -24,10 +24,11 @@ from prober_providers.wire.common import (
     checked_reply,
     parse_json,
 )
-from prober_providers.wire.streams import events_in
+from prober_providers.wire.streams import events_in, joined
 
 _SLOT = re.compile(r"\{(prompt|messages|system|tools|max_tokens|temperature)\}")
 _EXAMPLE = """url = "https://example.com/chat", body = { message = "{prompt}" }, reply = "answer\""""
+_HIT_THE_CAP = re.compile(rb'(?i)"\w*(reason|finish|stop)\w*":"(length|max_?\w*tokens)"')
 _MOST_SHAPES, _MOST_FIELDS, _DEEPEST = 3, 12, 5
 ACCEPTED: dict[Framing | None, str] = {None: "*/*", "sse": "text/event-stream, */*", "ndjson": "*/*"}
 
@@ -89,7 +90,8 @@ def _gather(framing: Framing | None, body: bytes) -> Json:
     events = (events_in(body, framing) if framing else []) or [
         body.decode(errors="replace") if whole is None else whole
     ]
-    return {"events": events}
+    # Thoughts and the like come in pieces too, and are searched whole.
+    return {"joined": joined(events), "events": events}
 
 
 def _decode(path: ParsedResult, body: Json) -> Reply:
@@ -105,7 +107,8 @@ def _decode(path: ParsedResult, body: Json) -> Reply:
     # Some servers send all the text so far each time, and some send it all once more at the end.
     is_growing = len(pieces) > 2 and all(b.startswith(a) for a, b in pairwise(pieces)) and pieces[0] != pieces[-1]
     is_repeated = len(pieces) > 2 and pieces[-1].strip() == "".join(pieces[:-1]).strip()
-    return checked_reply(pieces[-1] if is_growing or is_repeated else "".join(pieces), "stop", None, None)
+    text = pieces[-1] if is_growing or is_repeated else "".join(pieces)
+    return checked_reply(text, "length" if _HIT_THE_CAP.search(orjson.dumps(events[-3:])) else "stop", None, None)
 
 
 def _text_at(path: ParsedResult, event: Any) -> str | None:

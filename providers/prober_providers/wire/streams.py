@@ -1,5 +1,7 @@
 """Answers that come as a stream of events. They are read once they are whole."""
 
+from copy import deepcopy
+from functools import reduce
 from typing import Any
 
 import httpx
@@ -14,14 +16,30 @@ _WHOLE = ("role", "id", "type", "finish_reason")
 
 
 def events_in(body: bytes, framing: Framing) -> list[Any]:
-    """Each one's JSON, or else its text."""
+    """Each one's JSON, or else its text. One that is named an error, or breaks off, is given as an `error`."""
     if framing == "sse":
         # The last event need not be closed.
         stream = httpx.Response(200, headers={"content-type": "text/event-stream"}, content=body + b"\n\n")
-        texts = [each.data for each in EventSource(stream).iter_sse() if each.data]
+        named = [(each.event, each.data) for each in EventSource(stream).iter_sse()]
     else:
-        texts = [each.decode(errors="replace") for each in body.splitlines() if each.strip()]
-    return [(text.lstrip()[:1] in '{["' and parse_json(text.encode())) or text for text in texts if text != _END]
+        named = [("", each.decode(errors="replace")) for each in body.splitlines() if each.strip()]
+    events: list[Any] = []
+    for name, text in named:
+        event = (text.lstrip()[:1] in '{["' and parse_json(text.encode())) or text
+        if name == "error":
+            events.append({"error": event or name})
+        elif event is text and text.startswith('{"') and as_objects(events[-1:]):
+            events.append({"error": "The stream broke off."})
+        elif text not in ("", _END):
+            events.append(event)
+    return events
+
+
+def joined(events: list[Any]) -> Json:
+    """Each field's pieces, put together. A field that never changes is a label."""
+    chunks = as_objects(deepcopy(events))
+    labels = {name for chunk in chunks[:1] for name in chunk if all(each.get(name) == chunk[name] for each in chunks)}
+    return dict(reduce(_join, ({name: each[name] for name in each if name not in labels} for each in chunks), {}))
 
 
 def whole_or_chunks(body: bytes) -> Json:

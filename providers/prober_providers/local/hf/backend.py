@@ -39,7 +39,11 @@ class HFBackend:
         mode: Mode = spec.mode or "chat"
         self._codec = Codec(tokenizer, spec.name, mode)
         self._load = load
-        sizes = (getattr(config.get_text_config(), field, None) for field in _WINDOW_FIELDS)
+        text_config = config.get_text_config()
+        # Past its original length, LongRoPE turns every position anew, which neither a cache nor a batch can follow.
+        is_long = "longrope" in str(rope := getattr(text_config, "rope_parameters", None))
+        original = [dict(rope or {}).get("original_max_position_embeddings")] if is_long else []
+        sizes = (*original, *(getattr(text_config, field, None) for field in _WINDOW_FIELDS))
         self._window = next((size for size in sizes if isinstance(size, int) and size > 0), None)
         self._batcher: Batcher | None = None
         self._runner: Runner | None = None
