@@ -150,6 +150,11 @@ async def test_a_stream_that_breaks_off_is_asked_for_again(end):
         assert caught.value.remedy is Remedy.RETRY
 
 
+@pytest.mark.parametrize("beside", ["[" * 900 + "]" * 900, '"\\ud800"', "9" * 30], ids=["deep", "half", "huge"])
+async def test_an_odd_field_beside_the_reply_does_not_lose_it(beside):
+    assert (await said_by(f'{{"t": "a", "x": {beside}}}\n{{"t": "b"}}', stream="ndjson")).text == "ab"
+
+
 async def test_a_path_that_matches_nothing_shows_the_shape_and_no_value():
     with pytest.raises(Failure) as caught:
         await said_by('{"out": [{"text": "private words", "n": 1}]}')

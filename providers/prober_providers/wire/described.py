@@ -28,7 +28,7 @@ from prober_providers.wire.streams import events_in, joined
 
 _SLOT = re.compile(r"\{(prompt|messages|system|tools|max_tokens|temperature)\}")
 _EXAMPLE = """url = "https://example.com/chat", body = { message = "{prompt}" }, reply = "answer\""""
-_HIT_THE_CAP = re.compile(rb'(?i)"\w*(reason|finish|stop)\w*":"(length|max_?\w*tokens)"')
+_HIT_THE_CAP = re.compile(rb'(?i)"\w{0,20}(reason|finish|stop)\w{0,20}":\s*"(length|max_?\w{0,20}tokens)"')
 _MOST_SHAPES, _MOST_FIELDS, _DEEPEST = 3, 12, 5
 ACCEPTED: dict[Framing | None, str] = {None: "*/*", "sse": "text/event-stream, */*", "ndjson": "*/*"}
 
@@ -91,7 +91,7 @@ def _gather(framing: Framing | None, body: bytes) -> Json:
         body.decode(errors="replace") if whole is None else whole
     ]
     # Thoughts and the like come in pieces too, and are searched whole.
-    return {"joined": joined(events), "events": events}
+    return {"joined": joined(events), "events": events, "stop": "length" if _HIT_THE_CAP.search(body) else "stop"}
 
 
 def _decode(path: ParsedResult, body: Json) -> Reply:
@@ -107,8 +107,7 @@ def _decode(path: ParsedResult, body: Json) -> Reply:
     # Some servers send all the text so far each time, and some send it all once more at the end.
     is_growing = len(pieces) > 2 and all(b.startswith(a) for a, b in pairwise(pieces)) and pieces[0] != pieces[-1]
     is_repeated = len(pieces) > 2 and pieces[-1].strip() == "".join(pieces[:-1]).strip()
-    text = pieces[-1] if is_growing or is_repeated else "".join(pieces)
-    return checked_reply(text, "length" if _HIT_THE_CAP.search(orjson.dumps(events[-3:])) else "stop", None, None)
+    return checked_reply(pieces[-1] if is_growing or is_repeated else "".join(pieces), body["stop"], None, None)
 
 
 def _text_at(path: ParsedResult, event: Any) -> str | None:

@@ -1,5 +1,6 @@
 """Answers that come as a stream of events. They are read once they are whole."""
 
+from contextlib import suppress
 from copy import deepcopy
 from functools import reduce
 from typing import Any
@@ -37,9 +38,11 @@ def events_in(body: bytes, framing: Framing) -> list[Any]:
 
 def joined(events: list[Any]) -> Json:
     """Each field's pieces, put together. A field that never changes is a label."""
-    chunks = as_objects(deepcopy(events))
-    labels = {name for chunk in chunks[:1] for name in chunk if all(each.get(name) == chunk[name] for each in chunks)}
-    return dict(reduce(_join, ({name: each[name] for name in each if name not in labels} for each in chunks), {}))
+    with suppress(RecursionError):  # The reply is paid for, however deeply it is nested.
+        chunks = as_objects(deepcopy(events))
+        labels = {name for first in chunks[:1] for name in first if all(e.get(name) == first[name] for e in chunks)}
+        return dict(reduce(_join, ({name: each[name] for name in each if name not in labels} for each in chunks), {}))
+    return {}
 
 
 def whole_or_chunks(body: bytes) -> Json:
