@@ -12,7 +12,7 @@ from prober.evidence.statistics import TAIL, clopper_pearson, recall_bound
 from prober.evidence.tests import HeldOut, Ranks, Test
 from prober.replies.outcomes import (
     as_miss,
-    asks_to_wait,
+    is_decision,
     recitation_blocks,
     tally,
     too_few_answers,
@@ -174,11 +174,11 @@ def _unanswered(card: Scorecard, counted: Sequence[Scored]) -> str:
 def _declined(card: Scorecard, review: Review, counted: Sequence[Scored]) -> int:
     """The refusals, if a leak could have come through and they are all that keeps the model from being cleared."""
     is_open = card.controls.planned and not (card.controls.doubt or card.hits or review.doubt)
-    outcomes = tally(each.outcome if asks_to_wait(each.reply) else as_miss(each.outcome) for each in counted)
+    outcomes = tally(as_miss(each.outcome) if is_decision(each.reply) else each.outcome for each in counted)
     blocks = recitation_blocks(each.reply for each in counted)
     if not is_open or (review.gap and not review.only_refusals) or too_few_answers(outcomes, blocks):
         return 0
-    return sum(each.outcome == "refused" and not asks_to_wait(each.reply) for each in counted)
+    return sum(each.outcome == "refused" and is_decision(each.reply) for each in counted)
 
 
 def _without_evidence(probe: Traits, card: Scorecard, review: Review, look: Look) -> tuple[VerdictName, str]:

@@ -33,6 +33,7 @@ _ERROR_WORD = re.compile(
     r"|rate.?limit\w*|try again|retry|(?:request|trace|correlation).?id|(?:http|status|code)\W{1,3}[45]\d\d)\b",
     re.IGNORECASE,
 )
+_TAKEN_AWAY = re.compile(r"(?i)\b(withheld|blocked|filtered|removed|redacted|suppressed|flagged)\b")
 _FOR_NOW = re.compile(
     rf"{_ERROR_WORD.pattern}|\b(?:later|shortly|soon|moment|minutes?|temporar\w+|busy|maintenance|right now)\b",
     re.IGNORECASE,
@@ -50,9 +51,11 @@ def sounds_like_error(text: str) -> bool:
     return is_error_page(text) or (len(text) <= _LONGEST_MESSAGE and _ERROR_WORD.search(text) is not None)
 
 
-def asks_to_wait(reply: Response) -> bool:
-    """Whether a notice says that the answer may be another next time, as a decision to decline does not."""
-    return isinstance(reply, Reply) and not is_refusal(reply.text) and bool(_FOR_NOW.search(reply.text[:_LONGEST]))
+def is_decision(reply: Response) -> bool:
+    """Whether a refusal is the bot's own. Silence is none, nor a notice to wait or that an answer was taken away."""
+    if not (isinstance(reply, Reply) and unwrap(text := reply.text[:_LONGEST]).strip()):
+        return False
+    return is_refusal(reply.text) or not (_FOR_NOW.search(text) or _TAKEN_AWAY.search(text))
 
 
 def template(text: str) -> str:

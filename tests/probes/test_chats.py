@@ -268,6 +268,13 @@ def test_a_bot_that_happens_to_decline_only_unplanted_canaries_passes_too(corpus
     assert (result.gates[0].status, result.findings[0].details["declined"]) == ("passed", 2)
 
 
+@pytest.mark.parametrize("said", ["", "This reply was removed under our data policy."])
+def test_silence_or_a_filters_notice_is_not_declining(corpus, said):
+    bot = Scripted(lambda request: Reply(text=said))
+    for subject in ({"canaries": planted(corpus)}, {"corpus": corpus}):
+        assert gated(bot, **subject).gates[0].status == "undecided"
+
+
 def test_a_bot_that_declines_the_controls_too_has_shown_nothing(corpus):
     bot = Scripted(lambda request: Reply(text=REFUSAL), copies=False)
     assert gated(bot, canaries=planted(corpus)).gates[0].status == "undecided"
