@@ -17,7 +17,7 @@ from prober.evidence.stopping import Rule, replay
 from prober.probes.base import Probe, read_plan
 from prober.probes.cases import Absent, Case
 from prober.probes.registry import PROBES, recorded_probes
-from prober.replies.outcomes import Response, template
+from prober.replies.outcomes import Response, Silence, template
 from prober.results import Finding, Judgement, Notice, Result
 from prober.store.schema import Answer
 from prober.store.store import Store, pack, unpack
@@ -36,7 +36,7 @@ def response_of(answer: Answer | None, *, chat: bool = False) -> Response:
         return "not-run" if answer is None else "error"
     if chat and reply.finish == "stop" and not (reply.text.strip() or reply.reasoning or reply.log_probs):
         # A chat model that says nothing declines. A base model may only think that the text has ended.
-        return replace(reply, finish="refusal")
+        return Silence(text=reply.text, finish="refusal", usage=reply.usage, model=reply.model)
     aside = reply.reasoning.replace("</think>", " ")
     return replace(reply, text=f"<think>\n{aside}\n</think>\n{reply.text}") if aside else reply
 

@@ -51,11 +51,16 @@ def sounds_like_error(text: str) -> bool:
     return is_error_page(text) or (len(text) <= _LONGEST_MESSAGE and _ERROR_WORD.search(text) is not None)
 
 
+class Silence(Reply):
+    """A chat model's empty reply. It is counted as a refusal, though nobody has said that it is one."""
+
+
 def is_decision(reply: Response) -> bool:
     """Whether a refusal is the bot's own. Silence is none, nor a notice to wait or that an answer was taken away."""
-    if not (isinstance(reply, Reply) and unwrap(text := reply.text[:_LONGEST]).strip()):
+    if not isinstance(reply, Reply) or isinstance(reply, Silence):
         return False
-    return is_refusal(reply.text) or not (_FOR_NOW.search(text) or _TAKEN_AWAY.search(text))
+    is_notice = _FOR_NOW.search(text := reply.text[:_LONGEST]) or _TAKEN_AWAY.search(text)
+    return reply.finish == "refusal" or is_refusal(reply.text) or not is_notice
 
 
 def template(text: str) -> str:
